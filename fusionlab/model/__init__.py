@@ -1,0 +1,1 @@
+"""Plain data, and its JSON: what every other part of fusionlab speaks."""

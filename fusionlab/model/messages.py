@@ -1,0 +1,51 @@
+"""What a worker's jobs tell the command's process."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fusionlab.model.program import Program
+from fusionlab.model.result import Gpu, Launch, Segment, Status, Toolchain
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: Status
+    message: str
+    line: int | None = None
+    details: str | None = None
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpu: Gpu
+    toolchain: Toolchain
+
+
+@dataclass(frozen=True)
+class CaseInfo:
+    name: str
+    line: int
+    doc: str
+    params: dict[str, tuple[Any, ...]]  # each one's values, as reports show them
+
+
+@dataclass(frozen=True)
+class Recording:
+    program: Program
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Observation:
+    program: Program  # with the shapes and dtypes of its values
+    segments: tuple[Segment, ...]
+    unattributed: tuple[Launch, ...]
+    compile_s: float
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Samples:
+    device_us: tuple[float, ...]
+    host_us: tuple[float, ...]
+    held: bool  # False if the fusion waits for the GPU, so that host time is part of the span

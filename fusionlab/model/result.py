@@ -1,0 +1,155 @@
+"""What became of one variant. These fields are the JSON's; docs/json.md describes them."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fusionlab.model.program import Program
+
+Status = Literal["ok", "error", "crash", "timeout"]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    virtual: bool
+    title: str | None = None
+    peak_gb_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    name: str
+    nvfuser: str
+    torch: str
+    cuda: str
+    module: str = "nvfuser_direct"
+
+
+@dataclass(frozen=True)
+class Time:
+    kind: Literal["measured", "estimated"]
+    us: float | None  # None when it is unknown
+    low_us: float | None = None
+    high_us: float | None = None
+    unknown_calls: int = 0  # library calls that an estimate leaves out
+    samples_us: tuple[float, ...] = ()
+    host_us: float | None = None
+    host_samples_us: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Launch:
+    origin: Literal["generated", "aten", "library"]
+    name: str = ""
+    grid: tuple[int, ...] | None = None
+    block: tuple[int, ...] | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+    spill_bytes: int | None = None
+    vector_width: int | None = None
+    us: float | None = None  # only ever measured
+
+
+@dataclass(frozen=True)
+class SegmentOp:
+    op: str
+    line: int | None = None
+    index: int | None = None  # in the program; None for an op of nvFuser's own making
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A segment's input or output."""
+
+    name: str  # nvFuser's, as in the CUDA
+    label: str  # the user's: "input 0", "output 1" or "sum, line 14"
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+    bytes: int = 0  # that this segment moves of it
+    value: int | None = None  # in the program
+    base: str = ""  # the tensor whose memory this is, followed through views
+    base_bytes: int = 0
+    part: str = ""  # tells apart different slices of one base
+
+
+@dataclass(frozen=True)
+class Segment:
+    scheduler: str
+    ops: tuple[SegmentOp, ...] = ()
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+    needs: tuple[int, ...] = ()  # the segments whose outputs it takes
+    reductions: tuple[str, ...] = ()  # each one's input shape, with "r" before reduced sizes
+    bytes: int = 0
+    at_peak_us: float | None = None
+    time: Time | None = None
+    launches: tuple[Launch, ...] = ()
+    compile_s: float | None = None
+    cuda: str | None = None
+
+    @property
+    def is_generated(self) -> bool:
+        return any(launch.origin == "generated" for launch in self.launches)
+
+    @property
+    def lines(self) -> list[int]:
+        return sorted({op.line for op in self.ops if op.line is not None})
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    segments: tuple[int, ...]
+    summary: str = ""
+    lines: tuple[int, ...] = ()
+    relation: Literal["siblings", "independent"] | None = None  # of a horizontal miss
+    launches_saved: int = 0
+    bytes_saved: int = 0
+    saving_us: float | None = None  # always an estimate, and an upper one
+    share: float | None = None  # of the variant's time
+
+
+@dataclass(frozen=True)
+class Result:
+    case: str
+    params: dict[str, Any]
+    gpu: Gpu
+    toolchain: Toolchain
+    status: Status = "ok"
+    error: str | None = None
+    segments: tuple[Segment, ...] = ()
+    time: Time | None = None
+    findings: tuple[Finding, ...] = ()
+    unattributed: tuple[Launch, ...] = ()
+    file: str = ""
+    line: int | None = None
+    doc: str = ""
+    error_line: int | None = None
+    error_details: str | None = None
+    notes: tuple[str, ...] = ()
+    compile_s: float | None = None
+    program: Program | None = None
+    script: str | None = None
+
+    @property
+    def label(self) -> str:
+        return variant_label(self.case, self.params)
+
+    @property
+    def launches(self) -> list[Launch]:
+        attributed = [launch for segment in self.segments for launch in segment.launches]
+        return [*attributed, *self.unattributed]
+
+    @property
+    def kernels(self) -> int:
+        return sum(launch.origin != "library" for launch in self.launches)
+
+    @property
+    def library_calls(self) -> int:
+        return sum(launch.origin == "library" for launch in self.launches)
+
+
+def variant_label(case: str, params: dict[str, Any]) -> str:
+    settings = ", ".join(f"{name}={value}" for name, value in params.items())
+    return f"{case}[{settings}]" if settings else case

@@ -1,0 +1,65 @@
+"""The JSON file of a run."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusionlab.errors import UsageError
+from fusionlab.model.codec import DecodeError, decode, encode
+from fusionlab.model.result import Result
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    results: tuple[Result, ...]
+    fusionlab: str = ""  # the version that made it
+    notes: tuple[str, ...] = ()  # about the run as a whole, such as that it was interrupted
+
+
+def to_json(run: Run) -> str:
+    """One line for each result: `jq` unfolds it, and git shows which variants changed."""
+    data = encode(run)
+    rows = ",\n".join(json.dumps(result, allow_nan=False) for result in data.pop("results"))
+    head = json.dumps({"schema": SCHEMA, **data}).removesuffix("}")
+    return f'{head}, "results": [\n{rows}\n]}}\n'
+
+
+def load(file: Path) -> Run:
+    try:
+        return from_json(file.read_bytes(), str(file))
+    except OSError as error:
+        raise UsageError(f"{file}: {error.strerror}") from error
+
+
+def from_json(text: str | bytes, name: str) -> Run:
+    try:
+        data = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{name}:{error.lineno}: damaged, or not JSON: {error.msg}") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{name}: damaged, or not JSON") from error
+    schema = data.get("schema") if isinstance(data, dict) else None
+    if type(schema) is not int or schema < 1:
+        raise UsageError(f"{name}: not a file of fusionlab's results: it has no schema number")
+    if schema > SCHEMA:
+        raise UsageError(
+            f"{name}: has the newer schema {schema}, and this fusionlab reads up to {SCHEMA}. "
+            "Upgrade fusionlab."
+        )
+    try:
+        run = decode(Run, data)
+        _check_indices(run)
+    except (DecodeError, RecursionError) as error:
+        raise UsageError(f"{name}: damaged: {error}") from error
+    return run
+
+
+def _check_indices(run: Run) -> None:
+    for number, result in enumerate(run.results):
+        named = [index for finding in result.findings for index in finding.segments]
+        named += [index for segment in result.segments for index in segment.needs]
+        for index in named:
+            if not 0 <= index < len(result.segments):
+                raise DecodeError(f"results[{number}] names a segment {index} that it lacks")
