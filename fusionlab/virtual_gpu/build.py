@@ -1,0 +1,123 @@
+"""Building the C library on a toolchain's own CUDA headers, once."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from fusionlab.errors import UsageError
+
+SOURCES = Path(__file__).with_name("c")
+LIBRARY = "libcuda.so"
+_HEADERS = ("cuda_runtime_api.h", "cupti_activity.h")
+
+# Each call that the headers declare gets a weak stub that fails and names itself.
+# The calls that the library implements replace theirs when it is linked.
+_DECLARATION = re.compile(r"\b(cudaError_t|CUresult|CUptiResult)\s+(cu\w+)\s*\(")
+_REFUSAL = {
+    "cudaError_t": "runtime_result(801)",  # cudaErrorNotSupported
+    "CUresult": "801",  # CUDA_ERROR_NOT_SUPPORTED
+    "CUptiResult": "27",  # CUPTI_ERROR_NOT_SUPPORTED
+}
+
+
+def library(search: Sequence[Path], cache: Path) -> Path:
+    """The built library for the CUDA headers that come first in `search`."""
+    headers = [_find_header(name, search) for name in _HEADERS]
+    target = cache / f"virtual-gpu-{_fingerprint(headers)}" / LIBRARY
+    if not _intact(target):
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            _build([header.parent for header in headers], target)
+        except OSError as error:
+            raise UsageError(
+                f"cannot build the virtual GPU in {cache}: {error.strerror}. "
+                "Make room there, or set FUSIONLAB_CACHE to another folder."
+            ) from error
+    return target
+
+
+def preload_environment(built: Path) -> dict[str, str]:
+    """The variables that make a process load the library as its CUDA driver."""
+    # LD_PRELOAD splits at spaces, so such a path is left for the search to find.
+    first = {
+        "LD_PRELOAD": built.name if " " in str(built) else str(built),
+        "LD_LIBRARY_PATH": str(built.parent),
+    }
+    return {
+        name: os.pathsep.join(filter(None, [value, os.environ.get(name)]))
+        for name, value in first.items()
+    }
+
+
+def compiler() -> list[str]:
+    for command in (os.environ.get("CC", ""), "cc", "gcc", "clang"):
+        words = shlex.split(command)
+        if words and shutil.which(words[0]):
+            return words
+    raise UsageError(
+        "the virtual GPU needs a C compiler, and none was found. Install one (apt install gcc), "
+        "name one in CC, or run `pip install ziglang` and set CC='python -m ziglang cc'."
+    )
+
+
+def _find_header(name: str, search: Sequence[Path]) -> Path:
+    for folder in search:
+        if (folder / name).is_file():
+            return folder / name
+    raise UsageError(
+        f"the virtual GPU is built on the toolchain's CUDA headers, and {name} was not found. "
+        "Set CUDA_HOME to the CUDA toolkit that its torch was built with."
+    )
+
+
+def _fingerprint(headers: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in [*sorted(SOURCES.rglob("*.[ch]")), Path(__file__), *headers]:
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _checksum_file(built: Path) -> Path:
+    return built.with_name(hashlib.sha256(built.read_bytes()).hexdigest() + ".ok")
+
+
+def _intact(built: Path) -> bool:
+    return built.is_file() and _checksum_file(built).exists()
+
+
+def _build(includes: list[Path], target: Path) -> None:
+    """Build aside and rename, so that no other run ever sees half a library."""
+    cc = [*compiler(), *(f"-I{folder}" for folder in [*includes, SOURCES / "fallback"])]
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        stubs, built = Path(folder, "stubs.c"), Path(folder, LIBRARY)
+        stubs.write_text(_stubs(_run([*cc, "-E", str(SOURCES / "cupti.c")])))
+        sources = [str(file) for file in [*sorted(SOURCES.glob("*.c")), stubs]]
+        flags = ["-O1", "-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1"]
+        _run([*cc, *flags, *sources, "-o", str(built), "-ldl"])
+        target.with_name(_checksum_file(built).name).touch()
+        built.replace(target)
+
+
+def _stubs(declarations: str) -> str:
+    calls = {name: kind for kind, name in _DECLARATION.findall(declarations)}
+    lines = ["void not_implemented(const char *);", "int runtime_result(int);"]
+    for name, kind in sorted(calls.items()):
+        body = f'not_implemented("{name}"); return {_REFUSAL[kind]};'
+        lines.append(f"__attribute__((weak)) int {name}(void) {{ {body} }}")
+    return "\n".join(lines)
+
+
+def _run(command: list[str]) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise UsageError(
+            f"{command[0]} could not build the virtual GPU. It needs the C library's headers "
+            f"(apt install libc6-dev) and a little disk space. It said:\n{done.stderr[-2000:]}"
+        )
+    return done.stdout

@@ -1,0 +1,103 @@
+/* Kernels that were compiled ahead of time, such as ATen's. Only their names are known here. */
+#include <stdlib.h>
+
+#include "virtual_gpu.h"
+
+typedef struct {
+  const void *stub;
+  const char *name;
+} Registered;
+
+/* Libraries register their kernels while they load, which the loader does one at a time. */
+static Registered *registered;
+static size_t count, capacity;
+
+void **__cudaRegisterFatBinary(void *binary) {
+  static void *handle;
+  return &handle;
+}
+void __cudaRegisterFatBinaryEnd(void **handle) {}
+void __cudaUnregisterFatBinary(void **handle) {}
+void __cudaRegisterVar(void **handle) {}
+char __cudaInitModule(void **handle) { return 1; }
+
+void __cudaRegisterFunction(void **handle, const char *stub, char *device_function, const char *name) {
+  if (count == capacity) registered = realloc(registered, (capacity = 2 * capacity + 1024) * sizeof *registered);
+  registered[count++] = (Registered){stub, name};
+}
+
+/* Opting in to large shared memory is not tracked for these kernels, so all may use it. */
+static Kernel kernel_of(const void *stub) {
+  Kernel kernel = unknown_kernel("unnamed kernel");
+  kernel.max_dynamic_shared = gpu()->shared_optin;
+  for (size_t i = 0; i < count; i++)
+    if (registered[i].stub == stub) kernel.name = registered[i].name;
+  return kernel;
+}
+
+cudaError_t cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared,
+                             cudaStream_t stream) {
+  Kernel kernel = kernel_of(stub);
+  CUresult result = launch_kernel(&kernel, &(Launch){.grid = grid, .block = block, .dynamic_shared = shared});
+  return runtime_result(result == CUDA_ERROR_INVALID_VALUE ? cudaErrorInvalidConfiguration : (cudaError_t)result);
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *stub, void **arguments) {
+  return cudaLaunchKernel(stub, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes,
+                          config->stream);
+}
+
+/* nvcc turns <<<...>>> into a push, a pop and a launch. */
+static __thread Launch configured;
+static __thread cudaStream_t configured_stream;
+
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, cudaStream_t stream) {
+  configured = (Launch){.grid = grid, .block = block, .dynamic_shared = shared};
+  configured_stream = stream;
+  return 0;
+}
+
+cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, cudaStream_t *stream) {
+  *grid = configured.grid;
+  *block = configured.block;
+  *shared = configured.dynamic_shared;
+  *stream = configured_stream;
+  return cudaSuccess;
+}
+
+#if CUDART_VERSION >= 13000
+cudaError_t __cudaGetKernel(const void **kernel, const void *stub) { return *kernel = stub, cudaSuccess; }
+
+cudaError_t __cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared,
+                               cudaStream_t stream) {
+  return cudaLaunchKernel(stub, grid, block, arguments, shared, stream);
+}
+#endif
+
+cudaError_t cudaFuncSetAttribute(const void *stub, enum cudaFuncAttribute attribute, int value) {
+  bool too_much = attribute == cudaFuncAttributeMaxDynamicSharedMemorySize && value > gpu()->shared_optin;
+  return runtime_result(too_much ? cudaErrorInvalidValue : cudaSuccess);
+}
+
+cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *stub) {
+  int capability = gpu()->major * 10 + gpu()->minor;
+  *attributes = (struct cudaFuncAttributes){
+      .maxThreadsPerBlock = MAX_THREADS_PER_BLOCK,
+      .maxDynamicSharedSizeBytes = DEFAULT_SHARED_PER_BLOCK,
+      .ptxVersion = capability,
+      .binaryVersion = capability,
+  };
+  return cudaSuccess;
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *stub, int threads,
+                                                                   size_t shared, unsigned flags) {
+  Kernel kernel = kernel_of(stub);
+  *blocks = blocks_per_sm(&kernel, threads, shared);
+  return cudaSuccess;
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *stub, int threads,
+                                                          size_t shared) {
+  return cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, stub, threads, shared, 0);
+}
