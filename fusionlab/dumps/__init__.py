@@ -1,0 +1,1 @@
+"""Reading what nvFuser prints into segments: pure functions of text, so tests need no torch."""

@@ -1,0 +1,42 @@
+"""Everything that a worker collects of one fusion's executions, before any of it is read."""
+
+from dataclasses import dataclass
+
+# The segmenter's own dump is not among these: it asserts on some fusions that run well.
+# `fusion_ir_presched` prints each segment as it is compiled, and so in running order.
+DUMP_OPTIONS = (
+    "fusion_ir_preseg",
+    "fusion_ir_presched",
+    "cuda_kernel",
+    "ptxas_verbose",
+    "launch_param",
+    "kernel_args",
+)
+
+
+@dataclass(frozen=True)
+class Activity:
+    """A kernel, copy or fill, as CUPTI records it."""
+
+    name: str
+    place: int | None = None  # how long the trace was, in bytes, when it was launched
+    grid: tuple[int, ...] | None = None
+    block: tuple[int, ...] | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+    us: float | None = None
+
+
+@dataclass(frozen=True)
+class Execution:
+    printed: str
+    trace: str
+
+
+@dataclass(frozen=True)
+class Capture:
+    defined: str  # the IR as the user's ops built it
+    names: tuple[str | None, ...]  # of the program's tensors there
+    first: Execution  # segments and compiles
+    steady: Execution
+    activities: tuple[Activity, ...] | None  # of the steady execution; None without CUPTI

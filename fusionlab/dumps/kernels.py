@@ -1,0 +1,102 @@
+"""What nvFuser prints about a generated kernel: its code, ptxas's figures and its arguments."""
+
+import re
+from dataclasses import dataclass
+
+from fusionlab.model.program import contiguous_strides
+
+_CODE = re.compile(r"^=+ Codegen output for kernel: (\w+) =+$(.*?)^={30,}$", re.M | re.S)
+_SCHEDULER = re.compile(r"nvfuser_(\w+?)_f\d+_")
+_VECTOR = re.compile(
+    r"\b(?:load(?:GlobalToLocal|LocalToGlobal|GlobalToGlobal|Generic)|cpAsync(?:Ca|Cg))"
+    r"<[\w:<>]+, (?:/\*vec_size=\*/)?(\d+)"
+)
+_TENSOR_ARGUMENT = re.compile(
+    r"shape: \[(?P<shape>[\d, ]*)\].*?pointer: (?P<address>\d+)(?:, strides: \[(?P<strides>.*?)\])?"
+)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    scheduler: str | None
+    cuda: str
+    vector_width: int | None
+    registers: int | None
+    spill_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Argument:
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    address: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """One run of a generated kernel. An argument that is no tensor is None."""
+
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    inputs: tuple[Argument | None, ...]
+    outputs: tuple[Argument | None, ...]
+
+
+def parse_kernels(text: str) -> list[Kernel]:
+    found = list(_CODE.finditer(text))
+    ends = [*(match.start() for match in found[1:]), len(text)]
+    return [
+        _kernel(match[1], match[2].strip(), text[match.end() : end])
+        for match, end in zip(found, ends, strict=False)
+    ]
+
+
+def _kernel(name: str, cuda: str, ptxas: str) -> Kernel:
+    scheduler = _SCHEDULER.match(name)
+    registers = re.search(r"Used (\d+) registers", ptxas)
+    spills = [int(count) for count in re.findall(r"(\d+) bytes spill stores", ptxas)]
+    # A kernel that moves its data in bulk, by TMA or cp.async, has no width to speak of.
+    unvectorized = None if re.search(r"cpAsync|cp\.async", cuda) else 1
+    return Kernel(
+        name=name,
+        scheduler=scheduler[1] if scheduler else None,
+        cuda=cuda.removeprefix("// Codegen generated code\n"),
+        vector_width=max(map(int, _VECTOR.findall(cuda)), default=unvectorized),
+        registers=int(registers[1]) if registers else None,
+        spill_bytes=max(spills, default=None),
+    )
+
+
+def parse_calls(text: str) -> list[Call]:
+    calls = []
+    for part in text.split("Launch Parameters: ")[1:]:
+        head, _, rest = part.partition("\n")
+        lists = rest.partition("Inputs:\n")[2].partition("Intermediate global buffers")[0]
+        inputs, _, outputs = lists.partition("Outputs:\n")
+        calls.append(
+            Call(_dims("Grid", head), _dims("Block", head), _arguments(inputs), _arguments(outputs))
+        )
+    return calls
+
+
+def _dims(which: str, text: str) -> tuple[int, ...]:
+    """An unused dimension is printed as -1."""
+    return tuple(abs(int(size)) for size in re.findall(rf"{which}Dim\.[xyz] = (-?\d+)", text))
+
+
+def _arguments(text: str) -> tuple[Argument | None, ...]:
+    return tuple(_argument(line) for line in text.splitlines() if line.strip())
+
+
+def _argument(line: str) -> Argument | None:
+    if not (match := _TENSOR_ARGUMENT.search(line)):
+        return None
+    shape, strides = _numbers(match["shape"]), _numbers(match["strides"] or "")
+    if len(strides) != len(shape):
+        strides = contiguous_strides(shape)
+    return Argument(shape, strides, int(match["address"]))
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)))

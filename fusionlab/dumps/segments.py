@@ -1,0 +1,133 @@
+"""From a capture to segments in running order."""
+
+import re
+from dataclasses import dataclass, replace
+
+from fusionlab.dumps import launches, trace
+from fusionlab.dumps.capture import Capture
+from fusionlab.dumps.ir import COPIES, DumpError, Fusion, parse_fusion
+from fusionlab.dumps.kernels import Call, Kernel, parse_calls, parse_kernels
+from fusionlab.dumps.matching import Match, match
+from fusionlab.dumps.sizes import Sizes
+from fusionlab.dumps.tensors import Tensors
+from fusionlab.model.program import Program
+from fusionlab.model.result import Launch, Segment, SegmentOp
+
+_BEFORE_SEGMENTING = "Fusion IR after pre-segmenter optimization passes:"
+_FUSION_START = re.compile(r"^(?=Inputs:\n(?:  .*\n)*Outputs:\n(?:  .*\n)*\n%kernel_math)", re.M)
+_REDUCTIONS = {"reduction", "Welford"}
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    segments: tuple[Segment, ...]
+    unattributed: tuple[Launch, ...]
+
+
+@dataclass(frozen=True)
+class _Printed:
+    fusion: Fusion
+    scheduler: str
+    kernel: Kernel | None
+
+
+def read(program: Program, capture: Capture) -> Segmentation:
+    _, found, text = capture.first.printed.partition(_BEFORE_SEGMENTING)
+    if not found:
+        raise DumpError("nvFuser did not print the fusion that it segmented")
+    printed = _printed_segments(text)
+    defined = parse_fusion(capture.defined)
+    final = _joined(parse_fusion(text), printed)
+    sizes = Sizes(program.inputs, defined, final)
+    names = {value: name for value, name in enumerate(capture.names) if name}
+    matched = match(program, names, defined, final, sizes)
+
+    calls = _calls(printed, capture.steady.printed)
+    launched, unattributed = _launches(printed, calls, capture)
+    compiles = trace.spans(capture.first.trace, trace.COMPILE)
+    tensors = Tensors(program, final, matched, sizes)
+    makers: dict[str, int] = {}
+    segments = []
+    for index, each in enumerate(printed):
+        inputs, outputs = tensors.of(each.fusion, calls[index], bool(launched[index]))
+        needs = {makers[name] for name in each.fusion.inputs if name in makers}
+        makers |= {name: index for name in each.fusion.outputs if name not in each.fusion.inputs}
+        segments.append(
+            Segment(
+                scheduler=each.scheduler,
+                ops=_ops(each.fusion, program, matched),
+                inputs=inputs,
+                outputs=outputs,
+                needs=tuple(sorted(needs)),
+                reductions=_reductions(each.fusion, sizes),
+                bytes=sum(tensor.bytes for tensor in (*inputs, *outputs)),
+                launches=tuple(launched[index]),
+                compile_s=compiles[index].seconds if len(compiles) == len(printed) else None,
+                cuda=each.kernel.cuda if each.kernel else None,
+            )
+        )
+    return Segmentation(tuple(segments), tuple(unattributed))
+
+
+def _printed_segments(text: str) -> list[_Printed]:
+    segments = []
+    for part in _FUSION_START.split(text)[1:]:
+        kernel = next(iter(parse_kernels(part)), None)
+        scheduler = (kernel.scheduler or "unknown") if kernel else "expr_eval"
+        segments.append(_Printed(parse_fusion(part), scheduler, kernel))
+    return segments
+
+
+def _joined(whole: Fusion, printed: list[_Printed]) -> Fusion:
+    """The segments as one fusion. The segmenter rewrites ops too, so theirs are the last word."""
+    exprs = {expr.outputs: expr for each in printed for expr in each.fusion.exprs}
+    joined = replace(whole, exprs=list(exprs.values()), tensors={})
+    for each in printed:
+        joined.tensors |= each.fusion.tensors
+        joined.scalars |= each.fusion.scalars
+    joined.tensors |= {name: whole.tensors[name] for name in whole.inputs if name in whole.tensors}
+    return joined
+
+
+def _calls(printed: list[_Printed], steady: str) -> list[Call | None]:
+    calls = parse_calls(steady)
+    if len(calls) != sum(each.kernel is not None for each in printed):
+        return [None] * len(printed)
+    in_order = iter(calls)
+    return [next(in_order) if each.kernel else None for each in printed]
+
+
+def _launches(
+    printed: list[_Printed], calls: list[Call | None], capture: Capture
+) -> tuple[list[list[Launch]], list[Launch]]:
+    kernels = [each.kernel for each in printed]
+    if capture.activities is not None:
+        return launches.attribute(capture.activities, capture.steady.trace, kernels)
+    # Without CUPTI, only nvFuser's word on its own kernels is left.
+    return [
+        [launches.describe(Launch("generated", grid=call.grid, block=call.block), each.kernel)]
+        if each.kernel and call and each.scheduler != "no_op"
+        else []
+        for each, call in zip(printed, calls, strict=True)
+    ], []
+
+
+def _ops(segment: Fusion, program: Program, matched: Match) -> tuple[SegmentOp, ...]:
+    owners = [(expr, matched.op.get(expr.outputs[0])) for expr in segment.exprs]
+    indices = sorted({index for _, index in owners if index is not None})
+    ops = [SegmentOp(program.ops[i].name, program.ops[i].line, i) for i in indices]
+    others = [expr.kind for expr, index in owners if index is None]
+    # The copies that nvFuser puts in are worth a word only where there is nothing else.
+    shown = [kind for kind in others if kind not in COPIES] or ([] if ops else others)
+    return (*ops, *map(SegmentOp, shown))
+
+
+def _reductions(segment: Fusion, sizes: Sizes) -> tuple[str, ...]:
+    found = set()
+    for expr in segment.exprs:
+        if expr.kind in _REDUCTIONS:
+            axes = segment.tensors[expr.outputs[0]].axes
+            found.add(
+                " ".join(f"{'r' * axis.reduced}{sizes.integer(axis.extent)}" for axis in axes)
+            )
+    return tuple(sorted(found))

@@ -1,0 +1,39 @@
+"""The jobs that a fork can do. Each returns its answer, or raises."""
+
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # torch misses NumPy in a bare toolchain
+    from fusionlab.worker import casefile, device, failures, frontend, inspection, timing
+
+from fusionlab.model.codec import decode, encode
+from fusionlab.model.program import Program
+from fusionlab.worker.server import Send
+
+_JOBS: dict[str, Callable[..., Any]] = {
+    "describe": device.describe,
+    "list_cases": casefile.list_cases,
+    "record_case": casefile.record_case,
+    "inspect": inspection.inspect,
+    "measure": timing.measure,
+}
+
+
+def warm_up() -> None:
+    """Do once, before any fork, what all of them need."""
+    frontend.import_early()
+    device.keep_virtual_gpu_from_children()
+
+
+def handle(request: dict[str, Any], send: Send) -> None:
+    os.environ.update(request["environment"])
+    arguments = request["arguments"]
+    try:
+        if "program" in arguments:
+            arguments["program"] = decode(Program, arguments["program"])
+        send("answer", encode(_JOBS[request["kind"]](**arguments)))
+    except BaseException as error:  # a user's exit() included
+        send("failed", encode(failures.describe(error, arguments.get("file"))))
