@@ -1,0 +1,3 @@
+from fusionlab.cli import main
+
+main()

@@ -1,0 +1,101 @@
+"""A result's times: estimated from its bytes and launches, or summed up from measurements.
+
+docs/timing.md says where the constants come from.
+"""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fusionlab.model.messages import Samples
+from fusionlab.model.result import Launch, Result, Segment, Time
+
+LAUNCH_US = 2.3
+_LOW, _HIGH = 0.65, 1.6  # the range, as multiples of the estimate
+_SHARE_OF_PEAK = {
+    "pointwise": 0.95,
+    "transpose": 0.95,
+    "resize": 0.95,
+    "inner_persistent": 0.85,
+    "reduction": 0.75,
+    "outer_persistent": 0.65,
+    "inner_outer_persistent": 0.65,
+}
+_OTHER_SHARE_OF_PEAK = 0.75
+# Arithmetic sets the time of these, and bytes say nothing of it.
+_ARITHMETIC_OPS = {"matmul", "linear", "sdpfa_fwd", "sdpfa_bwd", "grouped_mm", "scaled_mm"}
+_ARITHMETIC_SCHEDULERS = {"matmul", "cutlass"}
+
+
+def at_peak_us(size: int, peak_gb_s: float | None) -> float | None:
+    return size / peak_gb_s / 1e3 if peak_gb_s else None
+
+
+def moving_us(size: int, scheduler: str, peak_gb_s: float | None) -> float:
+    """The estimated time that a kernel of this scheduler takes to move `size` bytes."""
+    share = _SHARE_OF_PEAK.get(scheduler, _OTHER_SHARE_OF_PEAK)
+    return (at_peak_us(size, peak_gb_s) or 0) / share
+
+
+def estimate(size: int, scheduler: str, launches: int, peak_gb_s: float | None) -> Time:
+    return _ranged(launches * LAUNCH_US + moving_us(size, scheduler, peak_gb_s))
+
+
+def is_library(segment: Segment) -> bool:
+    """Whether its work is a matrix product or attention, whose time cannot be estimated."""
+    if segment.scheduler in _ARITHMETIC_SCHEDULERS:
+        return True
+    by_aten = bool(segment.launches) and not segment.is_generated
+    named = by_aten and any(op.op in _ARITHMETIC_OPS for op in segment.ops)
+    return named or any(launch.origin == "library" for launch in segment.launches)
+
+
+def estimated(result: Result) -> Result:
+    peak = result.gpu.peak_gb_s
+    times = [
+        Time("estimated", None, unknown_calls=max(1, _library_calls(segment.launches)))
+        if is_library(segment)
+        else estimate(segment.bytes, segment.scheduler, len(segment.launches), peak)
+        for segment in result.segments
+    ]
+    loose_calls = _library_calls(result.unattributed)
+    unknown = loose_calls + sum(time.unknown_calls for time in times)
+    known = sum(time.us or 0 for time in times)
+    known += (len(result.unattributed) - loose_calls) * LAUNCH_US
+    total = _ranged(known) if known or not unknown else Time("estimated", None)
+    return _with_times(result, replace(total, unknown_calls=unknown), times)
+
+
+def measured(result: Result, samples: Samples) -> Result:
+    low, *_, high = statistics.quantiles(samples.device_us, n=10, method="inclusive")
+    total = Time(
+        "measured",
+        us=round(statistics.median(samples.device_us), 3),
+        low_us=round(low, 3),
+        high_us=round(high, 3),
+        samples_us=samples.device_us,
+        host_us=round(statistics.median(samples.host_us), 3),
+        host_samples_us=samples.host_us,
+    )
+    return _with_times(result, total, [_summed(segment.launches) for segment in result.segments])
+
+
+def _summed(launches: Sequence[Launch]) -> Time:
+    known = [launch.us for launch in launches if launch.us is not None]
+    return Time("measured", round(sum(known), 3) if len(known) == len(launches) else None)
+
+
+def _with_times(result: Result, total: Time, times: Sequence[Time]) -> Result:
+    segments = []
+    for segment, time in zip(result.segments, times, strict=True):
+        at_peak = at_peak_us(segment.bytes, result.gpu.peak_gb_s)
+        segments.append(replace(segment, time=time, at_peak_us=at_peak and round(at_peak, 3)))
+    return replace(result, time=total, segments=tuple(segments))
+
+
+def _ranged(us: float) -> Time:
+    return Time("estimated", round(us, 2), round(us * _LOW, 2), round(us * _HIGH, 2))
+
+
+def _library_calls(launches: Sequence[Launch]) -> int:
+    return sum(launch.origin == "library" for launch in launches)

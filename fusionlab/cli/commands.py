@@ -1,0 +1,81 @@
+"""The commands' arguments and help. Each imports what it needs when it runs, to start quickly."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fusionlab import __version__
+from fusionlab.cli import options
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"fusionlab {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def fusionlab(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """See how nvFuser cuts a fusion into kernels, why, and what it costs. No GPU is needed."""
+
+
+@app.command()
+def run(
+    paths: options.Paths,
+    dtype: options.Dtype = None,
+    param: options.Param = None,
+    keyword: options.Keyword = None,
+    gpu: options.Gpu = None,
+    python: options.Python = None,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    out: options.Out = Path("reports"),
+    json: Annotated[
+        str | None,
+        Option(metavar="FILE|-", help="Write the JSON here too; - is standard output."),
+    ] = None,
+    fail_on: Annotated[
+        list[str] | None,
+        Option(metavar="FINDING", help="Exit with 1 if a variant has this finding."),
+    ] = None,
+) -> None:
+    """Run fusions on nvFuser and write a report."""
+    from fusionlab.cli import run as command
+    from fusionlab.runner.request import Request
+
+    request = Request.parse(paths, dtype, param, keyword, gpu, python, timeout)
+    raise typer.Exit(command.run(request, out, json, fail_on or []))
+
+
+@app.command()
+def report(
+    results: Annotated[Path, Argument(metavar="RESULTS.json", help="The JSON of a run.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder for the report; by default the JSON's.")
+    ] = None,
+) -> None:
+    """Render a report again from its JSON."""
+    from fusionlab.cli import saved
+
+    saved.report(results, out or results.parent)
+
+
+@app.command()
+def gpus() -> None:
+    """List the virtual GPUs."""
+    from fusionlab.cli import machine
+
+    machine.gpus()

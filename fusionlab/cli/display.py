@@ -1,0 +1,76 @@
+"""What the terminal shows while a command works. All of it goes to standard error."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
+from rich.text import Text
+
+from fusionlab.model.result import Result
+from fusionlab.report import markup
+from fusionlab.toolchains.install import Installer
+
+
+def console(stderr: bool = False) -> Console:
+    """A log or a pipe has no width to wrap at."""
+    on_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(stderr=stderr, highlight=False, markup=False, width=None if on_terminal else 160)
+
+
+class Display:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._task = progress.add_task("starting nvFuser", total=None)
+        self._total = 0
+        self._seen: set[str] = set()
+        self.installer = Installer(self.say, self._installing)
+
+    def say(self, text: str) -> None:
+        self._progress.console.print(Text(text), soft_wrap=True)
+
+    def status(self, text: str) -> None:
+        self._progress.update(self._task, description=markup.plain(text)[:60])
+
+    def found(self) -> None:
+        self._total += 1
+        self._progress.update(self._task, total=self._total, description="running")
+
+    def finished(self, result: Result) -> None:
+        self.status(result.label)
+        self._progress.advance(self._task)
+
+    def printed(self, text: str) -> None:
+        """Pass on what a user's file printed, once."""
+        if text not in self._seen:
+            self._seen.add(text)
+            self._progress.console.print(Text(text.rstrip(), "dim"), soft_wrap=True)
+
+    def _installing(self, line: str) -> None:
+        self.status(line)
+        if self._progress.disable and line.startswith(("Downloading", "Prepared", "Installed")):
+            self.say(f"  {line}")
+
+
+@contextlib.contextmanager
+def display() -> Iterator[Display]:
+    with Progress(
+        SpinnerColumn(),
+        BarColumn(bar_width=20),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    ) as progress:
+        yield Display(progress)

@@ -1,0 +1,38 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+DEFAULT_TIMEOUT = 300.0
+
+Paths = Annotated[
+    list[Path],
+    Argument(metavar="PATH...", help="Case files, or folders of them.", show_default=False),
+]
+Dtype = Annotated[
+    list[str] | None,
+    Option(metavar="D", help="half, bfloat16, float or double; repeated or comma-separated."),
+]
+Param = Annotated[
+    list[str] | None, Option(metavar="NAME=V1,V2", help="Values in place of a case's own.")
+]
+Keyword = Annotated[
+    str | None, Option("-k", metavar="TEXT", help="Only the variants whose names hold this text.")
+]
+Gpu = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME",
+        help="A virtual GPU of `fusionlab gpus`, or cuda:0 for a real one; repeated or "
+        "comma-separated. By default the real GPU if there is one, else a virtual h100.",
+    ),
+]
+Python = Annotated[
+    str | None, Option(metavar="EXE", help="A Python that has torch and nvFuser, to run them in.")
+]
+Timeout = Annotated[
+    float, Option(metavar="S", min=0.001, help="Seconds for each step of a variant.")
+]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder for the report and its JSON.")]

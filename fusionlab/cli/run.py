@@ -1,0 +1,63 @@
+"""`fusionlab run`."""
+
+import sys
+from pathlib import Path
+
+from fusionlab.analysis import findings
+from fusionlab.cli import saving
+from fusionlab.cli.display import console, display
+from fusionlab.errors import UsageError, unknown
+from fusionlab.model.saved import Run, to_json
+from fusionlab.report import terminal
+from fusionlab.runner import run as runner
+from fusionlab.runner.request import Request
+from fusionlab.runner.selection import split
+from fusionlab.sources import files
+
+INTERRUPTED = 130
+
+
+def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> int:
+    failing = _finding_kinds(fail_on)
+    sources = files.find(request.paths)
+    for folder in [out, Path(json).parent] if json not in (None, "-") and json else [out]:
+        saving.require_writable(folder)
+    with display() as shown, request.targets(shown.installer) as targets:
+        outcome = runner.run(sources, targets, request.selection, shown)
+    if outcome.run.results:
+        # What was cut short must not replace a whole report.
+        name = saving.report_name(request) + "-interrupted" * outcome.interrupted
+        _publish(outcome.run, out, name, json)
+    for message in outcome.unreadable:
+        print(f"error: {message}", file=sys.stderr)
+    if outcome.interrupted:
+        print(outcome.run.notes[0], file=sys.stderr)
+        return INTERRUPTED
+    return 2 if outcome.unreadable else int(_failed(outcome.run, failing))
+
+
+def _finding_kinds(names: list[str]) -> set[str]:
+    kinds = {name.lower().replace("_", "-") for name in split(names)}
+    for kind in kinds - findings.KINDS.keys():
+        raise UsageError(unknown("finding", kind, findings.KINDS))
+    return kinds
+
+
+def _publish(run: Run, out: Path, name: str, json: str | None) -> None:
+    data = to_json(run)
+    screen = console(stderr=json == "-")
+    terminal.show(run, screen)
+    if json == "-":
+        sys.stdout.write(data)
+    saving.write(out / f"{name}.json", data)
+    written = saving.write_report(run, out, name)
+    if json and json != "-":
+        saving.write(Path(json), data)
+    screen.print(f"Report: {' and '.join(map(str, written))}", soft_wrap=True)
+
+
+def _failed(run: Run, failing: set[str]) -> bool:
+    return any(
+        result.status != "ok" or any(finding.kind in failing for finding in result.findings)
+        for result in run.results
+    )

@@ -1,0 +1,71 @@
+"""Naming and writing the files that commands leave. None is ever left half-written."""
+
+import contextlib
+import hashlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from fusionlab.errors import UsageError
+from fusionlab.model.saved import Run
+from fusionlab.report import markdown
+from fusionlab.runner.request import Request
+
+_LONGEST_NAME = 80
+
+
+def report_name(request: Request) -> str:
+    """FILE-SELECTION, such that runs with other options get other names."""
+    selection, machines, python = request.selection, request.gpus, request.python
+    parts = ["+".join(path.resolve().stem for path in request.paths)]
+    for name, values in selection.params.items():
+        shown = "+".join(map(str, values))
+        parts.append(shown if name == "dtype" else f"{name}={shown}")
+    parts += [f"k={selection.keyword}"] if selection.keyword else []
+    parts += ["+".join(machines).lower().replace("cuda:", "cuda")] if machines else []
+    parts += [f"python-{_digest(os.path.abspath(python))}"] if python else []  # noqa: PTH100
+    exact = "-".join(parts)
+    safe = re.sub(r"[^\w.+=-]+", "_", exact, flags=re.ASCII)[:_LONGEST_NAME]
+    return safe if safe == exact else f"{safe}-{_digest(exact)}"
+
+
+def require_writable(folder: Path) -> None:
+    """Find out before a long run, not after it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise UsageError(f"cannot write into the folder {folder}: {reason}") from error
+
+
+def write(file: Path, text: str) -> None:
+    data = text.encode(errors="replace")
+    aside = file.with_name(f".{file.name[:100]}.{os.getpid()}.tmp")
+    try:
+        if file.exists() and not file.is_file():  # such as /dev/stdout, which must stay what it is
+            file.write_bytes(data)
+        else:
+            aside.write_bytes(data)
+            aside.replace(file)
+    except OSError as error:
+        raise UsageError(f"cannot write {file}: {error.strerror}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            aside.unlink()
+
+
+def write_report(run: Run, folder: Path, name: str) -> list[Path]:
+    main, full = folder / f"{name}.md", folder / f"{name}.full.md"
+    report = markdown.render(run, full.name)
+    if report.full:
+        write(full, report.full)
+    else:
+        full.unlink(missing_ok=True)  # an earlier run's
+    write(main, report.comment)
+    return [main, full] if report.full else [main]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]

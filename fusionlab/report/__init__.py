@@ -1,0 +1,1 @@
+"""What people read, rendered from a run's JSON data alone."""

@@ -1,0 +1,83 @@
+"""A variant's segments as a Mermaid flowchart."""
+
+import re
+from collections import defaultdict
+
+from fusionlab.analysis import misses
+from fusionlab.model.result import Result, Segment, Tensor
+from fusionlab.model.words import size, tally
+from fusionlab.report import phrases
+
+MOST_EDGES = 200  # older Mermaid builds stop at 280
+_MOST_CHARACTERS = 40_000  # and all stop at 50,000
+_MOST_OPS, _OPS_PER_LINE = 9, 3
+_MOST_ENDS = 4  # more inputs or outputs of one segment share a box
+
+
+def mermaid(result: Result) -> str | None:
+    """The chart, or None if it is too large to be drawn."""
+    lines = ["flowchart TD"]
+    boxes = {i: f's{i}["{_segment(i, s)}"]' for i, s in enumerate(result.segments)}
+    for number, miss in enumerate(f for f in result.findings if f.kind == misses.KIND):
+        lines.append(f'  subgraph miss{number}["{_text(f"horizontal miss: {miss.relation}")}"]')
+        lines += [f"    {boxes.pop(index)}" for index in miss.segments if index in boxes]
+        lines += ["  end", f"  style miss{number} fill:none,stroke:#d1242f,stroke-width:2px"]
+    lines += [f"  {box}" for box in boxes.values()]
+    edges = _edges(result)
+    lines += [f"  {edge}" for edge in edges]
+    idle = [f"s{i}" for i, segment in enumerate(result.segments) if not segment.launches]
+    if idle:
+        lines += [
+            "  classDef idle stroke-dasharray:4 4,fill:none",
+            f"  class {','.join(idle)} idle",
+        ]
+    chart = "\n".join(lines)
+    return chart if len(edges) <= MOST_EDGES and len(chart) <= _MOST_CHARACTERS else None
+
+
+def _edges(result: Result) -> list[str]:
+    makers: dict[str, int] = {}
+    edges = []
+    for index, segment in enumerate(result.segments):
+        cuts = defaultdict(list)
+        for tensor in segment.inputs:
+            cuts[makers.get(tensor.name)].append(tensor)
+        edges += [f"{box} --> s{index}" for box in _ends(cuts.pop(None, []), f"ins{index}")]
+        for maker, tensors in cuts.items():
+            edges.append(f's{maker} -->|"{_text(_crossing(tensors))}"| s{index}')
+        edges += [f"s{needed} -.-> s{index}" for needed in segment.needs if needed not in cuts]
+        passed = {tensor.name for tensor in segment.inputs}
+        made = [tensor for tensor in segment.outputs if tensor.name not in passed]
+        makers |= dict.fromkeys((tensor.name for tensor in made), index)
+        returned = [tensor for tensor in made if tensor.label.startswith(("output", "update"))]
+        edges += [f"s{index} --> {box}" for box in _ends(returned, f"outs{index}")]
+    return edges
+
+
+def _ends(tensors: list[Tensor], shared_name: str) -> list[str]:
+    if len(tensors) > _MOST_ENDS:
+        return [f'{shared_name}(["{len(tensors)} tensors"])']
+    labels = {t.name: f"{_text(t.label)}<br>{_text(phrases.tensor_type(t))}" for t in tensors}
+    return [f'v{re.sub("[^0-9A-Za-z]", "", name)}(["{label}"])' for name, label in labels.items()]
+
+
+def _crossing(tensors: list[Tensor]) -> str:
+    what = phrases.tensor_type(tensors[0]) if len(tensors) == 1 else f"{len(tensors)} tensors"
+    moved = sum(tensor.bytes for tensor in tensors)
+    return f"{what}, {size(moved)}" if moved else what
+
+
+def _segment(index: int, segment: Segment) -> str:
+    names = tally(op.op for op in segment.ops)
+    if len(names) > _MOST_OPS:
+        names[_MOST_OPS - 1 :] = [f"{len(names) - _MOST_OPS + 1} more"]
+    ops = [", ".join(names[i : i + _OPS_PER_LINE]) for i in range(0, len(names), _OPS_PER_LINE)]
+    cost = "launches nothing"
+    if segment.launches:
+        cost = f"{phrases.launched(segment.launches)}, {size(segment.bytes)}"
+    return "<br>".join(map(_text, [f"segment {index}: {segment.scheduler}", *ops, cost]))
+
+
+def _text(raw: str) -> str:
+    """Mermaid reads markdown and HTML in labels, and `#` with a number as that character."""
+    return re.sub(r"[^\w ,.:×+]|\b_|_\b", lambda match: f"#{ord(match[0])};", raw)

@@ -1,0 +1,64 @@
+"""GitHub's markdown, written so that text stays text."""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+
+from tabulate import tabulate
+
+_SPECIAL = re.compile(r"[\\`*\[\]~|$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]|(?<=^\d)[.)](?= |$)")
+_LINKED = re.compile(r"(@(?=\w)|#(?=\d)|:(?=[\w+-]+:)|(?<=GH)-(?=\d))")  # people, issues, emoji
+_CODE_SPAN = re.compile(r"`([^`\n]+)`")
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+
+
+def plain(raw: str) -> str:
+    """One line, with nothing in it that a terminal would act on."""
+    return " ".join(_CONTROL.sub("", raw).split())
+
+
+def text(raw: str) -> str:
+    return _escape(plain(raw))
+
+
+def prose(raw: str) -> str:
+    """Like `text`, but what stands in backticks is shown as code."""
+    parts = _CODE_SPAN.split(plain(raw))
+    return "".join(code(part) if i % 2 else _escape(part) for i, part in enumerate(parts))
+
+
+def _escape(line: str) -> str:
+    escaped = _SPECIAL.sub(r"\\\g<0>", html.escape(line, quote=False))
+    return _LINKED.sub(r"\1&#8203;", escaped)
+
+
+def code(raw: str) -> str:
+    line = plain(raw)
+    ticks = "`" * (_longest_ticks(line) + 1)
+    space = " " if "`" in line or not line else ""
+    return f"{ticks}{space}{line}{space}{ticks}"
+
+
+def fenced(body: str, language: str = "text") -> str:
+    ticks = "`" * max(3, _longest_ticks(body) + 1)
+    return f"{ticks}{language}\n{_CONTROL.sub('', body).rstrip()}\n{ticks}"
+
+
+def folded(summary: str, body: str) -> str:
+    return f"<details><summary>{html.escape(plain(summary))}</summary>\n\n{body}\n\n</details>"
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Iterable[str]) -> str:
+    """Cells are markdown already. Columns whose headers are not in `left` hold numbers."""
+    cells = [[re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in row] for row in rows]
+    words = set(left)
+    align = ["left" if header in words else "right" for header in headers]
+    padded = tabulate(
+        cells, headers, "pipe", disable_numparse=True, colalign=align if cells else None
+    )
+    # Padding to the widest cell could fill a comment with spaces.
+    return re.sub(r"(?<=[:|])-{4,}(?=[:|])", "---", re.sub(r" {2,}", " ", padded))
+
+
+def _longest_ticks(body: str) -> int:
+    return max(map(len, re.findall(r"`+", body)), default=0)

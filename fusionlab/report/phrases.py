@@ -1,0 +1,130 @@
+"""A result in a few plain words, for the markdown and the terminal alike."""
+
+from collections.abc import Sequence
+
+from fusionlab.analysis import misses
+from fusionlab.model.result import Finding, Launch, Result, Tensor, Time, variant_label
+from fusionlab.model.words import count, figure, listed, percent, tally
+
+_LITTLE = 0.15  # of the time: a miss that could save less costs little
+
+
+def labels(results: Sequence[Result]) -> list[str]:
+    """A name for each result, with the file, GPU or toolchain only where those differ."""
+    files_of: dict[str, set[str]] = {}
+    for result in results:
+        files_of.setdefault(result.case, set()).add(result.file)
+    several_gpus = len({result.gpu.name for result in results}) > 1
+    several_toolchains = len({result.toolchain for result in results}) > 1
+    found = []
+    for result in results:
+        params = dict(result.params)
+        if several_gpus:
+            params["gpu"] = result.gpu.name
+        if several_toolchains:
+            params["toolchain"] = result.toolchain.name
+        file = f"{result.file}::" if len(files_of[result.case]) > 1 else ""
+        found.append(file + variant_label(result.case, params))
+    return found
+
+
+def verdict(results: Sequence[Result]) -> str:
+    if not results:
+        return "No variant finished."
+    ran = [result for result in results if result.status == "ok"]
+    missed = sum(any(f.kind == misses.KIND for f in result.findings) for result in ran)
+    parts = []
+    if len(ran) < len(results):
+        parts.append(f"{_of(len(results) - len(ran), len(results))} failed.")
+    if missed:
+        has = "has" if missed == 1 else "have"
+        parts.append(f"{_of(missed, len(results))} {has} a horizontal miss.")
+    elif len(results) == len(ran) == 1:
+        parts.append(f"{launched(ran[0].launches).capitalize()}, and no horizontal miss.")
+    elif ran:
+        parts.append(
+            f"No horizontal miss in {count(len(ran), 'variant')}{' that ran' * bool(parts)}."
+        )
+    return " ".join(parts)
+
+
+def _of(part: int, whole: int) -> str:
+    return "The fusion" if whole == 1 else f"{part} of {whole} variants"
+
+
+def launched(launches: Sequence[Launch]) -> str:
+    calls = sum(launch.origin == "library" for launch in launches)
+    kernels = count(len(launches) - calls, "kernel")
+    return f"{kernels} + {count(calls, 'library call')}" if calls else kernels
+
+
+def kernels(result: Result) -> str:
+    calls = result.library_calls
+    return f"{result.kernels} + {count(calls, 'library call')}" if calls else str(result.kernels)
+
+
+def schedulers(result: Result) -> str:
+    return ", ".join(tally(segment.scheduler for segment in result.segments))
+
+
+def time_header(results: Sequence[Result]) -> str:
+    kinds = {"estimated" if result.gpu.virtual else "measured" for result in results}
+    return f"{kinds.pop().capitalize()} time (µs)" if len(kinds) == 1 else "Time (µs)"
+
+
+def time(value: Time | None, name_kind: bool = False) -> str:
+    if value is None or value.us is None:
+        return "unknown"
+    shown = figure(value.us)
+    if value.us and value.low_us is not None and value.high_us is not None:
+        shown += f" ({figure(value.low_us)}–{figure(value.high_us)})"
+    return shown + f" {value.kind}" * name_kind + " + unknown" * bool(value.unknown_calls)
+
+
+def saving(finding: Finding, result: Result) -> str:
+    """Such as "an estimated 2.3 µs, 9% of the estimated total"."""
+    if finding.saving_us is None:
+        return "an unknown time"
+    shown = f"an estimated {figure(finding.saving_us)} µs"
+    if finding.share is None or result.time is None:
+        return shown
+    apart = ", library calls aside" * bool(result.time.unknown_calls)
+    return f"{shown}, {percent(finding.share)} of the {result.time.kind} total{apart}"
+
+
+def headline(finding: Finding, result: Result) -> str:
+    """The finding in a sentence or two."""
+    said = f"{finding.summary}. Merging them could save up to {saving(finding, result)}"
+    if finding.share is None:
+        return f"{said}."
+    if finding.share < _LITTLE:
+        return f"{said}, so keeping them separate costs little."
+    return f"{said}, so one kernel would be preferable."
+
+
+def outcome(result: Result) -> str:
+    """The last column of a variant's row."""
+    if result.status != "ok":
+        return (
+            f"{result.status} at line {result.error_line}" if result.error_line else result.status
+        )
+    return ", ".join(tally(finding.kind for finding in result.findings)) or "none"
+
+
+def tensor_type(tensor: Tensor) -> str:
+    shape = "?" if tensor.shape is None else "×".join(map(str, tensor.shape)) or "scalar"
+    return f"{tensor.dtype} {shape}" if tensor.dtype else shape
+
+
+def where_run(results: Sequence[Result]) -> str:
+    gpus = list(dict.fromkeys(result.gpu for result in results))
+    names = listed([f"{'virtual ' * gpu.virtual}{gpu.title or gpu.name}" for gpu in gpus])
+    versions = listed(list(dict.fromkeys(result.toolchain.nvfuser for result in results)))
+    article = "a " * (len(gpus) == 1 and gpus[0].virtual)
+    return f"Run with nvFuser {versions} on {article}{names}."
+
+
+VIRTUAL = (
+    "The real compiler segmented and compiled, but on a virtual GPU no kernel runs: "
+    "its times are estimates, and values were not computed."
+)

@@ -1,0 +1,42 @@
+"""The short form of a report, for the terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from fusionlab.analysis import misses
+from fusionlab.model.saved import Run
+from fusionlab.report import markup, phrases
+
+_MOST_SENTENCES = 10
+
+
+def show(run: Run, console: Console) -> None:
+    if not run.results:
+        return
+    labels = [markup.plain(label) for label in phrases.labels(run.results)]
+    time_header = phrases.time_header(run.results)
+    numbers = [Column(name, justify="right") for name in ("Segments", "Kernels", time_header)]
+    names = Column("Variant", overflow="fold")
+    table = Table(
+        names, *numbers, Column("Findings", overflow="fold"), box=box.SIMPLE_HEAD, pad_edge=False
+    )
+    sentences = []
+    for result, label in zip(run.results, labels, strict=True):
+        time = phrases.time(result.time, name_kind=time_header.startswith("Time"))
+        cells = [str(len(result.segments)), phrases.kernels(result), time]
+        style = "red" if result.status != "ok" else "yellow" if result.findings else ""
+        outcome = Text(phrases.outcome(result), style)
+        table.add_row(Text(label), *(cells if result.segments else "–––"), outcome)
+        if result.error:
+            place = f"{result.file}:{result.error_line}" if result.error_line else result.file
+            sentences.append((0, f"{place}: {label}: {markup.plain(result.error)}"))
+        missed = [finding for finding in result.findings if finding.kind == misses.KIND]
+        sentences += [(1, f"{label}: {phrases.headline(miss, result)}") for miss in missed[:1]]
+    console.print(table)
+    for _, sentence in sorted(sentences, key=lambda pair: pair[0])[:_MOST_SENTENCES]:
+        console.print(Text(sentence), soft_wrap=True)
+    virtual = any(result.gpu.virtual for result in run.results)
+    where = f"{phrases.where_run(run.results)}{' No kernel ran: times are estimates.' * virtual}"
+    console.print(Text(where, "dim"), soft_wrap=True)

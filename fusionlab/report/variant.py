@@ -1,0 +1,167 @@
+"""One variant's part of a report."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from fusionlab.analysis import times
+from fusionlab.model.result import Finding, Launch, Result, Segment, SegmentOp
+from fusionlab.model.words import count, figure, numbered, percent, size, tally
+from fusionlab.report import graph, markup, phrases
+from fusionlab.report.fitting import Part, Rank, Shorten
+
+
+def parts(result: Result, label: str, shorten: Shorten) -> Iterator[Part]:
+    yield Part(Rank.VARIANT, "\n\n".join(_essentials(result, label, shorten)))
+    if result.error_details:
+        whole = markup.folded("The whole error", markup.fenced(result.error_details))
+        yield Part(Rank.TABLES, whole)
+    if result.segments:
+        chart = graph.mermaid(result)
+        drawn = markup.fenced(chart, "mermaid") if chart else "The graph is too large to be drawn."
+        yield Part(Rank.GRAPH, drawn)
+        tables = "\n\n".join(filter(None, [_launches(result), _tensors(result)]))
+        yield Part(Rank.TABLES, markup.folded("Launches and tensors", tables))
+    for index, segment in enumerate(result.segments):
+        if segment.cuda:
+            cuda = markup.fenced(segment.cuda, "cuda")
+            yield Part(Rank.CUDA, markup.folded(f"CUDA of segment {index}", cuda))
+    if result.script:
+        script = markup.fenced(result.script, "python")
+        yield Part(Rank.SCRIPT, markup.folded("Reproduce it with nvFuser alone", script))
+
+
+def _essentials(result: Result, label: str, shorten: Shorten) -> Iterator[str]:
+    yield f"## {markup.code(label)}"
+    yield from (markup.prose(paragraph) for paragraph in result.doc.split("\n\n") if paragraph)
+    if result.status != "ok":
+        place = f"{result.file}:{result.error_line}" if result.error_line else result.file
+        yield f"**{result.status.capitalize()}** at {markup.code(place)}:"
+        yield markup.fenced(result.error or "")
+    yield from (f"> {markup.prose(note)}" for note in result.notes)
+    findings, more = shorten(result.findings, "findings")
+    for finding in findings:
+        yield from _finding(finding, result, shorten)
+    yield from more
+    if result.segments:
+        yield from _segments(result, shorten)
+        yield _totals(result)
+
+
+def _finding(finding: Finding, result: Result, shorten: Shorten) -> Iterator[str]:
+    title = f"Horizontal miss ({finding.relation}) in {numbered('segment', finding.segments)}"
+    saved = count(finding.launches_saved, "launch", "launches")
+    saved += (
+        f" and {size(finding.bytes_saved)} of reads" if finding.bytes_saved else " and no bytes"
+    )
+    yield f"**{title}.** {markup.prose(phrases.headline(finding, result))} It would save {saved}."
+    members, more = shorten(finding.segments, "segments")
+    yield "\n".join(f"- Segment {i}: {_ops(result.segments[i].ops)}" for i in members)
+    yield from more
+
+
+def _ops(ops: Sequence[SegmentOp], most_lines: int = 8) -> str:
+    """The ops by line: "mul, sum (line 4); exp (line 5)"."""
+    by_line: dict[str, list[str]] = defaultdict(list)
+    for op in sorted(ops, key=lambda op: (op.line is None, op.line)):
+        place = f" (line {op.line})" if op.line else " (nvFuser's own)" * (op.index is None)
+        by_line[place].append(markup.code(op.op))
+    shown = [", ".join(tally(names)) + place for place, names in by_line.items()]
+    if len(shown) > most_lines:
+        rest = sum(map(len, list(by_line.values())[most_lines - 1 :]))
+        shown[most_lines - 1 :] = [f"{rest} more, up to line {max(op.line or 0 for op in ops)}"]
+    return "; ".join(shown)
+
+
+def _segments(result: Result, shorten: Shorten) -> Iterator[str]:
+    kind = "Estimated" if result.gpu.virtual else "Measured"
+    headers = ["Segment", "Scheduler", "Ops", "Launches", "Moved", f"{kind} time (µs)", "Share"]
+    headers += ["Running share", "At peak (µs)", f"{kind} GB/s"]
+    total = sum(_us(segment) or 0 for segment in result.segments)
+    rows, running = [], 0.0
+    for index, segment in enumerate(result.segments):
+        us = _us(segment)
+        running += us or 0
+        has_share = us is not None and total > 0
+        rows.append(
+            [
+                str(index),
+                markup.code(segment.scheduler),
+                _ops(segment.ops),
+                str(len(segment.launches)),
+                size(segment.bytes),
+                "unknown" if us is None else figure(us),
+                markup.text(percent((us or 0) / total)) if has_share else "–",
+                markup.text(percent(running / total)) if has_share else "–",
+                "–" if segment.at_peak_us is None else figure(segment.at_peak_us),
+                figure(segment.bytes / us / 1e3) if us and segment.bytes else "–",
+            ]
+        )
+    shown, more = shorten(rows, "segments")
+    yield markup.table(headers, shown, left=["Scheduler", "Ops"])
+    yield from more
+
+
+def _us(segment: Segment) -> float | None:
+    return segment.time.us if segment.time else None
+
+
+def _totals(result: Result) -> str:
+    said = []
+    time = result.time
+    if time and time.kind == "measured" and time.us is not None:
+        said.append(
+            f"One execution was measured at {phrases.time(time)} µs, with the gaps between its "
+            f"launches: median and 10th to 90th percentile of {len(time.samples_us)} samples."
+        )
+        if time.host_us is not None:
+            said.append(f"The host took {figure(time.host_us)} µs to issue it.")
+    if result.gpu.virtual and any(map(times.is_library, result.segments)):
+        said.append(
+            "Only a real GPU can time matrix products and attention; shares leave them out."
+        )
+    if result.unattributed:
+        loose = count(len(result.unattributed), "launch", "launches")
+        said.append(f"{loose} could not be tied to a segment: see the unattributed ones below.")
+    if result.compile_s is not None:
+        said.append(f"Segmenting and compiling took {figure(result.compile_s)} s.")
+    return " ".join(said)
+
+
+def _launches(result: Result) -> str:
+    headers = ["Segment", "Origin", "Name", "Grid", "Block", "Registers", "Spills (B)"]
+    headers += ["Shared (B)", "Vector width", "Compile (s)"]
+    timed = any(launch.us is not None for launch in result.launches)
+
+    def row(segment: str, launch: Launch, compile_s: float | None) -> list[str]:
+        dims = ["×".join(map(str, each)) if each else "–" for each in (launch.grid, launch.block)]
+        counts = (launch.registers, launch.spill_bytes, launch.shared_bytes, launch.vector_width)
+        seconds = compile_s if launch.origin == "generated" else None
+        figures = (seconds, launch.us) if timed else (seconds,)
+        return [
+            *(segment, launch.origin, markup.code(launch.name[:120]), *dims),
+            *("–" if number is None else str(number) for number in counts),
+            *("–" if number is None else figure(number) for number in figures),
+        ]
+
+    rows = [
+        row(str(index), launch, segment.compile_s)
+        for index, segment in enumerate(result.segments)
+        for launch in segment.launches
+    ]
+    rows += [row("unattributed", launch, None) for launch in result.unattributed]
+    headers += ["Measured (µs)"] * timed
+    return markup.table(headers, rows, left=["Origin", "Name"]) if rows else ""
+
+
+def _tensors(result: Result) -> str:
+    rows = [
+        [
+            *(str(index), role, markup.text(tensor.label), markup.code(tensor.name)),
+            *(markup.text(phrases.tensor_type(tensor)), size(tensor.bytes)),
+        ]
+        for index, segment in enumerate(result.segments)
+        for role, tensors in (("in", segment.inputs), ("out", segment.outputs))
+        for tensor in tensors
+    ]
+    headers = ["Segment", "Role", "Tensor", "nvFuser's name", "Type", "Moved"]
+    return markup.table(headers, rows, left=headers[1:5]) if rows else ""

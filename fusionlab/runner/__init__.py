@@ -1,0 +1,1 @@
+"""Driving workers from the command's process, which never imports torch."""

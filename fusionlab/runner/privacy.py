@@ -1,0 +1,54 @@
+"""Keeping this machine's paths, its user's name and its secrets out of results."""
+
+import contextlib
+import getpass
+import os
+import re
+from dataclasses import replace
+from typing import Any
+
+from fusionlab.model.result import Result
+
+_PATH = re.compile(r"(?<![\w.:/*)\]}>])(?:file://)?/(?:[^\s/'\"()<>,:;*]+/)+(?=[^\s/])")
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS(WOR)?D|CREDENTIAL|AUTH|(^|_)KEY|APIKEY", re.I)
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s:@]+:[^/\s@]+@")
+_SHORTEST_SECRET = 6
+# These name nobody, and are words of nvFuser's own messages.
+_COMMON_NAMES = {"root", "user", "admin", "test", "runner", "default", "nvidia", "cuda", "dev"}
+
+
+class Scrubber:
+    def __init__(self) -> None:
+        secrets = [
+            value
+            for name, value in os.environ.items()
+            if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
+        ]
+        self._secrets = sorted(secrets, key=len, reverse=True)
+        # Named outright because they may hold spaces, at which the pattern for paths stops.
+        folders = {os.getcwd(), os.path.expanduser("~")}  # noqa: PTH109, PTH111
+        self._folders = sorted((f for f in folders if f.count("/") > 1), key=len, reverse=True)
+        self._user = None
+        with contextlib.suppress(KeyError, OSError):
+            if (user := getpass.getuser()) not in _COMMON_NAMES and len(user) > 2:
+                self._user = re.compile(rf"(?<![A-Za-z]){re.escape(user)}(?![A-Za-z])")
+
+    def text(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
+        for folder in self._folders:
+            text = re.sub(rf"{re.escape(folder)}(?![\w-])", "/…/…", text)
+        text = _PATH.sub("…/", _URL_LOGIN.sub("", text))
+        return self._user.sub("[user]", text) if self._user else text
+
+    def result(self, result: Result) -> Result:
+        """The result with all of its free text scrubbed."""
+        free = ("error", "error_details", "doc", "notes", "params")
+        return replace(result, **{name: self._deep(getattr(result, name)) for name in free})
+
+    def _deep(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(self._deep, value))
+        if isinstance(value, dict):
+            return {key: self._deep(item) for key, item in value.items()}
+        return self.text(value) if isinstance(value, str) else value

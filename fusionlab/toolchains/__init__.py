@@ -1,0 +1,1 @@
+"""The environments that hold torch and nvFuser."""

@@ -1,0 +1,190 @@
+"""Installing a toolchain into the cache with uv, once.
+
+A toolchain counts as installed only when its marker file exists, which is written last and under
+a lock. Whatever an interrupted install left is removed, then or by the next one.
+"""
+
+import errno
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fusionlab import places
+from fusionlab.errors import UsageError
+from fusionlab.toolchains.probe import probe
+from fusionlab.toolchains.table import Recipe
+
+Say = Callable[[str], None]
+
+DOWNLOAD_GB, DISK_GB = 4, 8
+_MARKER = "fusionlab-installed"
+_ELSEWHERE = "set FUSIONLAB_CACHE to a folder on another disk"
+_REMEDIES = (
+    (r"No space left|Disk quota", f"The disk is full. Free {DISK_GB} GB, or {_ELSEWHERE}."),
+    (
+        r"python-build-standalone|No interpreter found|No download found",
+        "nvFuser's wheels need Python {pythons}, and none was found or could be downloaded. "
+        "Install one (pyenv install {python}) and run this again.",
+    ),
+    (
+        r"(?i)dns error|failed to (fetch|download|connect)|request failed|timed out|network",
+        "The package index could not be reached. Check the network, or set HTTPS_PROXY or "
+        "UV_DEFAULT_INDEX, and run this again. With no network, name a Python that has nvFuser "
+        "with --python.",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Installer:
+    say: Say  # for what the user should read
+    progress: Say  # for each line of uv's
+
+    def python(self, recipe: Recipe) -> Path:
+        """The toolchain's Python, installed now if it has not been."""
+        if not is_installed(recipe):
+            require_linux()
+            try:
+                folder(recipe).parent.mkdir(parents=True, exist_ok=True)
+                with self._lock(recipe):
+                    if not is_installed(recipe):
+                        self._install(recipe)
+            except OSError as error:
+                full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+                remedy = f"Free {DISK_GB} GB there" if full else "Make that folder writable"
+                raise UsageError(
+                    f"cannot install into {places.cache()}: {error.strerror}. "
+                    f"{remedy}, or {_ELSEWHERE}."
+                ) from error
+        return executable(recipe)
+
+    def _lock(self, recipe: Recipe) -> FileLock:
+        lock = FileLock(f"{folder(recipe)}.lock")
+        try:
+            with lock.acquire(timeout=0):
+                pass
+        except Timeout:
+            self.say(f"Waiting for another fusionlab that is installing {recipe.name}.")
+        return lock
+
+    def _install(self, recipe: Recipe) -> None:
+        target = folder(recipe)
+        shutil.rmtree(target, ignore_errors=True)
+        if (free := shutil.disk_usage(target.parent).free / 1e9) < DISK_GB:
+            raise UsageError(
+                f"the toolchain {recipe.name} needs {DISK_GB} GB in {target.parent}, which has "
+                f"{free:.1f} GB free. Make room, or {_ELSEWHERE}."
+            )
+        base = find_python(recipe)
+        also = "" if base else f", Python {recipe.pythons[0]}"
+        self.say(
+            f"Installing the toolchain {recipe.name} into {target}, once.\n"
+            f"This downloads {recipe.nvfuser}, {recipe.torch}{also} and CUDA's libraries: "
+            f"about {DOWNLOAD_GB} GB, and {DISK_GB} GB on disk."
+        )
+        try:
+            self._uv(recipe, "venv", "--no-project", "--python", base or recipe.pythons[0], target)
+            pip = ("pip", "install", "--compile-bytecode", "--python", executable(recipe))
+            self._uv(recipe, *pip, recipe.torch, recipe.nvfuser)
+            (target / _MARKER).write_text(_pins(recipe))
+        except BaseException:
+            shutil.rmtree(target, ignore_errors=True)
+            raise
+
+    def _uv(self, recipe: Recipe, *arguments: str | Path) -> None:
+        said = []
+        with subprocess.Popen(
+            [_find_uv(), *arguments],
+            cwd=folder(recipe).parent,  # away from the uv settings of the user's project
+            env=_uv_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        ) as uv:
+            try:
+                for line in uv.stdout or ():
+                    said.append(line)
+                    self.progress(line.strip())
+            except BaseException:
+                uv.kill()
+                raise
+        if uv.returncode:
+            raise UsageError(_explain(recipe, "".join(said)))
+
+
+def require_linux() -> None:
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        raise UsageError(
+            f"nvFuser's wheels are for Linux on x86-64, and this is {platform.system()} on "
+            f"{platform.machine()}. Run fusionlab in a container or in WSL 2 (no GPU is needed), "
+            "or on Linux name your own build with --python."
+        )
+
+
+def folder(recipe: Recipe) -> Path:
+    return places.cache() / "toolchains" / recipe.name
+
+
+def executable(recipe: Recipe) -> Path:
+    return folder(recipe) / "bin" / "python"
+
+
+def is_installed(recipe: Recipe) -> bool:
+    try:
+        marked = (folder(recipe) / _MARKER).read_text() == _pins(recipe)
+    except (OSError, UnicodeError):
+        return False
+    return marked and executable(recipe).exists()
+
+
+def find_python(recipe: Recipe) -> str | None:
+    """An installed Python that the wheels fit. If there is none, uv downloads one."""
+    for version in recipe.pythons:
+        for candidate in _candidates(version):
+            found = probe(candidate)  # a pyenv shim exists even where it cannot start
+            if found and "{}.{}".format(*found.version) == version:
+                return candidate
+    return None
+
+
+def _candidates(version: str) -> Iterator[str]:
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    on_path = (Path(entry, f"python{version}") for entry in os.get_exec_path())
+    in_pyenv = sorted(pyenv.glob(f"versions/{version}.*/bin/python"), reverse=True)
+    # A shim picks its version by the folder that it is run in, so it could pick another later.
+    yield from (str(f) for f in [*on_path, *in_pyenv] if f.exists() and f.parent.name != "shims")
+
+
+def _pins(recipe: Recipe) -> str:
+    return f"{recipe.nvfuser}\n{recipe.torch}\n"
+
+
+def _find_uv() -> str:
+    from uv import find_uv_bin
+
+    return find_uv_bin()
+
+
+def _uv_environment() -> dict[str, str]:
+    # Beside the toolchains, uv's cache shares their files in place of doubling them.
+    defaults = {"UV_CACHE_DIR": str(places.cache() / "downloads"), "UV_HTTP_TIMEOUT": "300"}
+    if index := os.environ.get("PIP_INDEX_URL"):
+        defaults["UV_DEFAULT_INDEX"] = index
+    return defaults | dict(os.environ) | {"NO_COLOR": "1"}
+
+
+def _explain(recipe: Recipe, said: str) -> str:
+    error = said[max(said.find("error:"), said.find("×"), 0) :].strip()[-1500:]
+    remedy = next((text for sign, text in _REMEDIES if re.search(sign, error)), "")
+    remedy = remedy.format(pythons=" or ".join(recipe.pythons), python=recipe.pythons[0])
+    return f"could not install the toolchain {recipe.name}. {remedy}\nuv said: {error}"

@@ -1,0 +1,93 @@
+"""What a Python has, found out in a moment: without importing torch."""
+
+import json
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusionlab.errors import UsageError
+
+_FACTS = """
+import importlib.util, json, sys
+del sys.path[0]
+has = lambda name: importlib.util.find_spec(name) is not None
+nvfuser = has("nvfuser_direct") or has("nvfuser")
+print(json.dumps([sys.version_info[:2], sys.path, has("torch"), nvfuser]))
+"""
+_COUNT_GPUS = """
+import ctypes
+count = ctypes.c_int()
+try:
+    driver = ctypes.CDLL("libcuda.so.1")
+    driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+except OSError:
+    pass
+print(count.value)
+"""
+_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: str
+    version: tuple[int, int]
+    path: tuple[Path, ...]
+    has_torch: bool
+    has_nvfuser: bool
+
+    def header_folders(self) -> list[Path]:
+        """Where CUDA's headers may be: in NVIDIA's wheels, or else in a toolkit."""
+        wheels = [
+            found for folder in self.path for found in sorted(folder.glob("nvidia/*/include"))
+        ]
+        nvcc = shutil.which("nvcc")
+        toolkits = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")]
+        toolkits += [nvcc and str(Path(nvcc).parents[1]), "/usr/local/cuda", "/usr"]
+        inside = ("include", "extras/CUPTI/include", "targets/x86_64-linux/include")
+        return wheels + [Path(root, part) for root in toolkits if root for part in inside]
+
+    def count_gpus(self) -> int:
+        answer = _ask(self.executable, _COUNT_GPUS)
+        return int(answer) if answer and answer.isdecimal() else 0
+
+
+def probe(executable: str) -> Interpreter | None:
+    try:
+        version, path, has_torch, has_nvfuser = json.loads(_ask(executable, _FACTS) or "")
+    except (ValueError, TypeError):
+        return None
+    return Interpreter(executable, tuple(version), tuple(map(Path, path)), has_torch, has_nvfuser)
+
+
+def require(executable: str) -> Interpreter:
+    """The Python that a user named, if it can be a toolchain."""
+    found = probe(executable)
+    if found is None:
+        raise UsageError(f"--python {executable}: that is no Python that can be started")
+    if found.version < (3, 10):
+        raise UsageError(f"--python {executable}: fusionlab needs Python 3.10 or later")
+    if not (found.has_torch and found.has_nvfuser):
+        lacking = "nvFuser" if found.has_torch else "torch"
+        raise UsageError(
+            f"--python {executable}: it has no {lacking}. Install that there, "
+            "or leave the option out and fusionlab installs a toolchain of its own."
+        )
+    return found
+
+
+def _ask(executable: str, code: str) -> str | None:
+    try:
+        done = subprocess.run(
+            [executable, "-c", code],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.strip().rpartition("\n")[2]
