@@ -66,7 +66,7 @@ def estimated(result: Result) -> Result:
     return _with_times(result, replace(total, unknown_calls=unknown), times)
 
 
-def measured(result: Result, samples: Samples) -> Result:
+def measured(result: Result, samples: Samples, saw_all_launches: bool) -> Result:
     low, *_, high = statistics.quantiles(samples.device_us, n=10, method="inclusive")
     total = Time(
         "measured",
@@ -77,12 +77,14 @@ def measured(result: Result, samples: Samples) -> Result:
         host_us=round(statistics.median(samples.host_us), 3),
         host_samples_us=samples.host_us,
     )
-    return _with_times(result, total, [_summed(segment.launches) for segment in result.segments])
-
-
-def _summed(launches: Sequence[Launch]) -> Time:
-    known = [launch.us for launch in launches if launch.us is not None]
-    return Time("measured", round(sum(known), 3) if len(known) == len(launches) else None)
+    times = [
+        Time(
+            "measured",
+            round(sum(each.us or 0 for each in segment.launches), 3) if saw_all_launches else None,
+        )
+        for segment in result.segments
+    ]
+    return _with_times(result, total, times)
 
 
 def _with_times(result: Result, total: Time, times: Sequence[Time]) -> Result:

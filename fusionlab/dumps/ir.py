@@ -54,6 +54,10 @@ class Fusion:
         return {name: expr for expr in self.exprs for name in expr.outputs}
 
 
+def is_cast(expr: Expr) -> bool:
+    return bool(re.fullmatch(r"cast|__to_\w+|__\w+2\w+", expr.kind))
+
+
 def parse_tensor(text: str) -> tuple[str, IrTensor]:
     if not (match := _TENSOR.search(text)):
         raise DumpError(f"expected a tensor, found {text[:80]!r}")

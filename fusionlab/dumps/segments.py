@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from fusionlab.dumps import launches, trace
 from fusionlab.dumps.capture import Capture
-from fusionlab.dumps.ir import COPIES, DumpError, Fusion, parse_fusion
+from fusionlab.dumps.ir import COPIES, VIEWS, DumpError, Fusion, is_cast, parse_fusion
 from fusionlab.dumps.kernels import Call, Kernel, parse_calls, parse_kernels
 from fusionlab.dumps.matching import Match, match
 from fusionlab.dumps.sizes import Sizes
@@ -113,13 +113,20 @@ def _launches(
 
 
 def _ops(segment: Fusion, program: Program, matched: Match) -> tuple[SegmentOp, ...]:
-    owners = [(expr, matched.op.get(expr.outputs[0])) for expr in segment.exprs]
-    indices = sorted({index for _, index in owners if index is not None})
-    ops = [SegmentOp(program.ops[i].name, program.ops[i].line, i) for i in indices]
-    others = [expr.kind for expr, index in owners if index is None]
-    # The copies that nvFuser puts in are worth a word only where there is nothing else.
-    shown = [kind for kind in others if kind not in COPIES] or ([] if ops else others)
-    return (*ops, *map(SegmentOp, shown))
+    indices, others, trifles = set(), [], []
+    for expr in segment.exprs:
+        name = expr.outputs[0]
+        index = matched.op.get(name)
+        # An op is not here merely because the broadcast or cast of its operand is.
+        only_prepares = (expr.kind in VIEWS or is_cast(expr)) and name not in matched.value
+        if index is not None and not only_prepares:
+            indices.add(index)
+        elif index is None and expr.kind not in COPIES:
+            others.append(expr.kind)
+        else:
+            trifles.append(expr.kind)
+    ops = [SegmentOp(program.ops[i].name, program.ops[i].line, i) for i in sorted(indices)]
+    return (*ops, *map(SegmentOp, others or ([] if ops else trifles)))
 
 
 def _reductions(segment: Fusion, sizes: Sizes) -> tuple[str, ...]:

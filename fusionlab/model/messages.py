@@ -41,6 +41,7 @@ class Observation:
     segments: tuple[Segment, ...]
     unattributed: tuple[Launch, ...]
     compile_s: float
+    saw_all_launches: bool = True
     notes: tuple[str, ...] = ()
 
 

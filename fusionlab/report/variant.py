@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from fusionlab.analysis import times
 from fusionlab.model.result import Finding, Launch, Result, Segment, SegmentOp
-from fusionlab.model.words import count, figure, numbered, percent, size, tally
+from fusionlab.model.words import count, figure, listed, numbered, percent, size, tally
 from fusionlab.report import graph, markup, phrases
 from fusionlab.report.fitting import Part, Rank, Shorten
 
@@ -55,11 +55,16 @@ def _finding(finding: Finding, result: Result, shorten: Shorten) -> Iterator[str
     )
     yield f"**{title}.** {markup.prose(phrases.headline(finding, result))} It would save {saved}."
     members, more = shorten(finding.segments, "segments")
-    yield "\n".join(f"- Segment {i}: {_ops(result.segments[i].ops)}" for i in members)
+    yield "\n".join(f"- Segment {i}: {_briefly(result.segments[i])}" for i in members)
     yield from more
 
 
-def _ops(ops: Sequence[SegmentOp], most_lines: int = 8) -> str:
+def _briefly(segment: Segment) -> str:
+    names = listed(tally(markup.code(op.op) for op in segment.ops))
+    return f"{names} ({numbered('line', segment.lines)})" if segment.lines else names
+
+
+def _ops(ops: Sequence[SegmentOp], most_lines: int = 16) -> str:
     """The ops by line: "mul, sum (line 4); exp (line 5)"."""
     by_line: dict[str, list[str]] = defaultdict(list)
     for op in sorted(ops, key=lambda op: (op.line is None, op.line)):
@@ -74,7 +79,7 @@ def _ops(ops: Sequence[SegmentOp], most_lines: int = 8) -> str:
 
 def _segments(result: Result, shorten: Shorten) -> Iterator[str]:
     kind = "Estimated" if result.gpu.virtual else "Measured"
-    headers = ["Segment", "Scheduler", "Ops", "Launches", "Moved", f"{kind} time (µs)", "Share"]
+    headers = ["Segment", "Scheduler", "Launches", "Moved", f"{kind} time (µs)", "Share"]
     headers += ["Running share", "At peak (µs)", f"{kind} GB/s"]
     total = sum(_us(segment) or 0 for segment in result.segments)
     rows, running = [], 0.0
@@ -86,7 +91,6 @@ def _segments(result: Result, shorten: Shorten) -> Iterator[str]:
             [
                 str(index),
                 markup.code(segment.scheduler),
-                _ops(segment.ops),
                 str(len(segment.launches)),
                 size(segment.bytes),
                 "unknown" if us is None else figure(us),
@@ -97,7 +101,8 @@ def _segments(result: Result, shorten: Shorten) -> Iterator[str]:
             ]
         )
     shown, more = shorten(rows, "segments")
-    yield markup.table(headers, shown, left=["Scheduler", "Ops"])
+    yield markup.table(headers, shown, left=["Scheduler"])
+    yield "\n".join(f"- Segment {i}: {_ops(result.segments[i].ops)}" for i in range(len(shown)))
     yield from more
 
 

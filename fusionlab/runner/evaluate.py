@@ -38,7 +38,11 @@ def evaluate_program(program: Program, blank: Result, target: Target) -> Result:
         compile_s=seen.compile_s,
         notes=(*result.notes, *seen.notes, *([_NOT_HELD] if samples and not samples.held else [])),
     )
-    result = times.measured(result, samples) if samples else times.estimated(result)
+    result = (
+        times.measured(result, samples, seen.saw_all_launches)
+        if samples
+        else times.estimated(result)
+    )
     return replace(result, findings=findings.find(result))
 
 

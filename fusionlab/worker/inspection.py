@@ -27,7 +27,9 @@ _libc = ctypes.CDLL(None)
 def inspect(program: Program) -> Observation:
     program, captured, compile_s, notes = capture(program)
     read = segments.read(program, captured)
-    return Observation(program, read.segments, read.unattributed, compile_s, notes)
+    return Observation(
+        program, read.segments, read.unattributed, compile_s, captured.activities is not None, notes
+    )
 
 
 def capture(program: Program) -> tuple[Program, Capture, float, tuple[str, ...]]:
