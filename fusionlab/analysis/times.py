@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fusionlab.model.messages import Samples
+from fusionlab.model.ops import PRODUCTS
 from fusionlab.model.result import Launch, Result, Segment, Time
 
 LAUNCH_US = 2.3
@@ -22,8 +23,6 @@ _SHARE_OF_PEAK = {
     "inner_outer_persistent": 0.65,
 }
 _OTHER_SHARE_OF_PEAK = 0.75
-# Arithmetic sets the time of these, and bytes say nothing of it.
-_ARITHMETIC_OPS = {"matmul", "linear", "sdpfa_fwd", "sdpfa_bwd", "grouped_mm", "scaled_mm"}
 _ARITHMETIC_SCHEDULERS = {"matmul", "cutlass"}
 
 
@@ -46,7 +45,7 @@ def is_library(segment: Segment) -> bool:
     if segment.scheduler in _ARITHMETIC_SCHEDULERS:
         return True
     by_aten = bool(segment.launches) and not segment.is_generated
-    named = by_aten and any(op.op in _ARITHMETIC_OPS for op in segment.ops)
+    named = by_aten and any(op.op in PRODUCTS for op in segment.ops)
     return named or any(launch.origin == "library" for launch in segment.launches)
 
 

@@ -1,13 +1,16 @@
 """The commands' arguments and help. Each imports what it needs when it runs, to start quickly."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from fusionlab import __version__
 from fusionlab.cli import options
+
+if TYPE_CHECKING:
+    from fusionlab.runner.request import Request
 
 app = typer.Typer(
     add_completion=False,
@@ -33,6 +36,25 @@ def fusionlab(
     """See how nvFuser cuts a fusion into kernels, why, and what it costs. No GPU is needed."""
 
 
+def _request(
+    paths: list[Path],
+    dtype: options.Dtype,
+    param: options.Param,
+    keyword: options.Keyword,
+    given: options.Input,
+    gpu: options.Gpu,
+    python: options.Python,
+    packages: options.With,
+    timeout: float,
+) -> "Request":
+    from fusionlab.runner.request import Request
+    from fusionlab.runner.selection import Selection, split
+
+    selection = Selection.parse(dtype or (), param or (), keyword, given or ())
+    gpus = tuple(split(gpu or ()))
+    return Request(tuple(paths), selection, gpus, python, timeout, tuple(packages or ()))
+
+
 @app.command()
 def run(
     paths: options.Paths,
@@ -41,6 +63,8 @@ def run(
     keyword: options.Keyword = None,
     gpu: options.Gpu = None,
     python: options.Python = None,
+    given: options.Input = None,
+    packages: options.With = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
     out: options.Out = Path("reports"),
     json: Annotated[
@@ -54,9 +78,8 @@ def run(
 ) -> None:
     """Run fusions on nvFuser and write a report."""
     from fusionlab.cli import run as command
-    from fusionlab.runner.request import Request
 
-    request = Request.parse(paths, dtype, param, keyword, gpu, python, timeout)
+    request = _request(paths, dtype, param, keyword, given, gpu, python, packages, timeout)
     raise typer.Exit(command.run(request, out, json, fail_on or []))
 
 

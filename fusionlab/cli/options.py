@@ -9,7 +9,11 @@ DEFAULT_TIMEOUT = 300.0
 
 Paths = Annotated[
     list[Path],
-    Argument(metavar="PATH...", help="Case files, or folders of them.", show_default=False),
+    Argument(
+        metavar="PATH...",
+        help="Case files, scripts, notebooks, text or folders; - is standard input.",
+        show_default=False,
+    ),
 ]
 Dtype = Annotated[
     list[str] | None,
@@ -31,6 +35,18 @@ Gpu = Annotated[
 ]
 Python = Annotated[
     str | None, Option(metavar="EXE", help="A Python that has torch and nvFuser, to run them in.")
+]
+Input = Annotated[
+    list[str] | None,
+    Option(
+        "--input",
+        metavar="N=SIZES",
+        help="The shape of input N of a definition that is never executed, such as 0=128x1024.",
+    ),
+]
+With = Annotated[
+    list[str] | None,
+    Option("--with", metavar="PACKAGE", help="A package that a script needs; may be repeated."),
 ]
 Timeout = Annotated[
     float, Option(metavar="S", min=0.001, help="Seconds for each step of a variant.")

@@ -1,6 +1,7 @@
 """`fusionlab run`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from fusionlab.analysis import findings
@@ -27,13 +28,12 @@ def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> in
     if outcome.run.results:
         # What was cut short must not replace a whole report.
         name = saving.report_name(request) + "-interrupted" * outcome.interrupted
-        _publish(outcome.run, out, name, json)
+        _publish(outcome, out, name, json)
     for message in outcome.unreadable:
         print(f"error: {message}", file=sys.stderr)
     if outcome.interrupted:
-        print(outcome.run.notes[0], file=sys.stderr)
         return INTERRUPTED
-    return 2 if outcome.unreadable else int(_failed(outcome.run, failing))
+    return 2 if outcome.unreadable else int(outcome.script_failed or _failed(outcome.run, failing))
 
 
 def _finding_kinds(names: list[str]) -> set[str]:
@@ -43,10 +43,12 @@ def _finding_kinds(names: list[str]) -> set[str]:
     return kinds
 
 
-def _publish(run: Run, out: Path, name: str, json: str | None) -> None:
+def _publish(outcome: runner.Outcome, out: Path, name: str, json: str | None) -> None:
+    run = outcome.run
     data = to_json(run)
     screen = console(stderr=json == "-")
-    terminal.show(run, screen)
+    told_later = len(outcome.unreadable)  # the last notes, which become errors
+    terminal.show(replace(run, notes=run.notes[: len(run.notes) - told_later]), screen)
     if json == "-":
         sys.stdout.write(data)
     saving.write(out / f"{name}.json", data)

@@ -18,13 +18,20 @@ _LONGEST_NAME = 80
 def report_name(request: Request) -> str:
     """FILE-SELECTION, such that runs with other options get other names."""
     selection, machines, python = request.selection, request.gpus, request.python
-    parts = ["+".join(path.resolve().stem for path in request.paths)]
+    parts = [
+        "+".join("stdin" if str(path) == "-" else path.resolve().stem for path in request.paths)
+    ]
     for name, values in selection.params.items():
         shown = "+".join(map(str, values))
         parts.append(shown if name == "dtype" else f"{name}={shown}")
+    parts += [f"input{n}={'x'.join(map(str, sizes))}" for n, sizes in selection.inputs.items()]
     parts += [f"k={selection.keyword}"] if selection.keyword else []
     parts += ["+".join(machines).lower().replace("cuda:", "cuda")] if machines else []
     parts += [f"python-{_digest(os.path.abspath(python))}"] if python else []  # noqa: PTH100
+    parts += [f"with-{_digest(str(request.packages))}"] if request.packages else []
+    for which in ("enable", "disable"):
+        if options := os.environ.get(f"NVFUSER_{which.upper()}"):
+            parts.append(f"{which}={options.replace(',', '+')}")
     exact = "-".join(parts)
     safe = re.sub(r"[^\w.+=-]+", "_", exact, flags=re.ASCII)[:_LONGEST_NAME]
     return safe if safe == exact else f"{safe}-{_digest(exact)}"

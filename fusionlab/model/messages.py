@@ -36,6 +36,24 @@ class Recording:
 
 
 @dataclass(frozen=True)
+class Executed:
+    """A fusion that a script has reached."""
+
+    name: str
+    line: int | None  # that executes it
+    recording: Recording | None = None
+    failure: Failure | None = None  # why it could not be recorded
+
+
+@dataclass(frozen=True)
+class ScriptEnd:
+    calls: tuple[int, ...] = ()  # of each of its fusions
+    stop: Failure | None = None
+    excused: bool = False  # the stop is the virtual GPU's doing, or a variant's row tells of it
+    read_values: bool = False
+
+
+@dataclass(frozen=True)
 class Observation:
     program: Program  # with the shapes and dtypes of its values
     segments: tuple[Segment, ...]

@@ -125,6 +125,7 @@ class Result:
     file: str = ""
     line: int | None = None
     doc: str = ""
+    calls: int | None = None  # how often a script executed it
     error_line: int | None = None
     error_details: str | None = None
     notes: tuple[str, ...] = ()

@@ -1,7 +1,7 @@
 """The markdown report of a run."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
@@ -30,6 +30,7 @@ def render(run: Run, full_name: str) -> Report:
 
 
 def _sections(run: Run, shorten: Shorten, notice: str) -> list[list[Part]]:
+    run = replace(run, results=phrases.ranked(run.results))
     labels = phrases.labels(run.results)
     files = listed(
         [markup.code(file) for file in dict.fromkeys(r.file for r in run.results) if file]
@@ -93,6 +94,10 @@ def _overview(results: Sequence[Result], labels: Sequence[str], shorten: Shorten
         rows.append(
             [markup.code(label), *cells, outcome if result.status == "ok" else f"**{outcome}**"]
         )
+    if any((result.calls or 0) > 1 for result in results):
+        headers.insert(1, "Calls")
+        for row, result in zip(rows, results, strict=True):
+            row.insert(1, str(result.calls or "–"))
     shown, more = shorten(rows, "variants")
     return [markup.table(headers, shown, left=["Variant", "Schedulers", "Findings"]), *more]
 

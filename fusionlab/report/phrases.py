@@ -28,6 +28,16 @@ def labels(results: Sequence[Result]) -> list[str]:
     return found
 
 
+def ranked(results: Sequence[Result]) -> tuple[Result, ...]:
+    """A program's many fusions, by the time that all their calls take. Others keep their order."""
+    runs = {(each.file, each.gpu, each.toolchain, each.params.get("dtype")) for each in results}
+    if len(runs) > 1 or len(results) < 3 or not all(result.calls for result in results):
+        return tuple(results)
+    return tuple(
+        sorted(results, key=lambda r: -(r.calls or 1) * ((r.time.us or 0) if r.time else 0))
+    )
+
+
 def verdict(results: Sequence[Result]) -> str:
     if not results:
         return "No variant finished."

@@ -1,5 +1,7 @@
 """The short form of a report, for the terminal."""
 
+from dataclasses import replace
+
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -15,6 +17,7 @@ _MOST_SENTENCES = 10
 def show(run: Run, console: Console) -> None:
     if not run.results:
         return
+    run = replace(run, results=phrases.ranked(run.results))
     labels = [markup.plain(label) for label in phrases.labels(run.results)]
     time_header = phrases.time_header(run.results)
     numbers = [Column(name, justify="right") for name in ("Segments", "Kernels", time_header)]
@@ -28,7 +31,8 @@ def show(run: Run, console: Console) -> None:
         cells = [str(len(result.segments)), phrases.kernels(result), time]
         style = "red" if result.status != "ok" else "yellow" if result.findings else ""
         outcome = Text(phrases.outcome(result), style)
-        table.add_row(Text(label), *(cells if result.segments else "–––"), outcome)
+        calls = f", {result.calls} calls" if (result.calls or 0) > 1 else ""
+        table.add_row(Text(label + calls), *(cells if result.segments else "–––"), outcome)
         if result.error:
             place = f"{result.file}:{result.error_line}" if result.error_line else result.file
             sentences.append((0, f"{place}: {label}: {markup.plain(result.error)}"))
@@ -37,6 +41,9 @@ def show(run: Run, console: Console) -> None:
     console.print(table)
     for _, sentence in sorted(sentences, key=lambda pair: pair[0])[:_MOST_SENTENCES]:
         console.print(Text(sentence), soft_wrap=True)
+    notes = [note for result in run.results for note in result.notes]
+    for note in [*list(dict.fromkeys(notes))[:_MOST_SENTENCES], *run.notes]:
+        console.print(Text(f"note: {markup.plain(note)}"), soft_wrap=True)
     virtual = any(result.gpu.virtual for result in run.results)
     where = f"{phrases.where_run(run.results)}{' No kernel ran: times are estimates.' * virtual}"
     console.print(Text(where, "dim"), soft_wrap=True)

@@ -24,7 +24,11 @@ def evaluate(variant: Variant) -> Result:
 
 
 def evaluate_program(program: Program, blank: Result, target: Target) -> Result:
-    result = replace(blank, program=program, script=to_script(program, blank.case))
+    settings = (("NVFUSER_ENABLE", program.enable), ("NVFUSER_DISABLE", program.disable))
+    notes = [f"Run with `{name}={','.join(options)}`." for name, options in settings if options]
+    result = replace(
+        blank, notes=(*blank.notes, *notes), program=program, script=to_script(program, blank.case)
+    )
     try:
         seen = target.ask("inspect", Observation, program=program)
         samples = None if target.virtual else target.ask("measure", Samples, program=program)

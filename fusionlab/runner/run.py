@@ -1,21 +1,28 @@
 """A whole run: every variant of every source on every target."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Protocol
 
 from fusionlab import __version__
 from fusionlab.errors import UsageError
+from fusionlab.model import limits
+from fusionlab.model.messages import CaseInfo
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
 from fusionlab.runner import variants
 from fusionlab.runner.evaluate import evaluate
 from fusionlab.runner.privacy import Scrubber
+from fusionlab.runner.scripts import Script
 from fusionlab.runner.selection import Selection
 from fusionlab.runner.targets import Target, parallel_forks
-from fusionlab.runner.variants import Variant
+from fusionlab.runner.variants import Print, Variant
 from fusionlab.sources.files import Source
+
+_TOO_MANY = f"more than the limit of {limits.VARIANTS:,} variants; pick some with -k or --param"
 
 
 class Watcher(Protocol):
@@ -27,67 +34,127 @@ class Watcher(Protocol):
 @dataclass
 class Outcome:
     run: Run
-    unreadable: list[str] = field(default_factory=list)  # a message for each such source
-    interrupted: bool = False
+    unreadable: list[str]  # a message for each source that gave no variant
+    script_failed: bool
+    interrupted: bool
+
+
+@dataclass(frozen=True)
+class Found:
+    order: tuple[int, ...]  # by source, then by case and parameters, then by target
+    variant: Variant
+    origin: tuple[Script, int] | None = None  # the script, and which of its fusions this is
+
+
+@dataclass
+class Search:
+    """Finds the variants of a run. A source that gives none does not stop the others."""
+
+    sources: Sequence[Source]
+    targets: Sequence[Target]
+    selection: Selection
+    on_output: Print
+    unreadable: list[str] = field(default_factory=list)
+    scripts: list[Script] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Found]:
+        for target in self.targets:
+            _ = target.machine  # a toolchain that cannot start is no fault of any one file
+        listed = self._list_cases()
+        names: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+        total = 0
+        for i, source in enumerate(self.sources):
+            for j, target in enumerate(self.targets):
+                if source.has_cases:
+                    cases = listed.get((i, j), ())
+                    of_cases = variants.of_cases(
+                        source, cases, target, self.selection, self.on_output
+                    )
+                    some = ((variant, None) for variant in of_cases)
+                else:
+                    script = Script(
+                        source, target, self.selection, self.on_output, names[source.file, j]
+                    )
+                    some = self._of_script(script)  # type: ignore[assignment]
+                for number, (variant, origin) in enumerate(some):
+                    if (total := total + 1) > limits.VARIANTS:
+                        self.unreadable.append(f"{source.shown}: {_TOO_MANY}")
+                        return
+                    yield Found((i, number, j), variant, origin)
+
+    def require_any(self, found: Sequence[object]) -> None:
+        if not found:
+            nothing = f"-k {self.selection.keyword}: no variant's name holds that"
+            raise UsageError("\n".join(dict.fromkeys(self.unreadable)) or nothing)
+
+    def _of_script(self, script: Script) -> Iterator[tuple[Variant, tuple[Script, int]]]:
+        try:
+            yield from ((variant, (script, number)) for number, variant in script.variants())
+            self.scripts.append(script)
+        except UsageError as error:
+            self.unreadable.append(str(error))
+
+    def _list_cases(self) -> dict[tuple[int, int], tuple[CaseInfo, ...]]:
+        listed = {}
+        for i, source in enumerate(self.sources):
+            for j, target in enumerate(self.targets if source.has_cases else ()):
+                try:
+                    listed[i, j] = variants.list_cases(source, target, self.on_output)
+                except UsageError as error:
+                    self.unreadable.append(str(error))
+        cases = [case for each in listed.values() for case in each]
+        if not self.unreadable:
+            self.selection.require_known(cases)
+        sweeps = [self.selection.sweeps(case).values() for case in cases]
+        slack = 100 if self.selection.keyword else 1  # -k may yet bring it under the limit
+        if sum(prod(map(len, each)) for each in sweeps) > limits.VARIANTS * slack:
+            raise UsageError(f"the cases have {_TOO_MANY}")
+        return listed
 
 
 def run(
     sources: Sequence[Source], targets: Sequence[Target], selection: Selection, watcher: Watcher
 ) -> Outcome:
+    search = Search(sources, targets, selection, watcher.printed)
     scrubber = Scrubber()
     pool = ThreadPoolExecutor(parallel_forks())
-    futures: list[Future[Result]] = []
-    unreadable: list[str] = []
+    started: list[tuple[Found, Future[Result]]] = []
 
     def work(variant: Variant) -> Result:
         result = scrubber.result(evaluate(variant))
         watcher.finished(result)
         return result
 
+    interrupted = False
     try:
-        for variant in _variants(sources, targets, selection, watcher, unreadable):
+        for found in search:
             watcher.found()
-            futures.append(pool.submit(work, variant))
-        results, notes = [future.result() for future in futures], []
+            started.append((found, pool.submit(work, found.variant)))
+        search.require_any(started)
+        for _, future in started:
+            future.result()
     except KeyboardInterrupt:
-        results = [f.result() for f in futures if f.done() and not f.exception()]
-        notes = [
-            f"The run was interrupted: {len(results)} of {len(futures)} variants had finished."
-        ]
+        interrupted = True
     finally:
+        done = [(found, f.result()) for found, f in started if f.done() and not f.exception()]
         pool.shutdown(wait=False, cancel_futures=True)
-    interrupted = bool(notes)
-    if not futures and not interrupted:
-        raise UsageError("\n".join(unreadable) or f"-k {selection.keyword}: no variant matches")
-    notes += [scrubber.text(message) for message in unreadable]
-    return Outcome(Run(tuple(results), __version__, tuple(notes)), unreadable, interrupted)
+    results = [_counted(*each) for each in sorted(done, key=lambda each: each[0].order)]
+    notes = [
+        f"The run was interrupted: {len(done)} of {len(started)} variants had finished."
+    ] * interrupted
+    notes += [note for script in search.scripts for note in script.notes()]
+    unreadable = list(dict.fromkeys(search.unreadable))
+    notes = [scrubber.text(note) for note in dict.fromkeys([*notes, *unreadable])]
+    script_failed = any(each.end.stop and not each.end.excused for each in search.scripts)
+    return Outcome(
+        Run(tuple(results), __version__, tuple(notes)), unreadable, script_failed, interrupted
+    )
 
 
-def _variants(
-    sources: Sequence[Source],
-    targets: Sequence[Target],
-    selection: Selection,
-    watcher: Watcher,
-    unreadable: list[str],
-) -> list[Variant]:
-    for target in targets:
-        _ = target.machine  # a toolchain that cannot start is no fault of any one file
-    listed = {}
-    for source in sources:
-        try:
-            listed[source] = [variants.list_cases(source, t, watcher.printed) for t in targets]
-        except UsageError as error:
-            unreadable.append(str(error))
-    if listed:
-        selection.require_known([c for lists in listed.values() for each in lists for c in each])
-    found = []
-    for source, lists in listed.items():
-        numbered = [
-            (number, variant)
-            for target, cases in zip(targets, lists, strict=True)
-            for number, variant in enumerate(
-                variants.of_cases(source, cases, target, selection, watcher.printed)
-            )
-        ]
-        found += [variant for _, variant in sorted(numbered, key=lambda pair: pair[0])]
-    return found
+def _counted(found: Found, result: Result) -> Result:
+    if found.origin is None:
+        return result
+    script, number = found.origin
+    return replace(
+        result, calls=script.end.calls[number] if number < len(script.end.calls) else None
+    )

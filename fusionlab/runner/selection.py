@@ -28,9 +28,13 @@ class Choice:
 class Selection:
     params: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # dtype among them
     keyword: str | None = None
+    # For definitions that come without inputs: an input's position, and its shape or value.
+    inputs: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
     @staticmethod
-    def parse(dtype: Sequence[str], params: Sequence[str], keyword: str | None) -> "Selection":
+    def parse(
+        dtype: Sequence[str], params: Sequence[str], keyword: str | None, inputs: Sequence[str] = ()
+    ) -> "Selection":
         texts: dict[str, list[str]] = {"dtype": list(dtype)} if dtype else {}
         for setting in params:
             name, _, values = (part.strip() for part in setting.partition("="))
@@ -44,22 +48,30 @@ class Selection:
         for name, found in parsed.items():
             if not found:
                 raise UsageError(f"no value is given for {name}")
-        return Selection({name: _distinct(found) for name, found in parsed.items()}, keyword)
+        distinct = {name: _distinct(found) for name, found in parsed.items()}
+        return Selection(distinct, keyword, dict(map(_input, inputs)))
 
     def require_known(self, cases: Sequence[CaseInfo]) -> None:
         known = dict.fromkeys(name for case in cases for name in case.params)
         for name in self.params:
-            if name not in known:
+            if name not in known and name != "dtype":
                 raise UsageError(unknown("parameter", name, known))
 
+    def sweeps(self, case: CaseInfo) -> dict[str, tuple[Any, ...]]:
+        """A case that has no dtype parameter gets one here, and is retyped as a script is."""
+        names = [*case.params, *(self.params.keys() & {"dtype"})]
+        return {name: self.params.get(name) or case.params[name] for name in names}
+
     def choices(self, case: CaseInfo) -> Iterator[Choice]:
-        sweeps = {name: self.params.get(name, own) for name, own in case.params.items()}
+        sweeps = self.sweeps(case)
         for picks in product(*map(enumerate, sweeps.values())):
             shown = {name: value for name, (_, value) in zip(sweeps, picks, strict=True)}
             if not self.wants(case.name, shown):
                 continue
             chosen, given = {}, {}
             for name, (place, value) in zip(sweeps, picks, strict=True):
+                if name not in case.params:
+                    continue
                 # A user may name one of the case's own values, such as a function, as it is shown.
                 own = [repr(each) for each in case.params[name]]
                 if name not in self.params:
@@ -77,6 +89,17 @@ class Selection:
 def split(values: Sequence[str]) -> list[str]:
     """The values of an option that may be repeated or comma-separated."""
     return [item.strip() for value in values for item in value.split(",") if item.strip()]
+
+
+def _input(setting: str) -> tuple[str, tuple[float, ...]]:
+    position, _, text = setting.partition("=")
+    numbers = [_value(item.strip()) for item in re.split("[x×,]", text.strip("[]() "))]
+    if not position.isdecimal() or not all(isinstance(n, int | float) for n in numbers):
+        raise UsageError(
+            f"--input {setting}: write it as POSITION=SIZES, such as 0=128x1024, "
+            "or as POSITION=VALUE for a scalar"
+        )
+    return str(int(position)), tuple(numbers)
 
 
 def _values(texts: Sequence[str]) -> list[Any]:

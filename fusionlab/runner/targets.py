@@ -14,7 +14,7 @@ from fusionlab import places
 from fusionlab.errors import UsageError
 from fusionlab.model.messages import Machine
 from fusionlab.runner.workers import Job, JobFailed, Worker
-from fusionlab.toolchains import install, probe
+from fusionlab.toolchains import extras, install, probe
 from fusionlab.toolchains import table as toolchain_table
 from fusionlab.toolchains.install import Installer
 from fusionlab.toolchains.probe import Interpreter
@@ -25,6 +25,7 @@ from fusionlab.virtual_gpu.table import VirtualGpu
 T = TypeVar("T")
 
 _REAL = re.compile(r"cuda(?::(\d+))?", re.I)
+_ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _MOST_FORKS = 16
 _BYTES_PER_FORK = 1 << 30
 _DESCRIBE_SECONDS = 300
@@ -71,7 +72,11 @@ def virtual_gpus() -> dict[str, VirtualGpu]:
 
 @contextlib.contextmanager
 def opened(
-    gpus: Sequence[str], python: str | None, timeout: float, installer: Installer
+    gpus: Sequence[str],
+    python: str | None,
+    packages: Sequence[str],
+    timeout: float,
+    installer: Installer,
 ) -> Iterator[list[Target]]:
     """The targets of a run, whose workers end with the block."""
     if sys.platform != "linux":
@@ -89,6 +94,12 @@ def opened(
         else 0
     )
     chosen = list(dict.fromkeys(chosen)) or [0 if count else known[gpu_table.DEFAULT]]
+    path = {}
+    if packages:
+        added = extras.folder(interpreter.executable, packages, installer)
+        path["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(added), os.environ.get("PYTHONPATH")])
+        )
     turns = {True: threading.Semaphore(parallel_forks()), False: threading.Semaphore(1)}
     with contextlib.ExitStack() as stack:
         workers: dict[bool, Worker] = {}
@@ -97,7 +108,7 @@ def opened(
             virtual = isinstance(gpu, VirtualGpu)
             if virtual not in workers:
                 preload = _preload(interpreter) if virtual else {}
-                workers[virtual] = Worker(interpreter.executable, preload, remedy)
+                workers[virtual] = Worker(interpreter.executable, preload | path, remedy)
                 stack.callback(workers[virtual].close)
             name, environment = _select(gpu, count)
             targets.append(
@@ -148,6 +159,5 @@ def _preload(interpreter: Interpreter) -> dict[str, str]:
         "CUDA_VISIBLE_DEVICES": "0",
         "USE_PYTORCH_KERNEL_CACHE": "0",
         # The allocator's other modes need calls that the virtual GPU lacks.
-        "PYTORCH_CUDA_ALLOC_CONF": "",
-        "PYTORCH_ALLOC_CONF": "",
+        **{name: "expandable_segments:False" for name in _ALLOCATOR_SETTINGS if name in os.environ},
     }

@@ -11,6 +11,7 @@ from fusionlab.runner.selection import Selection
 from fusionlab.runner.targets import Target
 from fusionlab.runner.workers import JobFailed
 from fusionlab.sources.files import Source
+from fusionlab.transforms.retype import retype
 
 Print = Callable[[str], None]
 
@@ -53,9 +54,19 @@ def of_cases(
                 line=case.line,
                 doc=case.doc,
             )
+            dtype = None if "dtype" in case.params else choice.shown.get("dtype")
             arguments = {"index": index, "chosen": choice.chosen, "given": choice.given}
             record = partial(target.ask, "record_case", Recording, on_output, **arguments)
-            yield Variant(blank, target, partial(record, file=source.file, source=source.text))
+            record = partial(record, file=source.file, source=source.text)
+            yield Variant(blank, target, partial(retyped, record, dtype))
+
+
+def retyped(record: Callable[[], Recording], dtype: str | None) -> Recording:
+    recording = record()
+    if dtype is None:
+        return recording
+    changed = retype(recording.program, dtype)
+    return Recording(changed.program, tuple(filter(None, (*recording.notes, changed.note))))
 
 
 def placed(source: Source, failure: Failure) -> str:

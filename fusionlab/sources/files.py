@@ -1,66 +1,109 @@
 """From paths to sources."""
 
-import ast
 import re
-import warnings
+import sys
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fusionlab.errors import UsageError
+from fusionlab.model import limits
+from fusionlab.sources import blocks, decoding, notebook, text
 
-_CASE = re.compile(r"^\s*(?:from fusionlab\b.* import |import fusionlab\b)", re.M)
+STDIN = Path("-")
+_HAS_CASES = re.compile(r"^\s*(?:from fusionlab\b.* import |import fusionlab\b)", re.M)
+_MENTIONS_FUSION = re.compile(r"FusionDefinition|\.add_output\(|thunder\.jit|thunderfx")
 
 
 @dataclass(frozen=True)
 class Source:
+    """A case file, or one script. Its lines have the numbers that they have in the user's file."""
+
     file: str  # absolute, for the worker
     shown: str  # for reports, which hold no absolute path
     text: str
 
+    @property
+    def has_cases(self) -> bool:
+        return bool(_HAS_CASES.search(self.text))
+
 
 def find(paths: Sequence[Path]) -> list[Source]:
-    sources = [source for path in paths for source in _in_path(path)]
+    sources = [source for path in dict.fromkeys(paths) for source in _in_path(path)]
     return list(dict.fromkeys(sources))
 
 
 def _in_path(path: Path) -> list[Source]:
     if not path.is_dir():
-        return [_source(path, _read(path))]
-    files = sorted(
-        file
-        for file in path.rglob("*.py")
-        if not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
-    )
-    texts = {file: _read(file) for file in files}
-    sources = [_source(file, text) for file, text in texts.items() if _CASE.search(text)]
+        return in_text(path, _read(path))
+    sources = []
+    for file in sorted(path.rglob("*.py")):
+        hidden = any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
+        content = "" if hidden or not file.is_file() else _read(file)
+        if (
+            _HAS_CASES.search(content)
+            or (".execute(" in content and _MENTIONS_FUSION.search(content))
+            or "def nvfuser_fusion" in content
+        ):
+            sources += in_text(file, content)
     if not sources:
-        raise UsageError(f"{path}: no case file in this folder")
+        raise UsageError(f"{path}: no fusion found in the .py files of this folder")
     return sources
 
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with sys.stdin.buffer if path == STDIN else path.open("rb") as stream:
+            data = stream.read(limits.FILE_BYTES + 1)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise UsageError(f"{path}: not a UTF-8 text file") from error
+    if len(data) > limits.FILE_BYTES:
+        raise UsageError(
+            f"{_name(path)}: larger than the limit of {limits.FILE_BYTES / 1e6:.0f} MB. "
+            "Cut out the part that holds the script."
+        )
+    if (content := decoding.decode(data)) is None:
+        raise UsageError(f"{_name(path)}: no fusion found: this is not a text file")
+    return content
 
 
-def _source(path: Path, text: str) -> Source:
+def in_text(path: Path, content: str) -> list[Source]:
+    name = _name(path)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            ast.parse(text)
-    except SyntaxError as error:
-        raise UsageError(f"{path}:{error.lineno}: syntax error: {error.msg}") from error
-    return Source(str(path.resolve()), shown(path), text)
+        scripts = _scripts(path, content)
+    except notebook.NotebookError as error:
+        raise UsageError(f"{name}:{error.line}: {error}") from error
+    if not scripts:
+        raise UsageError(f"{name}: no fusion found: nothing in it defines one with fd.add_output")
+    for script in scripts:
+        if isinstance(error_found := blocks.parse(script), SyntaxError):
+            raise UsageError(f"{name}:{error_found.lineno}: syntax error: {error_found.msg}")
+    file = Path(name).resolve()
+    return [Source(str(file), _shown(file), script) for script in scripts]
 
 
-def shown(path: Path) -> str:
+def _scripts(path: Path, content: str) -> list[str]:
+    if path.suffix == ".ipynb" or re.match(r'\s*\{\s*"(cells|metadata|nbformat)"', content):
+        return notebook.scripts(content)
+    is_python = path.suffix == ".py" and not re.search(r"^\W*```", content, re.M)
+    tidied = textwrap.dedent(decoding.plain(content))
+    for whole in (content, tidied):
+        if not isinstance(blocks.parse(whole), SyntaxError):
+            is_script = (
+                path.suffix == ".py" or _HAS_CASES.search(whole) or _MENTIONS_FUSION.search(whole)
+            )
+            return [whole] if is_script and whole.strip() else []
+    return [tidied] if is_python and not tidied.startswith(">") else text.scripts(tidied)
+
+
+def _name(path: Path) -> str:
+    return "stdin" if path == STDIN else str(path)
+
+
+def _shown(file: Path) -> str:
     """Relative to the current folder, or else by its name alone."""
-    here, file = Path.cwd(), path.resolve()
+    here = Path.cwd()
     above_homes = here in Path.home().parents  # from there, a path would hold a user's name
     return (
         str(file.relative_to(here)) if file.is_relative_to(here) and not above_homes else file.name

@@ -4,6 +4,7 @@ A toolchain counts as installed only when its marker file exists, which is writt
 a lock. Whatever an interrupted install left is removed, then or by the next one.
 """
 
+import contextlib
 import errno
 import os
 import platform
@@ -31,8 +32,8 @@ _REMEDIES = (
     (r"No space left|Disk quota", f"The disk is full. Free {DISK_GB} GB, or {_ELSEWHERE}."),
     (
         r"python-build-standalone|No interpreter found|No download found",
-        "nvFuser's wheels need Python {pythons}, and none was found or could be downloaded. "
-        "Install one (pyenv install {python}) and run this again.",
+        "None was found, or could be downloaded. Install one, as with pyenv install, and run "
+        "this again.",
     ),
     (
         r"(?i)dns error|failed to (fetch|download|connect)|request failed|timed out|network",
@@ -52,28 +53,57 @@ class Installer:
         """The toolchain's Python, installed now if it has not been."""
         if not is_installed(recipe):
             require_linux()
-            try:
-                folder(recipe).parent.mkdir(parents=True, exist_ok=True)
-                with self._lock(recipe):
-                    if not is_installed(recipe):
-                        self._install(recipe)
-            except OSError as error:
-                full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-                remedy = f"Free {DISK_GB} GB there" if full else "Make that folder writable"
-                raise UsageError(
-                    f"cannot install into {places.cache()}: {error.strerror}. "
-                    f"{remedy}, or {_ELSEWHERE}."
-                ) from error
+            with self.guard(folder(recipe)):
+                if not is_installed(recipe):
+                    self._install(recipe)
         return executable(recipe)
 
-    def _lock(self, recipe: Recipe) -> FileLock:
-        lock = FileLock(f"{folder(recipe)}.lock")
+    @contextlib.contextmanager
+    def guard(self, target: Path) -> Iterator[None]:
+        """Keep other runs from changing `target`, and explain what the disk refuses."""
         try:
-            with lock.acquire(timeout=0):
-                pass
-        except Timeout:
-            self.say(f"Waiting for another fusionlab that is installing {recipe.name}.")
-        return lock
+            target.parent.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(f"{target}.lock")
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                self.say(f"Waiting for another fusionlab that is installing {target}.")
+                lock.acquire()
+            try:
+                yield
+            finally:
+                lock.release()
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            remedy = f"Free {DISK_GB} GB there" if full else "Make that folder writable"
+            raise UsageError(
+                f"cannot install into {places.cache()}: {error.strerror}. "
+                f"{remedy}, or {_ELSEWHERE}."
+            ) from error
+
+    def uv(self, what: str, *arguments: str | Path) -> str:
+        """Run uv, and return what it said. `what` names the thing that is being installed."""
+        said = []
+        with subprocess.Popen(
+            [_find_uv(), *arguments],
+            cwd=places.cache(),  # away from the uv settings of the user's project
+            env=_uv_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        ) as uv:
+            try:
+                for line in uv.stdout or ():
+                    said.append(line)
+                    self.progress(line.strip())
+            except BaseException:
+                uv.kill()
+                raise
+        if uv.returncode:
+            raise UsageError(_explain(what, "".join(said)))
+        return "".join(said)
 
     def _install(self, recipe: Recipe) -> None:
         target = folder(recipe)
@@ -90,36 +120,17 @@ class Installer:
             f"This downloads {recipe.nvfuser}, {recipe.torch}{also} and CUDA's libraries: "
             f"about {DOWNLOAD_GB} GB, and {DISK_GB} GB on disk."
         )
+        what = (
+            f"the toolchain {recipe.name}, whose wheels need Python {' or '.join(recipe.pythons)}"
+        )
         try:
-            self._uv(recipe, "venv", "--no-project", "--python", base or recipe.pythons[0], target)
+            self.uv(what, "venv", "--no-project", "--python", base or recipe.pythons[0], target)
             pip = ("pip", "install", "--compile-bytecode", "--python", executable(recipe))
-            self._uv(recipe, *pip, recipe.torch, recipe.nvfuser)
+            self.uv(f"the toolchain {recipe.name}", *pip, recipe.torch, recipe.nvfuser)
             (target / _MARKER).write_text(_pins(recipe))
         except BaseException:
             shutil.rmtree(target, ignore_errors=True)
             raise
-
-    def _uv(self, recipe: Recipe, *arguments: str | Path) -> None:
-        said = []
-        with subprocess.Popen(
-            [_find_uv(), *arguments],
-            cwd=folder(recipe).parent,  # away from the uv settings of the user's project
-            env=_uv_environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        ) as uv:
-            try:
-                for line in uv.stdout or ():
-                    said.append(line)
-                    self.progress(line.strip())
-            except BaseException:
-                uv.kill()
-                raise
-        if uv.returncode:
-            raise UsageError(_explain(recipe, "".join(said)))
 
 
 def require_linux() -> None:
@@ -183,8 +194,7 @@ def _uv_environment() -> dict[str, str]:
     return defaults | dict(os.environ) | {"NO_COLOR": "1"}
 
 
-def _explain(recipe: Recipe, said: str) -> str:
+def _explain(what: str, said: str) -> str:
     error = said[max(said.find("error:"), said.find("×"), 0) :].strip()[-1500:]
     remedy = next((text for sign, text in _REMEDIES if re.search(sign, error)), "")
-    remedy = remedy.format(pythons=" or ".join(recipe.pythons), python=recipe.pythons[0])
-    return f"could not install the toolchain {recipe.name}. {remedy}\nuv said: {error}"
+    return f"could not install {what}. {remedy}\nuv said: {error}"

@@ -10,7 +10,7 @@ from fusionlab.cases import Case
 from fusionlab.errors import UsageError
 from fusionlab.model import dtypes
 from fusionlab.model.messages import CaseInfo, Recording
-from fusionlab.worker import inputs, userfile
+from fusionlab.worker import frontend, inputs, one_gpu, shims, userfile
 from fusionlab.worker.failures import Refusal
 from fusionlab.worker.recorder import Recorder
 
@@ -39,17 +39,19 @@ def record_case(
     params |= {name: _tuples(value) for name, value in given.items()}
     if "dtype" in params:
         params["dtype"] = inputs.torch_dtype(params["dtype"])
-    with Recorder(file) as fd:
+    with Recorder() as fd:
         returned = case.function(fd, **params)
     if isinstance(returned, torch.Tensor):
         returned = [returned]
     if not isinstance(returned, list | tuple):
         raise Refusal("a case must return the list of its inputs", _line(case))
-    return Recording(fd._program(returned))
+    one_gpu.require_one(returned)
+    return fd._recording(fd._program(returned))
 
 
 def _load(file: str, source: str) -> list[Case]:
-    userfile.run(file, source, _MODULE)
+    shims.install(frontend.load().module.FusionDefinition)
+    userfile.run(userfile.prepare(file, source, _MODULE, {}), source)
     return [case for case in cases.declared if case.function.__module__ == _MODULE]
 
 

@@ -31,6 +31,11 @@ def is_virtual() -> bool:
     return "FUSIONLAB_VIRTUAL_RUN" in os.environ
 
 
+def values_were_read() -> bool:
+    """Whether the host has read memory of a virtual GPU, which holds nothing that was computed."""
+    return is_virtual() and bool(_process.fusionlab_device_reads())
+
+
 def not_implemented() -> str:
     """The virtual GPU's word on the last call that it lacked, if any."""
     if not hasattr(_process, "fusionlab_not_implemented"):

@@ -3,7 +3,8 @@
 import re
 import traceback
 
-from fusionlab.errors import UsageError
+from fusionlab.errors import UsageError, unknown
+from fusionlab.model import dtypes
 from fusionlab.model.messages import Failure
 from fusionlab.worker import device
 
@@ -14,6 +15,9 @@ _FRAMES = re.compile(
 _ASSERTION = re.compile(
     r'\s*INTERNAL ASSERT FAILED at "?(?:\S*/)?([\w.]+)"?:(\d+), please report a bug .*?/issues\. ?'
 )
+_CONDITION = re.compile(r"^Expected .*? \. (?=\s*\S)", re.S)  # the C++ before what it means
+_TENSOR_DOMAIN = re.compile(r"\b(T\d+)_[gls]\w*\[(?:[^][]|\[\d+\])*\](?: \w+_pos\( \d+ \))*")
+_PACKAGES = {"thunder": "lightning-thunder", "yaml": "pyyaml", "PIL": "pillow"}
 _WRAPPERS = re.compile(
     r"Detected exception while compiling fusion segments in parallel\. Error messages from all "
     r"threads are printed below\.|Error from segmentation group \d+: "
@@ -37,6 +41,12 @@ def describe(error: BaseException, file: str | None) -> Failure:
         return Failure("error", f"syntax error: {error.msg}", error.lineno)
     if isinstance(error, SystemExit):
         return Failure("error", f"it called exit({error.code!r})", line)
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = error.name.partition(".")[0]
+        hint = f"add it to the toolchain with --with {_PACKAGES.get(package, package)}"
+        return Failure("error", f"ModuleNotFoundError: {error}; {hint}", line)
+    if isinstance(error, AttributeError) and "DataType'" in str(error) and error.name:
+        return Failure("error", _unknown_dtype(error.name), line)
     text = str(error).strip()
     message = _message(text)
     details = text if message != text else None
@@ -48,15 +58,21 @@ def describe(error: BaseException, file: str | None) -> Failure:
     return Failure("error", message, line or getattr(error, "line", None), _clip(details))
 
 
+def _unknown_dtype(name: str) -> str:
+    if row := dtypes.BY_TORCH.get(name.lower()):
+        return f"unknown dtype {name!r}; did you mean {row.nvfuser!r}?"
+    return unknown("dtype", name, dtypes.BY_NVFUSER)
+
+
 def _message(text: str) -> str:
     if "CUDA NVRTC compile error:" in text:  # it comes after the kernel's whole source
         text = text[text.index("CUDA NVRTC compile error:") :]
     inner = _WRAPPERS.split(text)[-1 if _WRAPPERS.search(text) else 0]
     message = _FRAMES.split(inner)[0]
     if place := _ASSERTION.search(message):
-        said = message[place.end() :].strip() or message[: place.start()].strip()
-        message = f"nvFuser's assertion at {place[1]}:{place[2]} failed: {said}"
-    message = message.strip()
+        said = message[place.end() :].strip() or message[: place.start()].strip() or "it failed"
+        message = f"{_CONDITION.sub('', said)} (nvFuser's assertion at {place[1]}:{place[2]})"
+    message = _TENSOR_DOMAIN.sub(r"\1", _CONDITION.sub("", message.strip()))
     return message if len(message) <= _LONGEST_MESSAGE else message[:_LONGEST_MESSAGE] + " …"
 
 

@@ -35,8 +35,8 @@ class Frontend:
             with contextlib.redirect_stdout(io.StringIO()):
                 fd.__exit__(None, None, None)  # given an error, it would print it
 
-    def op_names(self, fd: Any) -> list[str]:
-        return [name for name in dir(fd.ops) if not name.startswith("_")]
+    def op_names(self) -> list[str]:
+        return [name for name in dir(self.module.FusionDefinition().ops) if name[0] != "_"]
 
     def function(self, fd: Any, name: str) -> Any:
         return getattr(fd if name.startswith("define_") else fd.ops, name)
@@ -49,6 +49,18 @@ class Frontend:
     def add_output(self, fd: Any, output: Output, values: Sequence[Any]) -> None:
         alias = [] if output.alias is None else [values[output.alias]]
         fd.add_output(values[output.value], *alias)
+
+    def execute(self, fd: Any, given: list[Any], program: Program) -> Any:
+        """For a script, whose options may have changed since nvFuser read its variables."""
+        enable, disable = (
+            [o for o in each if "(" not in o] for each in (program.enable, program.disable)
+        )
+        return fd.execute(given, _enable_options=enable, _disable_options=disable)
+
+    def execute_profiled(self, fd: Any, given: list[Any]) -> tuple[Any, Any]:
+        with self.module.PythonProfiler() as profiler:
+            outputs = fd.execute(given)
+        return outputs, profiler.profile
 
     def is_tensor(self, value: Any) -> bool:
         return bool(value.is_tensor())

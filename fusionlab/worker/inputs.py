@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 
 from fusionlab.model import dtypes
 from fusionlab.model.program import DType, Op, Program, ScalarInput, TensorInput
+from fusionlab.model.words import count, numbered
 from fusionlab.worker import device, frontend
 from fusionlab.worker.failures import Refusal
 
@@ -99,19 +101,66 @@ def watch_randint() -> None:
         torch.randint = randint
 
 
-def describe(program: Program, given: Sequence[Any]) -> tuple[TensorInput | ScalarInput, ...]:
+def describe(given: Sequence[Any]) -> tuple[TensorInput | ScalarInput, ...]:
+    storages = Counter(_storage(each) for each in given if isinstance(each, torch.Tensor))
+    shared = [storage for storage, users in storages.items() if users > 1]
+    return tuple(_describe(each, position, shared) for position, each in enumerate(given))
+
+
+def require_match(program: Program) -> None:
+    """nvFuser itself lets a wrong dtype through, once it has compiled the fusion."""
     declared = program.input_ops
-    if len(given) != len(declared):
-        raise Refusal(f"the fusion defines {len(declared)} inputs, but is given {len(given)}")
-    tensors = [each for each in given if isinstance(each, torch.Tensor)]
-    storages = [_storage(tensor) for tensor in tensors]
-    shared = list(dict.fromkeys(storage for storage in storages if storages.count(storage) > 1))
-    described = tuple(_describe(each, position, shared) for position, each in enumerate(given))
-    for position, (op, each) in enumerate(zip(declared, described, strict=True)):
+    if len(program.inputs) != len(declared):
+        raise Refusal(
+            f"the fusion defines {count(len(declared), 'input')}, "
+            f"but is given {len(program.inputs)}"
+        )
+    for position, (op, each) in enumerate(zip(declared, program.inputs, strict=True)):
         if fault := _mismatch(op, each):
             where = f" on line {op.line}" if op.line else ""
             raise Refusal(f"input {position} does not match its definition{where}: {fault}")
-    return described
+
+
+def declared(program: Program, given: dict[str, Any]) -> tuple[TensorInput | ScalarInput, ...]:
+    """Inputs for a definition that has none: as it declares them, or as `given` by position."""
+    ops = program.input_ops
+    made = [_declared(op, given.get(str(position))) for position, op in enumerate(ops)]
+    if lacking := [position for position, each in enumerate(made) if each is None]:
+        wishes = [
+            f"--input {position}="
+            + (
+                "x".join(
+                    "N" if size < 0 else str(size)
+                    for size in ops[position].kwargs.get("shape", [-1])
+                )
+            )
+            for position in lacking
+        ]
+        raise Refusal(
+            f"the fusion is never executed, and the sizes of {numbered('input', lacking)} are "
+            f"symbolic. Give a number for each N: {' '.join(wishes)}",
+            ops[lacking[0]].line,
+        )
+    return tuple(each for each in made if each)
+
+
+def _declared(op: Op, given: Sequence[Any] | None) -> TensorInput | ScalarInput | None:
+    dtype = op.kwargs["dtype"].name
+    if op.name == "define_scalar":
+        if dtype in dtypes.INTEGER:  # it may well be a size
+            return ScalarInput(int(given[0])) if given else None
+        return ScalarInput((bool if dtype == "bool" else float)(given[0] if given else 1))
+    shape = tuple(map(int, given or op.kwargs["shape"]))
+    if any(size < 0 for size in shape):
+        return None
+    dims = as_stored(range(len(shape)), op.kwargs.get("stride_order", ()))
+    strides, step = [0] * len(shape), 1
+    for dim, contiguous in reversed(list(zip(dims, op.kwargs["contiguity"], strict=False))):
+        if contiguous is not None or shape[dim] == 1:  # or else it is expanded
+            strides[dim], step = step, step * max(shape[dim], 1)
+    return TensorInput(
+        shape, tuple(strides), dtype, device="cpu" if op.kwargs.get("is_cpu") else "cuda"
+    )
 
 
 def _storage(tensor: Any) -> tuple[int, Any]:
@@ -184,11 +233,11 @@ def make(program: Program, on: str | None = None) -> list[Any]:
     return made
 
 
-def _random(like: TensorInput, count: int, on: str) -> Any:
+def _random(like: TensorInput, length: int, on: str) -> Any:
     dtype = torch_dtype(like.dtype)
     if like.dtype == "bool" or like.dtype in dtypes.INTEGER:
         low, high = (0, 1) if like.dtype == "bool" else like.bounds or (0, 0)  # 0 is in any bounds
-        return torch.randint(low, high + 1, (count,), dtype=dtype, device=on)
+        return torch.randint(low, high + 1, (length,), dtype=dtype, device=on)
     if dtypes.BY_NAME[like.dtype].bits < 16:
-        return torch.zeros(count, dtype=torch.uint8, device=on).view(dtype)
-    return torch.randn(count, dtype=dtype, device=on)
+        return torch.zeros(length, dtype=torch.uint8, device=on).view(dtype)
+    return torch.randn(length, dtype=dtype, device=on)

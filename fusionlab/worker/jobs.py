@@ -7,7 +7,7 @@ from typing import Any
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # torch misses NumPy in a bare toolchain
-    from fusionlab.worker import casefile, device, failures, frontend, inspection, timing
+    from fusionlab.worker import casefile, device, failures, frontend, inspection, script, timing
 
 from fusionlab.model.codec import decode, encode
 from fusionlab.model.program import Program
@@ -17,6 +17,7 @@ _JOBS: dict[str, Callable[..., Any]] = {
     "describe": device.describe,
     "list_cases": casefile.list_cases,
     "record_case": casefile.record_case,
+    "run_script": script.run_script,
     "inspect": inspection.inspect,
     "measure": timing.measure,
 }
@@ -34,6 +35,8 @@ def handle(request: dict[str, Any], send: Send) -> None:
     try:
         if "program" in arguments:
             arguments["program"] = decode(Program, arguments["program"])
+        if request["kind"] == "run_script":
+            arguments["send"] = send
         send("answer", encode(_JOBS[request["kind"]](**arguments)))
     except BaseException as error:  # a user's exit() included
         send("failed", encode(failures.describe(error, arguments.get("file"))))

@@ -1,10 +1,30 @@
 """The tensors and scalars that the recorder hands to users' code."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from fusionlab.worker.failures import Refusal
 
 _QUERIES = {"ndim", "dtype", "is_tensor", "is_symbolic", "has_root", "index"}
+_MULTI_GPU = ("mesh", "multidevice", "dtensor")
+# The old `nvfuser` module's operators.
+_UNARY = {"abs": "abs", "neg": "neg", "invert": "bitwise_not"}
+_COMPARISONS = {name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_ARITHMETIC = {
+    **{name: name for name in ("add", "sub", "mul", "mod", "pow", "truediv")},
+    **{name: f"bitwise_{name}" for name in ("and", "or", "xor")},
+    "lshift": "bitwise_left_shift",
+    "rshift": "bitwise_right_shift",
+}
+
+
+def refuse_schedule(what: str) -> NoReturn:
+    if any(sign in what.lower() for sign in _MULTI_GPU):
+        raise Refusal(f"{what} makes this a multi-GPU fusion, and fusionlab runs on one GPU")
+    raise Refusal(
+        f"{what} is a manual schedule, which fusionlab cannot honour: it reports on nvFuser's "
+        "automatic one. Remove the schedule to see that."
+    )
 
 
 class Proxy:
@@ -15,15 +35,13 @@ class Proxy:
         if name.startswith("_"):
             raise AttributeError(name)
         found = getattr(self._real, name)
-        if name not in _QUERIES:
-            raise Refusal(
-                f"{name}() is part of a manual schedule, which fusionlab cannot honour: "
-                "it reports on nvFuser's automatic one"
-            )
-        return found
+        return found if name in _QUERIES else lambda *args, **kwargs: refuse_schedule(f"{name}()")
 
     def __repr__(self) -> str:
         return str(self._real)
+
+    def _get_fusion_definition(self) -> Any:
+        return self._recorder
 
 
 class Scalar(Proxy):
@@ -34,5 +52,28 @@ class Tensor(Proxy):
     def size(self, dim: int) -> Any:
         return self._recorder.ops.size(self, dim)
 
-    def shape(self) -> Any:
-        return self._recorder.ops.shape(self)
+    def shape(self) -> "Vector":
+        return Vector(self.size(dim) for dim in range(self.ndim))
+
+
+class Vector(list[Any]):
+    @property
+    def size(self) -> int:
+        return len(self)
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[..., Any]:
+    def apply(self: Proxy, *other: Any) -> Any:
+        # Outside a definition, and beside None, == is Python's own.
+        if op in ("eq", "ne") and not (self._recorder._is_open and isinstance(other[0], Proxy)):
+            return NotImplemented
+        operands = (*other, self) if reflected else (self, *other)
+        return getattr(self._recorder.ops, op)(*operands)
+
+    return apply
+
+
+for _method, _op in (_UNARY | _COMPARISONS | _ARITHMETIC).items():
+    setattr(Proxy, f"__{_method}__", _operator(_op))
+for _method, _op in _ARITHMETIC.items():
+    setattr(Proxy, f"__r{_method}__", _operator(_op, reflected=True))
