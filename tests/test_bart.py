@@ -37,7 +37,7 @@ def test_the_views_are_two_kernels_with_a_miss_between_them(views):
     assert [segment["bytes"] for segment in views["segments"]] == [0, 4 * ELEMENTS, 4 * ELEMENTS]
     (miss,) = found(views)
     assert (miss["segments"], miss["relation"]) == ([1, 2], "independent")
-    assert (miss["launches_saved"], miss["bytes_saved"], miss["saving_us"]) == (1, 0, 2.3)
+    assert (miss["launches_saved"], miss["bytes_saved"], miss["stake_us"]) == (1, 0, 2.3)
     assert miss["share"] == pytest.approx(2.3 / views["time"]["us"], rel=0.01)
 
 
@@ -62,6 +62,24 @@ def test_the_softmax_is_one_kernel_in_every_dtype(bart):
         assert len(launches(result)) == 1
         assert not found(result)
         assert result["segments"][0]["outputs"][0]["dtype"] == "float"
+
+
+def test_the_softmax_in_half_returns_float_and_so_moves_half_as_much_again(bart):
+    assert not found(bart.results[3], "wide-output")
+    (wide,) = found(bart.results[4], "wide-output")
+    assert "1.5× the bytes" in wide["summary"]
+    assert wide["bytes_saved"] == 128 * 1024 * 1024 * 2
+
+
+def test_eager_is_beside_it_and_no_value_is_claimed(bart):
+    softmax = bart.results[3]
+    assert (softmax["eager"]["kernels"], softmax["eager"]["time"]["kind"]) == (6, "estimated")
+    assert softmax["eager"]["time"]["us"] > 3 * softmax["time"]["us"]
+    assert {result["check"]["outcome"] for result in bart.results} == {"not computed"}
+
+
+def test_peak_memory_counts_inputs_and_outputs_but_not_views(views):
+    assert views["peak_bytes"] == 5 * ELEMENTS * 2
 
 
 def test_a_virtual_run_shows_nothing_as_measured(bart):

@@ -110,6 +110,12 @@ def packed(fd):
     return [x]
 
 @case
+def no_dimensions(fd):
+    inputs = [cuda(), torch.tensor(2.0)]
+    fd.add_output(fd.ops.mul(*map(fd.from_pytorch, inputs)))
+    return inputs
+
+@case
 def host_ir(fd):
     import os
     os.environ["NVFUSER_ENABLE"] = "host_ir_lowering"
@@ -140,6 +146,7 @@ def ops(result):
         ("expanded_output", [512 * 4], [512 * 4]),
         ("windows", [4096 * 4], [15 * 512 * 4]),
         ("lookup", [16 * 8, 16 * 64 * 4], [16 * 64 * 4]),
+        ("no_dimensions", [4], [4]),
         ("in_place", [4096], [4096]),
     ],
 )

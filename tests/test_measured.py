@@ -12,7 +12,7 @@ BODY = """
 def chain(fd):
     a, b = cuda(512, 256), cuda(256, 128)
     product = fd.ops.matmul(fd.ops.exp(fd.from_pytorch(a)), fd.from_pytorch(b))
-    fd.add_output(fd.ops.sum(product, [1]))
+    fd.add_output(fd.ops.mul(fd.ops.sum(product, [1]), 0.0))  # as memory that nothing wrote
     return [a, b]
 """
 KERNELS_US, GAPS_US = 10 + 50 + 30, 3 * 1.5
@@ -73,3 +73,26 @@ def test_a_virtual_run_ignores_even_a_scripted_clock(tmp_path, scripted_python):
     result = run_cases(tmp_path, BODY, "--python", scripted_python)["chain"]
     assert result["time"]["kind"] == "estimated"
     assert [launch["us"] for launch in launches(result)] == [None] * 3
+
+
+def test_values_are_checked_and_eager_is_measured_too(ran):
+    assert (ran.status, ran["chain"]["check"]["outcome"]) == (0, "equal")
+    eager = ran["chain"]["eager"]
+    assert (eager["kernels"], eager["library_calls"]) == (3, 1)
+    assert (eager["time"]["kind"], eager["time"]["us"]) == ("measured", 3 * 10 + 50 + 4 * 1.5)
+
+
+def test_wrong_values_fail_the_variant_and_random_ones_are_not_checked(tmp_path, scripted_python):
+    body = """
+    @case(op=["exp", "rand_like", "set"])
+    def unary(fd, op):
+        x = cuda(64)
+        fd.add_output(getattr(fd.ops, op)(fd.from_pytorch(x)))
+        return [x]
+    """
+    ran = run_cases(tmp_path, body, "--python", scripted_python, gpu="cuda:0")
+    never_run, random, view = ran.results
+    assert (ran.status, never_run["status"]) == (1, "error")
+    assert "64 of the 64 elements of output 0 differ" in never_run["error"]
+    assert (random["status"], random["check"]["outcome"]) == ("ok", "not checked")
+    assert view["check"]["outcome"] == "equal"

@@ -56,7 +56,8 @@ def test_inputs_and_the_casts_back_change_and_the_upcast_stays(ran):
     assert ran["traced"]["params"] == {"dtype": "half"}
     assert output_dtypes(ran["traced"]) == ["half", "float"]
     assert ran["traced"]["notes"] == [
-        "--dtype changed 1 input and 1 cast (line 12) from bfloat16 to half. Output 1 stays float."
+        "`--dtype` changed 1 input and 1 cast (line 12) from bfloat16 to half. "
+        "Output 1 stays float."
     ]
 
 

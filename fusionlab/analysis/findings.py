@@ -2,21 +2,36 @@
 
 from dataclasses import replace
 
-from fusionlab.analysis import misses
+from fusionlab.analysis import costs, misses
 from fusionlab.model.result import Finding, Result
 
-KINDS = {misses.KIND: misses.find}
+KINDS = {
+    misses.KIND: misses.find,
+    "large-intermediate": costs.large_intermediates,
+    "repeated-read": costs.repeated_reads,
+    "view-copy": costs.view_copies,
+    "aten-fallback": costs.aten_fallbacks,
+    "not-vectorized": costs.unvectorized,
+    "register-spill": costs.register_spills,
+    "wide-output": costs.wide_outputs,
+}
+_TRIFLE_SHARE, _TRIFLE_US = 0.1, 1.0
 
 
 def find(result: Result) -> tuple[Finding, ...]:
     found = [_priced(finding, result) for look in KINDS.values() for finding in look(result)]
-    return tuple(sorted(found, key=lambda finding: -(finding.saving_us or 0)))
+    return tuple(sorted(found, key=lambda finding: -finding.stake_us))
+
+
+def is_trifle(finding: Finding) -> bool:
+    """A miss never is: that it costs little is an answer too."""
+    is_small = finding.stake_us < _TRIFLE_US or (finding.share or 1) < _TRIFLE_SHARE
+    return is_small and finding.kind != misses.KIND
 
 
 def _priced(finding: Finding, result: Result) -> Finding:
-    if finding.saving_us is None:
-        return finding
     total = result.time.us if result.time else None
-    saving = min(finding.saving_us, total) if total else finding.saving_us
-    share = round(saving / total, 4) if total else None
-    return replace(finding, saving_us=round(saving, 2), share=share)
+    stake = min(finding.stake_us, total) if total else finding.stake_us
+    return replace(
+        finding, stake_us=round(stake, 2), share=round(stake / total, 4) if total else None
+    )

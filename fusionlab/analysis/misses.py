@@ -1,12 +1,12 @@
 """Horizontal misses: generated kernels that do not depend on each other, and could be one."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from fusionlab.analysis import times
-from fusionlab.model.result import Finding, Result, Segment
+from fusionlab.model.result import Finding, Result, Segment, Tensor
 
 KIND = "horizontal-miss"
 
@@ -20,7 +20,10 @@ class Group:
 def find(result: Result) -> Iterator[Finding]:
     for group in groups(result.segments):
         members = [result.segments[index] for index in group.members]
-        launches, size = len(members) - 1, _read_again(members)
+        launches, size = (
+            len(members) - 1,
+            read_again(t for member in members for t in member.inputs),
+        )
         saving = launches * times.LAUNCH_US
         saving += times.moving_us(size, members[0].scheduler, result.gpu.peak_gb_s)
         if group.relation == "siblings":
@@ -31,11 +34,11 @@ def find(result: Result) -> Iterator[Finding]:
             KIND,
             group.members,
             summary,
-            lines=tuple(sorted({line for member in members for line in member.lines})),
+            lines=result.lines(group.members),
             relation=group.relation,
             launches_saved=launches,
             bytes_saved=size,
-            saving_us=saving,
+            stake_us=saving,
         )
 
 
@@ -104,13 +107,12 @@ class _Paths:
                 self.after[index] |= after | group
 
 
-def _read_again(members: Sequence[Segment]) -> int:
-    """The bytes that one kernel would read once where these read them several times."""
+def read_again(reads: Iterable[Tensor]) -> int:
+    """The bytes that one kernel would read once, where these reads take them several times."""
     parts: dict[tuple[str, int], dict[str, int]] = defaultdict(dict)
     total = 0
-    for member in members:
-        for tensor in member.inputs:
-            read = parts[tensor.base, tensor.base_bytes]
-            read[tensor.part] = max(read.get(tensor.part, 0), tensor.bytes)
-            total += tensor.bytes
+    for tensor in reads:
+        read = parts[tensor.base, tensor.base_bytes]
+        read[tensor.part] = max(read.get(tensor.part, 0), tensor.bytes)
+        total += tensor.bytes
     return total - sum(min(size, sum(read.values())) for (_, size), read in parts.items())

@@ -7,9 +7,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fusionlab.model.messages import Samples
-from fusionlab.model.ops import PRODUCTS
-from fusionlab.model.result import Launch, Result, Segment, Time
+from fusionlab.model.messages import EagerRun, Samples
+from fusionlab.model.ops import PRODUCTS, REDUCTIONS
+from fusionlab.model.result import Eager, Gpu, Launch, Result, Segment, Time
 
 LAUNCH_US = 2.3
 _LOW, _HIGH = 0.65, 1.6  # the range, as multiples of the estimate
@@ -61,13 +61,38 @@ def estimated(result: Result) -> Result:
     unknown = loose_calls + sum(time.unknown_calls for time in times)
     known = sum(time.us or 0 for time in times)
     known += (len(result.unattributed) - loose_calls) * LAUNCH_US
-    total = _ranged(known) if known or not unknown else Time("estimated", None)
-    return _with_times(result, replace(total, unknown_calls=unknown), times)
+    return _with_times(result, _total(known, unknown), times)
 
 
 def measured(result: Result, samples: Samples, saw_all_launches: bool) -> Result:
+    sums = [round(sum(each.us or 0 for each in s.launches), 3) for s in result.segments]
+    times = [Time("measured", us if saw_all_launches else None) for us in sums]
+    return _with_times(result, _summary(samples), times)
+
+
+def eager(run: EagerRun, gpu: Gpu) -> Eager:
+    if run.ops is None:
+        return Eager(time=_summary(run.samples) if run.samples else None)
+    kernels, calls = sum(op.kernels for op in run.ops), sum(op.library_calls for op in run.ops)
+    if run.samples:
+        return Eager(kernels, calls, _summary(run.samples))
+    known = sum(
+        estimate(
+            op.bytes,
+            "reduction" if op.name in REDUCTIONS else "pointwise",
+            op.kernels,
+            gpu.peak_gb_s,
+        ).us
+        or 0
+        for op in run.ops
+        if not op.library_calls
+    )
+    return Eager(kernels, calls, _total(known, calls))
+
+
+def _summary(samples: Samples) -> Time:
     low, *_, high = statistics.quantiles(samples.device_us, n=10, method="inclusive")
-    total = Time(
+    return Time(
         "measured",
         us=round(statistics.median(samples.device_us), 3),
         low_us=round(low, 3),
@@ -76,14 +101,11 @@ def measured(result: Result, samples: Samples, saw_all_launches: bool) -> Result
         host_us=round(statistics.median(samples.host_us), 3),
         host_samples_us=samples.host_us,
     )
-    times = [
-        Time(
-            "measured",
-            round(sum(each.us or 0 for each in segment.launches), 3) if saw_all_launches else None,
-        )
-        for segment in result.segments
-    ]
-    return _with_times(result, total, times)
+
+
+def _total(known_us: float, unknown_calls: int) -> Time:
+    total = _ranged(known_us) if known_us or not unknown_calls else Time("estimated", None)
+    return replace(total, unknown_calls=unknown_calls)
 
 
 def _with_times(result: Result, total: Time, times: Sequence[Time]) -> Result:

@@ -84,6 +84,28 @@ def run(
 
 
 @app.command()
+def fix(
+    path: options.OnePath,
+    output: options.Output,
+    dtype: options.Dtype = None,
+    param: options.Param = None,
+    keyword: options.Keyword = None,
+    gpu: options.Gpu = None,
+    python: options.Python = None,
+    given: options.Input = None,
+    packages: options.With = None,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    tries: Annotated[int, Option(metavar="N", min=1, help="The most rewrites to try.")] = 40,
+    budget: options.Budget = 120,
+) -> None:
+    """Search for a rewrite that removes a variant's horizontal misses."""
+    from fusionlab.cli import fix as command
+
+    request = _request([path], dtype, param, keyword, given, gpu, python, packages, timeout)
+    raise typer.Exit(command.fix(request, output, tries, budget))
+
+
+@app.command()
 def report(
     results: Annotated[Path, Argument(metavar="RESULTS.json", help="The JSON of a run.")],
     out: Annotated[

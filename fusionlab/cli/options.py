@@ -52,3 +52,9 @@ Timeout = Annotated[
     float, Option(metavar="S", min=0.001, help="Seconds for each step of a variant.")
 ]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the report and its JSON.")]
+OnePath = Annotated[
+    Path,
+    Argument(metavar="PATH", help="A case file, script, notebook or text.", show_default=False),
+]
+Output = Annotated[Path, Option(metavar="FILE", help="The script to write.", show_default=False)]
+Budget = Annotated[float, Option(metavar="S", min=0, help="The most seconds to search for.")]

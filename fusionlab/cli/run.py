@@ -24,7 +24,7 @@ def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> in
     for folder in [out, Path(json).parent] if json not in (None, "-") and json else [out]:
         saving.require_writable(folder)
     with display() as shown, request.targets(shown.installer) as targets:
-        outcome = runner.run(sources, targets, request.selection, shown)
+        outcome = runner.run(sources, targets, request, shown)
     if outcome.run.results:
         # What was cut short must not replace a whole report.
         name = saving.report_name(request) + "-interrupted" * outcome.interrupted

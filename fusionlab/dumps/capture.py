@@ -6,6 +6,7 @@ from dataclasses import dataclass
 # `fusion_ir_presched` prints each segment as it is compiled, and so in running order.
 DUMP_OPTIONS = (
     "fusion_ir_preseg",
+    "segmenter_logging",
     "fusion_ir_presched",
     "cuda_kernel",
     "ptxas_verbose",

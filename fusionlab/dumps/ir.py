@@ -54,6 +54,11 @@ class Fusion:
         return {name: expr for expr in self.exprs for name in expr.outputs}
 
 
+def shortened(text: str) -> str:
+    """The text with its tensors cut to their names."""
+    return _TENSOR.sub(r"\1", text)
+
+
 def is_cast(expr: Expr) -> bool:
     return bool(re.fullmatch(r"cast|__to_\w+|__\w+2\w+", expr.kind))
 

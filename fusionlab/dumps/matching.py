@@ -107,22 +107,27 @@ class _Matcher:
         return False
 
     def follow_forwards(self) -> None:
-        """Match what is left with the one vanished expression of the same kind and operands."""
+        """Match what is left with the one expression of the same kind, operands and shape.
+
+        That one may live on: the segmenter copies casts and squeezes for each of their consumers.
+        """
         taken = set(self.same.values())
-        vanished = defaultdict(list)
+        alike = defaultdict(list)
         for was in self.old.exprs:
-            if taken.isdisjoint(was.outputs):
-                vanished[was.kind, was.inputs, self._shape(self.old, was)].append(was)
+            alike[was.kind, was.inputs, self._shape(self.old, was)].append(was)
         for expr in self.new.exprs:
-            if expr.outputs[0] in self.same:
+            if expr.outputs[0] in self.op:
                 continue
             operands = tuple(self.same.get(name, name) for name in expr.inputs)
-            candidates = vanished[expr.kind, operands, self._shape(self.new, expr)]
+            candidates = alike[expr.kind, operands, self._shape(self.new, expr)]
+            if len(candidates) > 1 or expr.kind in COPIES or not operands:
+                candidates = [was for was in candidates if taken.isdisjoint(was.outputs)]
             if len(candidates) == 1:
                 self._claim(expr, candidates[0])
-                self.same.update(zip(expr.outputs, candidates[0].outputs, strict=False))
+                for name, original in zip(expr.outputs, candidates[0].outputs, strict=False):
+                    self.same.setdefault(name, original)
             elif expr.kind in COPIES and operands:
-                self.same[expr.outputs[0]] = operands[0]
+                self.same.setdefault(expr.outputs[0], operands[0])
 
     def fill_expansions(self) -> None:
         """New expressions that feed one op alone, from its own operands, are that op spelled out.

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from fusionlab.dumps import launches, trace
+from fusionlab.dumps import cuts, launches, reasons, trace
 from fusionlab.dumps.capture import Capture
 from fusionlab.dumps.ir import COPIES, VIEWS, DumpError, Fusion, is_cast, parse_fusion
 from fusionlab.dumps.kernels import Call, Kernel, parse_calls, parse_kernels
@@ -11,7 +11,7 @@ from fusionlab.dumps.matching import Match, match
 from fusionlab.dumps.sizes import Sizes
 from fusionlab.dumps.tensors import Tensors
 from fusionlab.model.program import Program
-from fusionlab.model.result import Launch, Segment, SegmentOp
+from fusionlab.model.result import Cut, Launch, Reason, Segment, SegmentOp
 
 _BEFORE_SEGMENTING = "Fusion IR after pre-segmenter optimization passes:"
 _FUSION_START = re.compile(r"^(?=Inputs:\n(?:  .*\n)*Outputs:\n(?:  .*\n)*\n%kernel_math)", re.M)
@@ -21,7 +21,9 @@ _REDUCTIONS = {"reduction", "Welford"}
 @dataclass(frozen=True)
 class Segmentation:
     segments: tuple[Segment, ...]
+    cuts: tuple[Cut, ...]
     unattributed: tuple[Launch, ...]
+    refused: tuple[tuple[tuple[int, ...], Reason], ...]
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ def read(program: Program, capture: Capture) -> Segmentation:
         raise DumpError("nvFuser did not print the fusion that it segmented")
     printed = _printed_segments(text)
     defined = parse_fusion(capture.defined)
-    final = _joined(parse_fusion(text), printed)
+    whole = parse_fusion(text)
+    final = _joined(whole, printed)
     sizes = Sizes(program.inputs, defined, final)
     names = {value: name for value, name in enumerate(capture.names) if name}
     matched = match(program, names, defined, final, sizes)
@@ -66,7 +69,10 @@ def read(program: Program, capture: Capture) -> Segmentation:
                 cuda=each.kernel.cuda if each.kernel else None,
             )
         )
-    return Segmentation(tuple(segments), tuple(unattributed))
+    fusions = [each.fusion for each in printed]
+    refused = reasons.refused(_FUSION_START.split(text, maxsplit=1)[0], whole, fusions)
+    found_cuts = cuts.find(segments, fusions, program, matched, refused)
+    return Segmentation(tuple(segments), found_cuts, tuple(unattributed), tuple(refused.items()))
 
 
 def _printed_segments(text: str) -> list[_Printed]:

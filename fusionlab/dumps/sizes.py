@@ -18,12 +18,19 @@ def _divide(a: Any, b: Any) -> Any:
     return a / b
 
 
+def _remainder(a: Any, b: Any) -> Any:
+    return a - b * math.trunc(_divide(a, b))
+
+
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
     "/": _divide,
-    "%": lambda a, b: a - b * _divide(a, b),
+    "%": _remainder,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
@@ -39,6 +46,13 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "where": lambda condition, a, b: a if condition else b,
     "abs": abs,
     "gcd": math.gcd,
+    "signbit": lambda a: a < 0,
+    "reciprocal": lambda a: 1 / a,
+    "remainder": operator.mod,
+    "fmod": _remainder,
+    "pow": pow,
+    **{name: getattr(math, name) for name in ("floor", "ceil", "trunc", "sqrt")},
+    **dict.fromkeys(["bool", "__to_bool"], bool),
     **dict.fromkeys(["min", "fmin"], min),
     **dict.fromkeys(["max", "fmax"], max),
     **dict.fromkeys(["double", "float", "__to_double", "__to_float"], float),

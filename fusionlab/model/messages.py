@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusionlab.model.program import Program
-from fusionlab.model.result import Gpu, Launch, Segment, Status, Toolchain
+from fusionlab.model.result import Cut, Gpu, Launch, Layout, Reason, Segment, Status, Toolchain
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,12 @@ class ScriptEnd:
 class Observation:
     program: Program  # with the shapes and dtypes of its values
     segments: tuple[Segment, ...]
+    cuts: tuple[Cut, ...]
     unattributed: tuple[Launch, ...]
+    outputs: tuple[Layout, ...]
     compile_s: float
+    peak_bytes: int
+    refused: tuple[tuple[tuple[int, ...], Reason], ...] = ()  # groups of segments, and why
     saw_all_launches: bool = True
     notes: tuple[str, ...] = ()
 
@@ -68,3 +72,17 @@ class Samples:
     device_us: tuple[float, ...]
     host_us: tuple[float, ...]
     held: bool  # False if the fusion waits for the GPU, so that host time is part of the span
+
+
+@dataclass(frozen=True)
+class EagerOp:
+    name: str
+    bytes: int
+    kernels: int
+    library_calls: int
+
+
+@dataclass(frozen=True)
+class EagerRun:
+    ops: tuple[EagerOp, ...] | None  # those that launch something; None without CUPTI
+    samples: Samples | None

@@ -1,5 +1,6 @@
 """What became of one variant. These fields are the JSON's; docs/json.md describes them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -72,6 +73,10 @@ class Tensor:
     base_bytes: int = 0
     part: str = ""  # tells apart different slices of one base
 
+    @property
+    def is_output(self) -> bool:
+        return self.label.startswith(("output", "update"))
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -98,6 +103,50 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class Reason:
+    """Why nvFuser did not merge some segments. docs/reports.md explains the sources."""
+
+    source: Literal["refused", "hint", "between", "asked", "accepted", "untried"]
+    text: str  # a plain clause
+    original: str = ""  # the schedulers' own words
+
+
+@dataclass(frozen=True)
+class Cut:
+    producer: int
+    consumer: int
+    tensors: tuple[str, ...]  # by their names among the consumer's inputs
+    bytes: int  # that the consumer reads of them
+    reason: Reason | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A returned output, as it lies in memory."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    strides: tuple[int, ...]
+    shares: str | None = None  # the input or earlier output whose storage it is in
+
+
+@dataclass(frozen=True)
+class Eager:
+    """The torch reference, run op by op."""
+
+    kernels: int | None = None
+    library_calls: int | None = None
+    time: Time | None = None
+    not_run: str | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    outcome: Literal["equal", "differs", "not checked", "not computed"]
+    detail: str = ""
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: str
     segments: tuple[int, ...]
@@ -106,8 +155,9 @@ class Finding:
     relation: Literal["siblings", "independent"] | None = None  # of a horizontal miss
     launches_saved: int = 0
     bytes_saved: int = 0
-    saving_us: float | None = None  # always an estimate, and an upper one
+    stake_us: float = 0.0  # always an estimate, and the most that could be saved
     share: float | None = None  # of the variant's time
+    reason: Reason | None = None  # of a horizontal miss
 
 
 @dataclass(frozen=True)
@@ -121,7 +171,12 @@ class Result:
     segments: tuple[Segment, ...] = ()
     time: Time | None = None
     findings: tuple[Finding, ...] = ()
+    cuts: tuple[Cut, ...] = ()
     unattributed: tuple[Launch, ...] = ()
+    outputs: tuple[Layout, ...] = ()
+    peak_bytes: int | None = None
+    eager: Eager | None = None
+    check: Check | None = None
     file: str = ""
     line: int | None = None
     doc: str = ""
@@ -130,6 +185,7 @@ class Result:
     error_details: str | None = None
     notes: tuple[str, ...] = ()
     compile_s: float | None = None
+    selected_by: tuple[str, ...] = ()  # the arguments that pick this variant for another command
     program: Program | None = None
     script: str | None = None
 
@@ -141,6 +197,9 @@ class Result:
     def launches(self) -> list[Launch]:
         attributed = [launch for segment in self.segments for launch in segment.launches]
         return [*attributed, *self.unattributed]
+
+    def lines(self, segments: Iterable[int]) -> tuple[int, ...]:
+        return tuple(sorted({line for index in segments for line in self.segments[index].lines}))
 
     @property
     def kernels(self) -> int:

@@ -60,6 +60,7 @@ def _check_indices(run: Run) -> None:
     for number, result in enumerate(run.results):
         named = [index for finding in result.findings for index in finding.segments]
         named += [index for segment in result.segments for index in segment.needs]
+        named += [index for cut in result.cuts for index in (cut.producer, cut.consumer)]
         for index in named:
             if not 0 <= index < len(result.segments):
                 raise DecodeError(f"results[{number}] names a segment {index} that it lacks")

@@ -49,7 +49,7 @@ def _edges(result: Result) -> list[str]:
         passed = {tensor.name for tensor in segment.inputs}
         made = [tensor for tensor in segment.outputs if tensor.name not in passed]
         makers |= dict.fromkeys((tensor.name for tensor in made), index)
-        returned = [tensor for tensor in made if tensor.label.startswith(("output", "update"))]
+        returned = [tensor for tensor in made if tensor.is_output]
         edges += [f"s{index} --> {box}" for box in _ends(returned, f"outs{index}")]
     return edges
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 
+from fusionlab.analysis import findings, misses
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
 from fusionlab.model.words import figure, listed, size
@@ -52,17 +54,17 @@ def _sections(run: Run, shorten: Shorten, notice: str) -> list[list[Part]]:
 
 
 def _headlines(results: Sequence[Result], labels: Sequence[str]) -> Iterator[str]:
-    """Failures, then the findings that weigh most; variants that would say the same say it once."""
+    """Failures, misses, then what else weighs most. A case says each thing once."""
     ranked: dict[tuple[str, str], list[tuple[float, str, str]]] = {}
     for result, label in zip(results, labels, strict=True):
         if result.error:
             line = markup.plain(result.error)
             line = line if len(line) <= _LONGEST_HEADLINE else f"{line[:_LONGEST_HEADLINE]} …"
-            ranked.setdefault((result.case, line), []).append((2, label, markup.code(line)))
-        for finding in result.findings:
+            ranked.setdefault((result.case, line), []).append((3, label, markup.code(line)))
+        for finding in filterfalse(findings.is_trifle, result.findings):
             said = markup.prose(phrases.headline(finding, result))
             ranked.setdefault((result.case, finding.kind), []).append(
-                (finding.share or 0, label, said)
+                ((finding.share or 0) + (finding.kind == misses.KIND), label, said)
             )
     tops = [
         (max(each, key=lambda item: item[0]), len({item[1] for item in each}))

@@ -1,9 +1,21 @@
 """A result in a few plain words, for the markdown and the terminal alike."""
 
+import re
+import shlex
 from collections.abc import Sequence
 
 from fusionlab.analysis import misses
-from fusionlab.model.result import Finding, Launch, Result, Tensor, Time, variant_label
+from fusionlab.analysis.findings import is_trifle
+from fusionlab.model.result import (
+    Check,
+    Eager,
+    Finding,
+    Launch,
+    Result,
+    Tensor,
+    Time,
+    variant_label,
+)
 from fusionlab.model.words import count, figure, listed, percent, tally
 
 _LITTLE = 0.15  # of the time: a miss that could save less costs little
@@ -91,11 +103,9 @@ def time(value: Time | None, name_kind: bool = False) -> str:
     return shown + f" {value.kind}" * name_kind + " + unknown" * bool(value.unknown_calls)
 
 
-def saving(finding: Finding, result: Result) -> str:
+def stake(finding: Finding, result: Result) -> str:
     """Such as "an estimated 2.3 µs, 9% of the estimated total"."""
-    if finding.saving_us is None:
-        return "an unknown time"
-    shown = f"an estimated {figure(finding.saving_us)} µs"
+    shown = f"an estimated {figure(finding.stake_us)} µs"
     if finding.share is None or result.time is None:
         return shown
     apart = ", library calls aside" * bool(result.time.unknown_calls)
@@ -104,12 +114,48 @@ def saving(finding: Finding, result: Result) -> str:
 
 def headline(finding: Finding, result: Result) -> str:
     """The finding in a sentence or two."""
-    said = f"{finding.summary}. Merging them could save up to {saving(finding, result)}"
-    if finding.share is None:
+    if finding.kind != misses.KIND:
+        return f"{finding.summary}. At stake: up to {stake(finding, result)}."
+    said = f"{finding.summary}. Merging them could save up to {stake(finding, result)}"
+    if finding.share is None or (result.time and result.time.unknown_calls):
         return f"{said}."
     if finding.share < _LITTLE:
         return f"{said}, so keeping them separate costs little."
     return f"{said}, so one kernel would be preferable."
+
+
+def fix_command(result: Result) -> str:
+    output = re.sub(r"\W", "_", result.case)
+    return shlex.join(["fusionlab", "fix", *result.selected_by, "--output", f"{output}_fixed.py"])
+
+
+def failure(result: Result) -> str:
+    place = f"{result.file}:{result.error_line}" if result.error_line else result.file
+    return f"{place}: {result.label}: {result.error}"
+
+
+def against_eager(result: Result) -> str:
+    eager = result.eager or Eager()
+    if eager.not_run or eager.time is None:
+        return f"It was not run in eager PyTorch: {eager.not_run}."
+    launches = ""
+    if eager.kernels is not None:
+        calls = f" + {count(eager.library_calls, 'library call')}" if eager.library_calls else ""
+        launches = f"{count(eager.kernels, 'kernel')}{calls} and "
+    took = "an unknown time"
+    if eager.time.us is not None:
+        article = "an" if eager.time.kind == "estimated" else "a"
+        took = f"{article} {eager.time.kind} {figure(eager.time.us)} µs"
+        took += ", library calls aside" * bool(eager.time.unknown_calls)
+    return f"Op by op in eager PyTorch, it takes {launches}{took}."
+
+
+def values(check: Check) -> str:
+    if check.outcome == "equal":
+        return "Its values are equal to the torch reference's."
+    if check.outcome == "differs":
+        return f"Its values are wrong: {check.detail}."
+    return f"Values were {check.outcome}: {check.detail}."
 
 
 def outcome(result: Result) -> str:
@@ -118,7 +164,9 @@ def outcome(result: Result) -> str:
         return (
             f"{result.status} at line {result.error_line}" if result.error_line else result.status
         )
-    return ", ".join(tally(finding.kind for finding in result.findings)) or "none"
+    kinds = tally(finding.kind for finding in result.findings if not is_trifle(finding))
+    trifles = sum(map(is_trifle, result.findings))
+    return ", ".join([*kinds, *[f"{trifles} minor"] * bool(trifles)]) or "none"
 
 
 def tensor_type(tensor: Tensor) -> str:

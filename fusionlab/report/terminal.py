@@ -8,6 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from fusionlab.analysis import misses
+from fusionlab.analysis.findings import is_trifle
 from fusionlab.model.saved import Run
 from fusionlab.report import markup, phrases
 
@@ -29,13 +30,20 @@ def show(run: Run, console: Console) -> None:
     for result, label in zip(run.results, labels, strict=True):
         time = phrases.time(result.time, name_kind=time_header.startswith("Time"))
         cells = [str(len(result.segments)), phrases.kernels(result), time]
-        style = "red" if result.status != "ok" else "yellow" if result.findings else ""
+        style = (
+            "red"
+            if result.status != "ok"
+            else "yellow"
+            if not all(map(is_trifle, result.findings))
+            else ""
+        )
         outcome = Text(phrases.outcome(result), style)
         calls = f", {result.calls} calls" if (result.calls or 0) > 1 else ""
         table.add_row(Text(label + calls), *(cells if result.segments else "–––"), outcome)
         if result.error:
-            place = f"{result.file}:{result.error_line}" if result.error_line else result.file
-            sentences.append((0, f"{place}: {label}: {markup.plain(result.error)}"))
+            sentences.append(
+                (0, markup.plain(phrases.failure(replace(result, case=label, params={}))))
+            )
         missed = [finding for finding in result.findings if finding.kind == misses.KIND]
         sentences += [(1, f"{label}: {phrases.headline(miss, result)}") for miss in missed[:1]]
     console.print(table)

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fusionlab.analysis import times
-from fusionlab.model.result import Finding, Launch, Result, Segment, SegmentOp
-from fusionlab.model.words import count, figure, listed, numbered, percent, size, tally
-from fusionlab.report import graph, markup, phrases
+from fusionlab.model.result import Launch, Result, Segment, SegmentOp
+from fusionlab.model.words import count, figure, percent, size, tally
+from fusionlab.report import graph, markup, phrases, reasons
 from fusionlab.report.fitting import Part, Rank, Shorten
 
 
@@ -38,30 +38,11 @@ def _essentials(result: Result, label: str, shorten: Shorten) -> Iterator[str]:
         yield f"**{result.status.capitalize()}** at {markup.code(place)}:"
         yield markup.fenced(result.error or "")
     yield from (f"> {markup.prose(note)}" for note in result.notes)
-    findings, more = shorten(result.findings, "findings")
-    for finding in findings:
-        yield from _finding(finding, result, shorten)
-    yield from more
+    yield from reasons.of_findings(result, shorten)
     if result.segments:
         yield from _segments(result, shorten)
         yield _totals(result)
-
-
-def _finding(finding: Finding, result: Result, shorten: Shorten) -> Iterator[str]:
-    title = f"Horizontal miss ({finding.relation}) in {numbered('segment', finding.segments)}"
-    saved = count(finding.launches_saved, "launch", "launches")
-    saved += (
-        f" and {size(finding.bytes_saved)} of reads" if finding.bytes_saved else " and no bytes"
-    )
-    yield f"**{title}.** {markup.prose(phrases.headline(finding, result))} It would save {saved}."
-    members, more = shorten(finding.segments, "segments")
-    yield "\n".join(f"- Segment {i}: {_briefly(result.segments[i])}" for i in members)
-    yield from more
-
-
-def _briefly(segment: Segment) -> str:
-    names = listed(tally(markup.code(op.op) for op in segment.ops))
-    return f"{names} ({numbered('line', segment.lines)})" if segment.lines else names
+        yield from reasons.of_cuts(result, shorten)
 
 
 def _ops(ops: Sequence[SegmentOp], most_lines: int = 16) -> str:
@@ -127,6 +108,12 @@ def _totals(result: Result) -> str:
     if result.unattributed:
         loose = count(len(result.unattributed), "launch", "launches")
         said.append(f"{loose} could not be tied to a segment: see the unattributed ones below.")
+    if result.eager:
+        said.append(markup.text(phrases.against_eager(result)))
+    if result.check:
+        said.append(markup.text(phrases.values(result.check)))
+    if result.peak_bytes is not None:
+        said.append(f"Peak memory is {size(result.peak_bytes)}.")
     if result.compile_s is not None:
         said.append(f"Segmenting and compiling took {figure(result.compile_s)} s.")
     return " ".join(said)

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from fusionlab.model.result import Result
+from fusionlab.model.result import Check, Eager, Result
 
 _PATH = re.compile(r"(?<![\w.:/*)\]}>])(?:file://)?/(?:[^\s/'\"()<>,:;*]+/)+(?=[^\s/])")
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS(WOR)?D|CREDENTIAL|AUTH|(^|_)KEY|APIKEY", re.I)
@@ -43,12 +43,14 @@ class Scrubber:
 
     def result(self, result: Result) -> Result:
         """The result with all of its free text scrubbed."""
-        free = ("error", "error_details", "doc", "notes", "params")
+        free = ("error", "error_details", "doc", "notes", "params", "eager", "check", "selected_by")
         return replace(result, **{name: self._deep(getattr(result, name)) for name in free})
 
     def _deep(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(self._deep, value))
+        if isinstance(value, Eager | Check):
+            return replace(value, **self._deep(vars(value)))
         if isinstance(value, dict):
             return {key: self._deep(item) for key, item in value.items()}
         return self.text(value) if isinstance(value, str) else value

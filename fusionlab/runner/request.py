@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from fusionlab.model.result import Result
 from fusionlab.runner import targets
 from fusionlab.runner.selection import Selection
 from fusionlab.toolchains.install import Installer
@@ -20,3 +21,18 @@ class Request:
 
     def targets(self, installer: Installer) -> AbstractContextManager[list[targets.Target]]:
         return targets.opened(self.gpus, self.python, self.packages, self.timeout, installer)
+
+    def selecting(self, result: Result) -> tuple[str, ...]:
+        """The arguments that pick this one variant of the request for another command."""
+        arguments = ["-" if result.file == "stdin" else result.file, "-k", result.label]
+        for name in self.selection.params:
+            if name in result.params:
+                value = str(result.params[name])
+                arguments += (
+                    ["--dtype", value] if name == "dtype" else ["--param", f"{name}={value}"]
+                )
+        for position, sizes in self.selection.inputs.items():
+            arguments += ["--input", f"{position}={'x'.join(map(str, sizes))}"]
+        arguments += ["--gpu", result.gpu.name]
+        arguments += ["--python", "PYTHON"] if self.python else []  # its path stays private
+        return (*arguments, *(word for each in self.packages for word in ("--with", each)))

@@ -16,6 +16,7 @@ from fusionlab.model.saved import Run
 from fusionlab.runner import variants
 from fusionlab.runner.evaluate import evaluate
 from fusionlab.runner.privacy import Scrubber
+from fusionlab.runner.request import Request
 from fusionlab.runner.scripts import Script
 from fusionlab.runner.selection import Selection
 from fusionlab.runner.targets import Target, parallel_forks
@@ -113,15 +114,17 @@ class Search:
 
 
 def run(
-    sources: Sequence[Source], targets: Sequence[Target], selection: Selection, watcher: Watcher
+    sources: Sequence[Source], targets: Sequence[Target], request: Request, watcher: Watcher
 ) -> Outcome:
-    search = Search(sources, targets, selection, watcher.printed)
+    search = Search(sources, targets, request.selection, watcher.printed)
     scrubber = Scrubber()
     pool = ThreadPoolExecutor(parallel_forks())
     started: list[tuple[Found, Future[Result]]] = []
 
     def work(variant: Variant) -> Result:
-        result = scrubber.result(evaluate(variant))
+        result = scrubber.result(
+            replace(evaluate(variant), selected_by=request.selecting(variant.blank))
+        )
         watcher.finished(result)
         return result
 

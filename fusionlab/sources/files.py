@@ -1,5 +1,6 @@
 """From paths to sources."""
 
+import os
 import re
 import sys
 import textwrap
@@ -102,9 +103,6 @@ def _name(path: Path) -> str:
 
 
 def _shown(file: Path) -> str:
-    """Relative to the current folder, or else by its name alone."""
-    here = Path.cwd()
-    above_homes = here in Path.home().parents  # from there, a path would hold a user's name
-    return (
-        str(file.relative_to(here)) if file.is_relative_to(here) and not above_homes else file.name
-    )
+    """Relative to the current folder, unless that path could pass through users' homes."""
+    shared = Path(os.path.commonpath([Path.cwd(), file]))
+    return file.name if shared in Path.home().parents else os.path.relpath(file)

@@ -1,13 +1,15 @@
 """Building one program out of another."""
 
+import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from graphlib import TopologicalSorter
 
 from fusionlab.model.program import Arg, Op, Output, Program, Ref, ScalarInput, TensorInput, Value
 
 
 class Builder:
-    """Collects ops in order. Values keep their numbers while it works, and new ones get more."""
+    """Collects ops in any order. Values keep their numbers until the program is built."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -44,7 +46,7 @@ class Builder:
                 replace(o, value=self.stand_ins.get(o.value, o.value)) for o in self.program.outputs
             ]
         wanted = [v for output in outputs for v in (output.value, output.alias) if v is not None]
-        ops = needed(self.ops, wanted, keep_inputs)
+        ops = needed(_in_order(self.ops), wanted, keep_inputs)
         numbers = {old: new for new, old in enumerate(v for op in ops for v in op.defines)}
 
         def renumbered(value: int | None) -> int | None:
@@ -67,6 +69,24 @@ class Builder:
 
 def substituted(op: Op, values: dict[int, int]) -> Op:
     return op.map_args(lambda arg: Ref(values.get(arg.id, arg.id)) if isinstance(arg, Ref) else arg)
+
+
+def _in_order(ops: Sequence[Op]) -> list[Op]:
+    """By the numbers of their results, as far as operands allow. So old ops keep their order."""
+    place = {value: index for index, op in enumerate(ops) for value in op.defines}
+    sorter = TopologicalSorter(
+        {i: {place[value] for value in op.operands if value in place} for i, op in enumerate(ops)}
+    )
+    sorter.prepare()
+    ready: list[tuple[int, int]] = []
+    ordered = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, (min(ops[index].defines, default=0), index))
+        _, index = heapq.heappop(ready)
+        ordered.append(ops[index])
+        sorter.done(index)
+    return ordered
 
 
 def needed(ops: Sequence[Op], values: Iterable[int], keep_inputs: bool = False) -> list[Op]:

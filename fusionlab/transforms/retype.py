@@ -31,7 +31,7 @@ def retype(program: Program, dtype: str) -> Retyped:
     retyper = _Retyper(program, dtype)
     if retyper.old <= {dtype}:
         return Retyped(
-            program, "" if retyper.old else "--dtype changed nothing: no input is floating."
+            program, "" if retyper.old else "`--dtype` changed nothing: no input is floating."
         )
     for op in program.ops:
         retyper.visit(op)
@@ -102,7 +102,7 @@ class _Retyper:
         if casts := self.changes["casts"]:
             changed += f" and {count(len(casts), 'cast')}{_lines(casts)}"
         old = listed(sorted(self.old - {self.dtype}))
-        said = [f"--dtype changed {changed} from {old} to {self.dtype}."]
+        said = [f"`--dtype` changed {changed} from {old} to {self.dtype}."]
         for key, what in (
             ("up", "an upcast, which nvFuser requires,"),
             ("down", f"a cast to {self.dtype}"),

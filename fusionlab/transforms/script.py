@@ -19,17 +19,22 @@ from fusionlab.model.program import (
 _TAKEN = {"torch", "os", "fd", "inputs", "outputs", "float", "complex", "DataType"}
 
 
-def to_script(program: Program, name: str = "fusion", doc: str = "") -> str:
+def to_script(program: Program, name: str = "fusion", doc: str = "", mark: str = "") -> str:
+    """`mark` becomes a comment on each op that has no line of the user's."""
     function = re.sub(r"\W", "_", name)
     if not function.isidentifier() or keyword.iskeyword(function) or function in _TAKEN:
         function = f"fusion_{function}"
     names = [f"{'t' if value.is_tensor else 's'}{i}" for i, value in enumerate(program.values)]
-    body = [_statement(op, names) for op in program.ops]
+    body = [
+        _statement(op, names) + (f"  # {mark}" if mark and op.line is None else "")
+        for op in program.ops
+    ]
     for output in program.outputs:
         alias = "" if output.alias is None else f", {names[output.alias]}"
         body.append(f"fd.add_output({names[output.value]}{alias})")
+    quotable = doc.replace("\\", "\\\\").replace('"', "'")
     lines = [
-        *([f'"""{doc}"""', ""] if doc else []),
+        *([f'"""{quotable}"""', ""] if doc else []),
         *_options(program),
         "import torch",
         "from nvfuser_direct import DataType, FusionDefinition",

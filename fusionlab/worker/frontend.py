@@ -62,6 +62,9 @@ class Frontend:
             outputs = fd.execute(given)
         return outputs, profiler.profile
 
+    def segment(self, fd: Any, given: list[Any]) -> None:
+        self.module.FusionExecutorCache(fd.fusion).is_compiled(given)
+
     def is_tensor(self, value: Any) -> bool:
         return bool(value.is_tensor())
 

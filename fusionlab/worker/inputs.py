@@ -218,8 +218,12 @@ def _options(text: str) -> tuple[str, ...]:
     return tuple(re.findall(r"\w+(?:\([^)]*\))?", text))
 
 
-def make(program: Program, on: str | None = None) -> list[Any]:
-    """Inputs like the recorded ones, with random values: on their own device, or all `on` one."""
+def make(program: Program, on: str | None = None, then_move: bool = False) -> list[Any]:
+    """Inputs like the recorded ones, with the same random values every time.
+
+    They are drawn `on` one device, if that is given, and stay there unless `then_move`.
+    """
+    torch.manual_seed(0)
     storages: dict[int, Any] = {}
     made = []
     for position, given in enumerate(program.inputs):
@@ -229,6 +233,8 @@ def make(program: Program, on: str | None = None) -> list[Any]:
         key = ~position if given.storage is None else given.storage
         if key not in storages:
             storages[key] = _random(given, program.storage_span(given), on or given.device)
+            if then_move:
+                storages[key] = storages[key].to(given.device)
         made.append(storages[key].as_strided(given.shape, given.strides, given.offset))
     return made
 

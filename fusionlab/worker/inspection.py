@@ -1,93 +1,86 @@
 """Executing a program with nvFuser's dumps on, and collecting what comes out."""
 
-import contextlib
-import ctypes
-import os
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import IO, Any
+from typing import Any
 
 import torch
 
 from fusionlab.dumps import segments
 from fusionlab.dumps.capture import DUMP_OPTIONS, Activity, Capture, Execution
+from fusionlab.model import dtypes
 from fusionlab.model.messages import Observation
 from fusionlab.model.program import Program
-from fusionlab.worker import device, timing
+from fusionlab.model.result import Layout
+from fusionlab.worker import device, inputs, timing
 from fusionlab.worker.cupti import Cupti, Unavailable
 from fusionlab.worker.replay import Replay, set_options
+from fusionlab.worker.tap import Tap, tapped
 
 _TIMED_PASSES = 9
-_libc = ctypes.CDLL(None)
 
 
 def inspect(program: Program) -> Observation:
-    program, captured, compile_s, notes = capture(program)
-    read = segments.read(program, captured)
-    return Observation(
-        program, read.segments, read.unattributed, compile_s, captured.activities is not None, notes
-    )
+    captured, seen = capture(program)
+    read = segments.read(seen.program, captured)
+    return replace(seen, **vars(read))
 
 
-def capture(program: Program) -> tuple[Program, Capture, float, tuple[str, ...]]:
+def capture(program: Program) -> tuple[Capture, Observation]:
+    """nvFuser's output, and all of the observation that is not read from it."""
     # One segment at a time, or their dumps interleave.
     set_options(program, DUMP_OPTIONS, disable=["parallel_compile"])
-    with _tapped() as tap:
+    with tapped(with_trace=True) as tap:
         replay = Replay(program)
         program, defined, names = replay.described()
-        execute = replay.runner()
+        given = inputs.make(program)
+        execute = replay.runner(given)
         began = time.perf_counter()
         first = tap.during(execute)
         compile_s = round(time.perf_counter() - began, 3)
-        execute()  # the second execution fills the last caches
+        outputs, peak_bytes = _memory(execute, given)  # this execution also fills the last caches
+        seen = Observation(program, (), (), (), outputs, compile_s, peak_bytes)
         try:
-            steady, activities = _watch(execute, tap)
+            return Capture(defined, names, first, *_watch(execute, tap)), seen
         except Unavailable as reason:
             note = f"CUPTI gave no records ({reason}), so only generated kernels are listed."
-            return (
-                program,
-                Capture(defined, names, first, tap.during(execute), None),
-                compile_s,
-                (note,),
-            )
-    return program, Capture(defined, names, first, steady, activities), compile_s, ()
+            seen = replace(seen, saw_all_launches=False, notes=(note,))
+            return Capture(defined, names, first, tap.during(execute), None), seen
 
 
-class _Tap:
-    """What nvFuser writes to standard output and to its trace."""
+def _memory(execute: Callable[[], Any], given: list[Any]) -> tuple[tuple[Layout, ...], int]:
+    """The outputs' layouts, and the most that inputs, intermediates and outputs hold at once."""
+    storages = {
+        each.untyped_storage() for each in given if isinstance(each, torch.Tensor) and each.is_cuda
+    }
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats().get("requested_bytes.all.current", 0)
+    outputs = execute()
+    more = torch.cuda.memory_stats().get("requested_bytes.all.peak", 0) - before
+    held = {storage.data_ptr(): storage.nbytes() for storage in storages}
+    return tuple(_layouts(given, outputs)), sum(held.values()) + more
 
-    def __init__(self, printed: IO[bytes], trace: IO[bytes]) -> None:
-        self._files = (printed.fileno(), trace.fileno())
-        self._starts = [0, 0]
 
-    def during(self, work: Callable[[], Any]) -> Execution:
-        _libc.fflush(None)
-        self._starts = [os.fstat(file).st_size for file in self._files]
-        work()
-        _libc.fflush(None)
-        printed, trace = (
-            os.pread(file, os.fstat(file).st_size - start, start).decode(errors="replace")
-            for file, start in zip(self._files, self._starts, strict=True)
+def _layouts(given: list[Any], outputs: list[Any]) -> Iterator[Layout]:
+    owners: dict[int, str] = {}
+    for position, each in enumerate(given):
+        if isinstance(each, torch.Tensor):
+            owners.setdefault(each.untyped_storage()._cdata, f"input {position}")
+    for position, output in enumerate(map(torch.as_tensor, outputs)):
+        storage = output.untyped_storage()._cdata
+        dtype = str(output.dtype).removeprefix("torch.")
+        yield Layout(
+            tuple(output.shape),
+            dtypes.BY_TORCH[dtype].name if dtype in dtypes.BY_TORCH else dtype,
+            tuple(output.stride()),
+            owners.get(storage),
         )
-        return Execution(printed, trace)
-
-    def place(self) -> int:
-        """How much of the trace the current execution has written. The trace is unbuffered."""
-        return os.fstat(self._files[1]).st_size - self._starts[1]
+        owners.setdefault(storage, f"output {position}")
 
 
-@contextlib.contextmanager
-def _tapped() -> Iterator[_Tap]:
-    with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as trace:
-        os.environ["NVFUSER_TRACE"] = f"/proc/self/fd/{trace.fileno()}"
-        os.dup2(printed.fileno(), 1)
-        yield _Tap(printed, trace)
-
-
-def _watch(execute: Callable[[], Any], tap: _Tap) -> tuple[Execution, tuple[Activity, ...]]:
+def _watch(execute: Callable[[], Any], tap: Tap) -> tuple[Execution, tuple[Activity, ...]]:
     """One steady execution and its launches; on a real GPU, each with its median duration."""
     cupti = Cupti(tap.place)
     executions: list[Execution] = []

@@ -7,7 +7,18 @@ from typing import Any
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # torch misses NumPy in a bare toolchain
-    from fusionlab.worker import casefile, device, failures, frontend, inspection, script, timing
+    from fusionlab.worker import (
+        casefile,
+        checks,
+        device,
+        eager,
+        failures,
+        frontend,
+        inspection,
+        questions,
+        script,
+        timing,
+    )
 
 from fusionlab.model.codec import decode, encode
 from fusionlab.model.program import Program
@@ -19,7 +30,11 @@ _JOBS: dict[str, Callable[..., Any]] = {
     "record_case": casefile.record_case,
     "run_script": script.run_script,
     "inspect": inspection.inspect,
+    "ask_schedulers": questions.ask_schedulers,
     "measure": timing.measure,
+    "eager": eager.run_eager,
+    "check": checks.check,
+    "check_rewrite": checks.check_rewrite,
 }
 
 

@@ -70,9 +70,14 @@ class Recorder:
     def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> Any:
         if not isinstance(tensor, torch.Tensor):
             raise Refusal(f"from_pytorch takes a torch.Tensor, not {type(tensor).__name__}")
-        layout = tensor.shape, tensor.stride()
         is_cpu = inputs.is_cpu_scalar(tensor)
-        return self._define_tensor(*layout, tensor.dtype, static_sizes, is_cpu)
+        return self._define_tensor(
+            sizes=tensor.shape,
+            strides=tensor.stride(),
+            dtype=tensor.dtype,
+            static_sizes=static_sizes,
+            is_cpu=is_cpu,
+        )
 
     def add_output(self, output: Any, alias_input: Any = None, stride_order: Any = None) -> None:
         self._require_open()

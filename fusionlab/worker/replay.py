@@ -39,6 +39,10 @@ class Replay:
         names = tuple(found[0] if found else None for found in tensors)
         return replace(self._program, values=values), ir, names
 
+    def segment(self) -> None:
+        """Segment the fusion without compiling it."""
+        frontend.load().segment(self._defined.fd, inputs.make(self._program))
+
     def runner(self, given: list[Any] | None = None) -> Callable[[], list[Any]]:
         """A function that executes the fusion once, always on the same inputs."""
         made = inputs.make(self._program) if given is None else given

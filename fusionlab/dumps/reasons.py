@@ -1,0 +1,172 @@
+"""Why nvFuser did not merge two segments, from its segmenter's log."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fusionlab.dumps.ir import Fusion, shortened
+from fusionlab.model.result import Reason
+
+_ATTEMPT = re.compile(r"^(?:\*\*Segmenter\*\* Considering fusion:|\*\*\*Runtime\*\*\*: )", re.M)
+_VERDICT = re.compile(
+    r"^(?:Scheduler _(\w+)_ \*\*\*rejected\*\*\* because : |\*\*\*Accepted\*\*\* as: )", re.M
+)
+_MADE = re.compile(r"^(?:\( )?(T\d+)_", re.M)
+WHOLE = "Try to schedule fusion un-segmented"
+_LONGEST_REFUSAL = 600
+
+_PERSISTENT = ("inner_persistent", "outer_persistent", "inner_outer_persistent", "persistent")
+# The schedulers that could take a fusion, by the first of these kinds of expression that it has.
+_CANDIDATES = (
+    (r"matmul|linear|mma|.*MmaOp|sdpa.*|embedding|indexPutAccumulate", ("expr_eval", "matmul")),
+    (r"argsort|topk|scan|scatter", ("greedy", "expr_eval")),
+    (r"reduction|Welford", ("reduction", *_PERSISTENT)),
+    (r"slice|pad|cat", ("resize", "pointwise")),
+    (r".*", ("pointwise",)),
+)
+# A persistent scheduler for another kind of reduction never could have applied.
+_OTHER_KIND = re.compile(r"doesn't match with reduction type|no reduction tv|needs a reduction op")
+
+# A sign in a scheduler's refusal: what that means.
+_IN_PLAIN_WORDS = {
+    "Connected fusion graph check":
+        "they share no tensor, and a kernel must be one connected graph",
+    "only a single expression|No matmul patterns|Matmul ops are not|Has unsupported ops":
+        "an op that ATen runs, such as a matrix product, must be a segment of its own",
+    "LinearOp fusion is disabled":
+        "nvFuser's own matmul scheduler is off unless `NVFUSER_ENABLE=fuse_matmul`",
+    "[Ii]nconsistent reduction root size":
+        "their reductions are over tensors of different ranks",
+    "[Uu]n-?mapped (multi-)?reduction":
+        "their reductions are over different axes",
+    "to use combined reduction":
+        "an inner and an outer reduction share a kernel only as in a normalization's backward pass",
+    "not enough registers|over half GPU persistence":
+        "a whole row would have to stay in registers or shared memory, and it does not fit",
+    "not enough (blocks|used SMs)|Not enough threads|cross grid":
+        "one kernel that keeps its rows on chip would leave most of the GPU idle",
+    "no valid launch config|not enough vectorized|not evenly divided|non-Welford not enabled":
+        "the persistent scheduler for outer reductions has no good launch for these sizes",
+    "View may interfere":
+        "a reshape mixes reduced axes with kept ones",
+    "unsupported post reduction":
+        "a reduction's result is used in a shape that the reduction's loops do not cover",
+    "gather-like ops before":
+        "a gather comes before a reduction",
+    "need persistent buffers":
+        "a reduction's input is needed again after it, which only a persistent scheduler handles",
+    "no persistent buffer":
+        "the persistent schedulers take only fusions that need a reduction's input again after it",
+    "must be fusion input|global buffer requirement":
+        "a tensor that is sliced, padded or indexed must come from memory, not from the kernel",
+    "must be fusion output":
+        "an op's result must go to memory before it is used",
+    "cannot find reference tensor|No reference found|not scheduled by reference":
+        "no one tensor spans the axes of all the others, and a kernel's loops follow one",
+    "view being reversible|incompatible reshapes|cyclic reshapes":
+        "their reshapes split the same axes in ways that one set of loops cannot follow",
+    "broadcasting to multiple sizes":
+        "one axis is broadcast to several different sizes",
+    "resize-based ops and index ops":
+        "slices or pads cannot share a kernel with indexing",
+    "Resize (to|of) a broadcast":
+        "a slice or pad starts or ends with an axis of size 1",
+    "Transpose-like patterns":
+        "a slice or pad cannot share a kernel with a transpose",
+    "Iter domain graph check":
+        "two axes of one tensor would have to run in the same loop",
+    "Non-exact gather":
+        "a gather's index has another shape than its source",
+    "^Disabled":
+        "an option turns its scheduler off",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One fusion that the schedulers were asked to take."""
+
+    text: str
+
+    @property
+    def is_whole(self) -> bool:
+        return self.text.startswith(WHOLE)
+
+    @cached_property
+    def tensors(self) -> frozenset[str]:
+        return frozenset(_MADE.findall(_VERDICT.split(self.text, maxsplit=1)[0]))
+
+    @property
+    def accepted(self) -> str | None:
+        found = re.search(r"\*\*\*Accepted\*\*\* as: (\w+)", self.text)
+        return found[1] if found else None
+
+    def refusals(self) -> list[tuple[str, str]]:
+        _, *parts = _VERDICT.split(self.text)
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        return [(name, text.split("\n\n")[0].strip()) for name, text in pairs if name]
+
+
+def attempts(log: str) -> list[Attempt]:
+    return [Attempt(text) for text in _ATTEMPT.split(log)[1:]]
+
+
+def refusal(attempt: Attempt, kinds: Collection[str]) -> Reason | None:
+    """The refusals of the schedulers that could have taken expressions of these kinds."""
+    candidates = next(
+        names for sign, names in _CANDIDATES if any(re.fullmatch(sign, k) for k in kinds or [""])
+    )
+    refusals = [(name, text) for name, text in attempt.refusals() if name in candidates]
+    refusals = [each for each in refusals if not _OTHER_KIND.search(each[1])] or refusals
+    if not refusals:
+        return None
+    # "Needs persistence" and "needs none" only send the fusion on to another scheduler.
+    telling = [t for _, t in refusals if not re.search("need persistent|no persistent", t)]
+    clauses = dict.fromkeys(map(_plain, telling or [text for _, text in refusals]))
+    original = "\n".join(f"{name}: {shortened(text)[:_LONGEST_REFUSAL]}" for name, text in refusals)
+    return Reason("refused", "; ".join(list(clauses)[:2]), original)
+
+
+def _plain(text: str) -> str:
+    known = next((words for sign, words in _IN_PLAIN_WORDS.items() if re.search(sign, text)), None)
+    return known or f"`{shortened(text).splitlines()[0][:120] if text else 'no reason given'}`"
+
+
+def refused(log: str, whole: Fusion, segments: Sequence[Fusion]) -> dict[tuple[int, ...], Reason]:
+    """The groups of its final segments that the segmenter tried to merge, and why it could not.
+
+    `whole` is the fusion as it got it. A try that held only a part of some segment does not count.
+    """
+    made = [set(segment.definitions()) for segment in segments]
+    every = set().union(*made)
+    optional = _set_aside(whole) | (every - whole.tensors.keys())  # the latter it made itself
+    essential = [names - optional or names for names in made]
+    owner = {name: index for index, names in enumerate(essential) for name in names}
+    found: dict[tuple[int, ...], Reason] = {}
+    for attempt in attempts(log):
+        if attempt.accepted:
+            continue
+        tensors = every if attempt.is_whole else attempt.tensors
+        group = tuple(sorted({owner[name] for name in tensors if name in owner}))
+        if len(group) > 1 and group not in found and all(essential[i] <= tensors for i in group):
+            kinds = {expr.kind for index in group for expr in segments[index].exprs}
+            if reason := refusal(attempt, kinds):
+                found[group] = reason
+    return found
+
+
+def _set_aside(whole: Fusion) -> set[str]:
+    """What the segmenter leaves out while it merges, and adds to segments at the end.
+
+    These are the chains of one-operand ops straight from an input, and what is made from nothing.
+    """
+    uses = Counter(name for expr in whole.exprs for name in expr.inputs)
+    found = set(whole.inputs)
+    for expr in whole.exprs:
+        is_unary = len(expr.inputs) == 1 and re.fullmatch(r"[^,]*T\d+\)?", expr.text)
+        from_input = is_unary and expr.inputs[0] in found and uses[expr.inputs[0]] == 1
+        if not expr.inputs or (from_input and expr.outputs[0] not in whole.outputs):
+            found.update(expr.outputs)
+    return found

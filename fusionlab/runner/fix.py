@@ -1,0 +1,119 @@
+"""The search for rewrites that remove a variant's horizontal misses."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from fusionlab.analysis import misses
+from fusionlab.model.result import Check, Finding, Result
+from fusionlab.model.words import count
+from fusionlab.runner.evaluate import observe
+from fusionlab.runner.targets import Target, parallel_forks
+from fusionlab.runner.workers import JobFailed
+from fusionlab.transforms.rewrites import Rewrite, rewrites
+
+_TRIES_PER_MISS = 12
+
+
+@dataclass(frozen=True)
+class Try:
+    title: str
+    result: Result
+    fault: str | None  # why it is not kept
+
+
+@dataclass
+class Search:
+    before: Result
+    target: Target
+    most_tries: int
+    deadline: float  # by time.monotonic
+    on_try: Callable[[str], None]
+    tries: list[Try] = field(default_factory=list)
+    kept: list[Try] = field(default_factory=list)
+    check: Check | None = None  # of the last one kept, against the original
+
+    @property
+    def after(self) -> Result:
+        return self.kept[-1].result if self.kept else self.before
+
+    @property
+    def is_spent(self) -> bool:
+        return len(self.tries) >= self.most_tries or time.monotonic() >= self.deadline
+
+    def run(self) -> None:
+        """Mend one miss after another, each in the program that the last one left."""
+        passed_over = 0
+        while not self.is_spent and (miss := self._miss(passed_over)):
+            passed_over += not self._mend(miss)
+
+    def _miss(self, number: int) -> Finding | None:
+        found = sorted(
+            (f for f in self.after.findings if f.kind == misses.KIND), key=lambda f: f.segments
+        )
+        return found[number] if number < len(found) else None
+
+    def _mend(self, miss: Finding) -> bool:
+        current = self.after
+        assert current.program
+        candidates = rewrites(current.program, [current.segments[index] for index in miss.segments])
+        room = min(_TRIES_PER_MISS, self.most_tries - len(self.tries))
+        pool = ThreadPoolExecutor(parallel_forks())
+        try:
+            tries = [each for each in pool.map(self._try, islice(candidates, room)) if each]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        best = None
+        for each in sorted(tries, key=lambda each: _merit(each.result, self.before)):
+            fault = each.fault or (
+                "another did as well or better" if best else self._verify(each.result)
+            )
+            self.tries.append(replace(each, fault=fault))
+            best = best or (None if fault else each)
+        self.kept += [best] if best else []
+        return best is not None
+
+    def _try(self, rewrite: Rewrite) -> Try | None:
+        left = self.deadline - time.monotonic()
+        if left <= 0:
+            return None
+        self.on_try(rewrite.title)
+        target = replace(self.target, timeout=min(self.target.timeout, left))
+        blank = Result(self.before.case, self.before.params, self.before.gpu, self.before.toolchain)
+        result = observe(rewrite.program, blank, target)
+        return Try(rewrite.title, result, _fault(result, self.after))
+
+    def _verify(self, result: Result) -> str | None:
+        programs = {"program": self.before.program, "rewritten": result.program}
+        try:
+            check = self.target.ask("check_rewrite", Check, **programs)
+            if check.outcome == "equal" and not self.target.virtual:
+                check = self.target.ask("check", Check, program=result.program)
+        except JobFailed as error:
+            check = Check("not checked", str(error))
+        if check.outcome == "differs":
+            return check.detail
+        self.check = check
+        return None
+
+
+def _fault(result: Result, before: Result) -> str | None:
+    if result.error:
+        return f"nvFuser failed: {result.error.splitlines()[0][:100]}"
+    if [(o.shape, o.dtype) for o in result.outputs] != [(o.shape, o.dtype) for o in before.outputs]:
+        return "its outputs have other shapes or dtypes"
+    if len(result.launches) >= len(before.launches):
+        return f"still {count(result.kernels, 'kernel')}"
+    return "slower" if _us(result) > _us(before) else None
+
+
+def _merit(result: Result, before: Result) -> tuple[int, float, bool, int]:
+    """Fewest kernels, then least time, then unchanged layouts, then the shortest script."""
+    ops = len(result.program.ops) if result.program else 0
+    return result.kernels, round(_us(result), 1), result.outputs != before.outputs, ops
+
+
+def _us(result: Result) -> float:
+    return (result.time.us or 0) if result.time else 0

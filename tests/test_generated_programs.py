@@ -1,0 +1,41 @@
+"""Properties of seeded random programs, checked on the real nvFuser."""
+
+import json
+import os
+import subprocess
+
+import pytest
+from support import ROOT
+
+pytestmark = pytest.mark.compiler
+
+
+@pytest.fixture
+def in_toolchain(toolchain_python, virtual_h100):
+    def run(name):
+        own = {"PYTHONPATH": str(ROOT), "FUSIONLAB_VIRTUAL_RUN": "1"}
+        done = subprocess.run(
+            [toolchain_python, ROOT / "tests" / "in_toolchain" / name],
+            env=os.environ | virtual_h100 | own,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 0, done.stderr.partition("frame #0")[0]
+        return json.loads(done.stdout.splitlines()[-1])
+
+    return run
+
+
+def test_printing_a_program_and_reading_it_back_gives_the_same(in_toolchain):
+    seen = in_toolchain("round_trip.py")
+    assert seen["different"] == []
+    assert 199 <= seen["last_seed"] < 230
+
+
+def test_the_torch_reference_agrees_with_nvfusers_evaluator(in_toolchain):
+    seen = in_toolchain("against_evaluator.py")
+    print(seen)
+    assert seen["disagreed"] == []
+    kinds = "exp pow where sum var_mean reshape slice pad cat gather index_select matmul linear"
+    assert set(kinds.split()) <= seen["agreed"].keys()
