@@ -1,4 +1,9 @@
-"""The project's checks. `nox` alone runs the three that CI runs."""
+"""The project's checks and reports. `nox` alone runs the three checks that CI runs."""
+
+import csv
+import json
+import shlex
+from pathlib import Path
 
 import nox
 
@@ -7,6 +12,9 @@ nox.options.sessions = ["lint", "typecheck", "tests"]
 nox.options.default_venv_backend = "uv|virtualenv"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
+with Path("fusionlab/toolchains/toolchains.csv").open() as table:
+    TOOLCHAINS = [row["name"] for row in csv.DictReader(table)]
+PARTS = Path(".nox/cuda-results")  # a folder for each toolchain
 
 
 @nox.session
@@ -32,3 +40,46 @@ def tests(session):
     session.run(
         "pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile", *session.posargs
     )
+
+
+@nox.session
+@nox.parametrize("toolchain", TOOLCHAINS, ids=TOOLCHAINS)
+def cuda(session, toolchain):
+    """Run the compiler tests and the cases on a toolchain, or `-- --python EXE` in its place."""
+    session.install("-e", ".[test]")
+    on = session.posargs or ["--toolchain", toolchain]
+    if not session.posargs:
+        session.run("fusionlab", "toolchains", "install", toolchain)
+    session.notify("cuda_report")
+    session.run("pytest", "tests/test_any_toolchain.py", env={"FUSIONLAB_TEST_ON": shlex.join(on)})
+    saved = PARTS / f"{toolchain}.json"
+    options = ["--dtype", "half", "--gpu", "h100", "--out", PARTS / toolchain, "--json", saved]
+    # What an old nvFuser lacks, or fails on, is for the report to show.
+    session.run("fusionlab", "run", "cases", *on, *options, success_codes=[0, 1])
+    if missed := [result["case"] for result in results_of(saved) if result["missed"]]:
+        session.error(f"expectations were missed in {', '.join(missed)}")
+
+
+@nox.session
+def cuda_report(session):
+    """Set the results of the cuda sessions side by side, in reports/toolchains.md."""
+    session.install("-e", ".")
+    saved = [file for name in TOOLCHAINS if (file := PARTS / f"{name}.json").exists()]
+    session.run("fusionlab", "report", *saved, "--out", "reports", "--name", "toolchains")
+
+
+@nox.session
+def thunder(session):
+    """Check the example of a whole model, a Bart layer under Thunder."""
+    session.install("-e", ".")
+    saved = Path(session.create_tmp(), "layer.json")
+    packages = ["--with", "lightning-thunder==0.2.6", "--with", "transformers==4.55.*"]
+    options = ["--gpu", "h100", "--out", saved.parent, "--json", saved]
+    session.run("fusionlab", "run", "examples/bart_layer_thunder.py", *packages, *options)
+    calls = sorted(result["calls"] for result in results_of(saved))
+    if calls != [2, 2, 4]:
+        session.error(f"two passes should call three fusions 2, 2 and 4 times, not {calls}")
+
+
+def results_of(file):
+    return json.loads(file.read_text())["results"]

@@ -2,13 +2,14 @@
 
 import torch
 
-from fusionlab import case
+from fusionlab import case, expect
 
 BATCH, TOKENS, HEADS, HEAD = 8, 1024, 16, 64
 DTYPES = ["float", "half", "bfloat16"]
 
 
 @case(dtype=DTYPES)
+@expect(kernels=2, miss=True, unless={"toolchain": "cu121-torch21"})
 def qkv_views(fd, dtype):
     """Query, key and value are reshaped for the batched matrix products. Can that be one kernel?"""
     inputs = [
@@ -33,6 +34,7 @@ def qkv_views(fd, dtype):
 
 
 @case(dtype=DTYPES)
+@expect(kernels=1, miss=False)
 def softmax_bias(fd, dtype):
     """The attention mask is added to the scores, between two reshapes, and a softmax follows."""
     per_head, merged = [BATCH, HEADS, TOKENS, TOKENS], [BATCH * HEADS, TOKENS, TOKENS]

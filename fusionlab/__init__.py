@@ -1,7 +1,10 @@
 """See how nvFuser cuts a fusion into kernels, why, and what that costs."""
 
 # Workers import this file in a bare toolchain, so it may need only the standard library.
-from fusionlab.cases import case
+from fusionlab.api import run
+from fusionlab.cases import case, expect
+from fusionlab.errors import UsageError
+from fusionlab.model.result import Result
+from fusionlab.version import __version__
 
-__all__ = ["case"]
-__version__ = "0.1.0"
+__all__ = ["Result", "UsageError", "__version__", "case", "expect", "run"]

@@ -1,8 +1,10 @@
-"""The `@case` decorator."""
+"""The `@case` and `@expect` decorators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, overload
+
+from fusionlab.model.messages import Expectation
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,6 +16,7 @@ class Case:
 
 
 declared: list[Case] = []  # in the order of their definitions; the worker collects them here
+expected: dict[Callable[..., Any], list[Expectation]] = {}
 
 
 @overload
@@ -29,8 +32,47 @@ def case(function: Any = None, /, **params: Any) -> Any:
     def declare(function: Function) -> Function:
         if not callable(function):
             raise TypeError("@case takes its parameters by name, as in @case(dtype='half')")
-        sweeps = {name: v if isinstance(v, list) else [v] for name, v in params.items()}
+        sweeps = {name: _sweep(value) for name, value in params.items()}
         declared.append(Case(function, sweeps))
         return function
 
     return declare if function is None else declare(function)
+
+
+def expect(
+    *,
+    kernels: int | None = None,
+    segments: int | None = None,
+    schedulers: Sequence[str] | None = None,
+    miss: bool | None = None,
+    when: Mapping[str, Any] | None = None,
+    unless: Mapping[str, Any] | None = None,
+) -> Callable[[Function], Function]:
+    """State what a case compiles to. A variant that does otherwise makes the run fail.
+
+    `when` and `unless` pick variants by parameters, "gpu" and "toolchain"; a list is any of them.
+    """
+    for name, value, kind in (
+        ("kernels", kernels, int),
+        ("segments", segments, int),
+        ("miss", miss, bool),
+    ):
+        if value is not None and type(value) is not kind:
+            raise TypeError(f"@expect's {name} must be of the type {kind.__name__}, not {value!r}")
+    if (kernels, segments, schedulers, miss) == (None,) * 4:
+        raise TypeError("@expect needs kernels, segments, schedulers or miss")
+    names = [schedulers] if isinstance(schedulers, str) else schedulers
+    conditions = [{k: tuple(_sweep(v)) for k, v in (each or {}).items()} for each in (when, unless)]
+    expectation = Expectation(
+        kernels, segments, None if names is None else tuple(names), miss, *conditions
+    )
+
+    def attach(function: Function) -> Function:
+        expected.setdefault(function, []).insert(0, expectation)
+        return function
+
+    return attach
+
+
+def _sweep(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -135,6 +135,12 @@ def test_the_reports_script_runs_on_nvfuser_alone(bart, toolchain_python, virtua
     ]
 
 
+def test_a_job_launchers_rank_changes_nothing(tmp_path):
+    rank = {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}
+    ran = run(tmp_path, CASES, "--dtype", "half", "-k", "qkv", "--timeout", "60", env=rank)
+    assert len(launches(ran["qkv_views"])) == 2
+
+
 def test_fail_on_turns_a_finding_into_status_1(tmp_path):
     ran = run(tmp_path, CASES, "--dtype", "FP16", "-k", "qkv", "--fail-on", "horizontal-miss")
     assert ran.status == 1

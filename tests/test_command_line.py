@@ -56,7 +56,7 @@ def test_parameter_values():
 
 def name(dtype=(), params=(), keyword=None, gpus=(), python=None):
     selection = Selection.parse(dtype, params, keyword)
-    return report_name(Request((Path("cases/bart.py"),), selection, gpus, python, 1))
+    return report_name(Request((Path("cases/bart.py"),), selection, gpus, python=python))
 
 
 def test_other_options_give_another_reports_name():

@@ -1,7 +1,7 @@
 """Reasons for cuts and misses, and the other findings, on the real compiler."""
 
 import pytest
-from support import found, line_of, result, run_cases, segment, tensor
+from support import found, launches, line_of, result, run_cases, segment, tensor
 
 from fusionlab.analysis import findings
 from fusionlab.model.result import Launch
@@ -47,6 +47,19 @@ def around_a_product(fd):
     x, w = start(fd, (1024, 1024), (1024, 1024))
     before = fd.ops.exp(fd.ops.add(x, w))
     return finish(fd, fd.ops.add(fd.ops.matmul(before, w), before))
+
+@case
+def top_then_sum(fd):
+    (x,) = start(fd, (64, 512))
+    values, indices = fd.ops.topk(fd.ops.neg(x), fd.define_scalar(8), 1, True, True)
+    return finish(fd, fd.ops.exp(values), indices)
+
+@case
+def experts(fd):
+    x, w = start(fd, (64, 32), (3, 32, 16), dtype=torch.bfloat16)
+    offsets = torch.tensor([16, 32, 64], dtype=torch.int32, device="cuda")
+    fd.add_output(fd.ops.grouped_mm(x, w, fd.from_pytorch(offsets)))
+    return [*fd.given, offsets]
 
 @case
 def apart(fd):
@@ -213,3 +226,13 @@ def test_findings_are_ranked_and_trifles_are_told_apart():
         ("not-vectorized", False),
         ("register-spill", True),
     ]
+
+    def test_the_refusal_beside_an_op_with_two_results_is_found(self, ran):
+        for cut in ran["top_then_sum"]["cuts"]:
+            assert cut["reason"]["source"] == "refused"
+            assert "only sizes that the definition fixes" in cut["reason"]["text"]
+        assert "gatherTopK" in [launch["name"] for launch in launches(ran["top_then_sum"])]
+
+    def test_a_grouped_products_offsets_are_replayed(self, ran):
+        assert ran["experts"]["error"] is None
+        assert "torch.tensor([16, 32, 64], dtype=torch.int32" in ran["experts"]["script"]

@@ -3,12 +3,11 @@
 import socket
 import subprocess
 import sys
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from support import ROOT
+from support import ROOT, wheel
 
 from fusionlab.errors import UsageError
 from fusionlab.toolchains import install, table
@@ -17,17 +16,6 @@ from fusionlab.toolchains.table import Recipe
 
 VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 TINY = Recipe("tiny", (VERSION,), "tiny_fuser==1.0", "tiny_torch==1.0", "12.8")
-
-
-def wheel(folder, name):
-    with zipfile.ZipFile(folder / f"{name}-1.0-py3-none-any.whl", "w") as archive:
-        archive.writestr(f"{name}.py", "")
-        info = f"{name}-1.0.dist-info"
-        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
-        archive.writestr(
-            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
-        archive.writestr(f"{info}/RECORD", "")
 
 
 @pytest.fixture(autouse=True)

@@ -196,6 +196,7 @@ def test_a_library_call_belongs_to_its_segment_and_has_no_time(ran):
 def test_a_launch_outside_every_segments_marks_is_unattributed(ran):
     assert [launch["origin"] for launch in ran["host_ir"]["unattributed"]] == ["library"]
     assert len(launches(ran["host_ir"], "generated")) == 1
+    assert "The others are missing here" in ran["host_ir"]["notes"][-1]
 
 
 def test_a_fusion_on_which_the_segmenters_dump_asserts(ran):

@@ -67,6 +67,7 @@ def test_a_stream_that_cannot_be_held_is_said_so(tmp_path, scripted_python):
     result = measure(tmp_path, scripted_python, NEVER_HELD="1")["chain"]
     assert result["time"]["us"] > 3000
     assert "includes the host's" in result["notes"][0]
+    assert result["time"]["includes_host"] and result["eager"]["time"]["includes_host"]
 
 
 def test_a_virtual_run_ignores_even_a_scripted_clock(tmp_path, scripted_python):

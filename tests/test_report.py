@@ -18,12 +18,12 @@ HOSTILE = "a|b `c` <img src=x> ~~d~~ *e* _f_ [g](h) @someone #3 \\| </details> `
 
 
 def render(*results):
-    return markdown.render(Run(results, "0"), "x.full.md")
+    return markdown.render(Run(results, "0"), "x")
 
 
 def test_the_first_screen_has_the_verdict_and_a_row_for_each_variant():
     missed = result(segment(reads="a"), segment(reads="b"), case="missed")
-    first = render(missed, result(segment(reads="a"), case="fine")).comment.partition("\n## ")[0]
+    first = render(missed, result(segment(reads="a"), case="fine"))["x.md"].partition("\n## ")[0]
     assert "**1 of 2 variants has a horizontal miss.**" in first
     assert "could save up to an estimated 2.3 µs, 44% of the estimated total" in first
     assert (
@@ -35,7 +35,7 @@ def test_the_first_screen_has_the_verdict_and_a_row_for_each_variant():
 def test_a_users_text_stays_text():
     odd = result(segment(reads="a"), case=HOSTILE, params={"p": HOSTILE}, doc=HOSTILE, file=HOSTILE)
     failed = replace(odd, status="error", error=HOSTILE, error_details=HOSTILE, notes=(HOSTILE,))
-    page = GITHUB.render(render(odd, failed).comment)
+    page = GITHUB.render(render(odd, failed)["x.md"])
     assert not re.search(r"<(img|s|em|a)\b", page)
     assert page.count("<h1") == 1
     assert page.count("<details>") == page.count("</details>")
@@ -70,16 +70,16 @@ def test_a_long_report_fits_a_comment_and_the_rest_is_beside_it(variants, segmen
         for i in range(segments)
     ]
     report = render(*(result(*kernels, params={"n": n}, script="pass") for n in range(variants)))
-    assert len(report.comment.encode()) <= COMMENT_LIMIT
-    assert "`x.full.md`" in report.comment
-    assert "horizontal miss" in report.comment.partition("\n## ")[0]
-    assert "## `demo[n=0]`" in report.comment
-    assert report.comment.count("<details>") == report.comment.count("</details>")
-    assert report.full.count("<summary>CUDA of") == variants * segments
+    assert len(report["x.md"].encode()) <= COMMENT_LIMIT
+    assert "`x.full.md`" in report["x.md"]
+    assert "horizontal miss" in report["x.md"].partition("\n## ")[0]
+    assert "## `demo[n=0]`" in report["x.md"]
+    assert report["x.md"].count("<details>") == report["x.md"].count("</details>")
+    assert report["x.full.md"].count("<summary>CUDA of") == variants * segments
 
 
 def test_a_short_report_has_nothing_beside_it():
-    assert render(result(segment(reads="a", cuda="kernel"))).full is None
+    assert list(render(result(segment(reads="a", cuda="kernel")))) == ["x.md"]
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def wide_outputs(result: Result) -> Iterator[Finding]:
         if tensor.dtype in dtypes.FLOATING and _bits(tensor.dtype) > _bits(widest)
     ]
     extra = sum(t.bytes - t.bytes * _bits(widest) // _bits(t.dtype) for _, t in wide)
-    total = sum(segment.bytes for segment in result.segments)
+    total = result.bytes
     if extra > _WORTH_NARROWING * total:
         which = listed([returned[tensor.base] for _, tensor in wide]).capitalize()
         summary = (

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fusionlab.analysis import times
-from fusionlab.model.result import Finding, Result, Segment, Tensor
+from fusionlab.model.result import HORIZONTAL_MISS, Finding, Result, Segment, Tensor
 
-KIND = "horizontal-miss"
+KIND = HORIZONTAL_MISS
 
 
 @dataclass(frozen=True)

@@ -65,9 +65,12 @@ def estimated(result: Result) -> Result:
 
 
 def measured(result: Result, samples: Samples, saw_all_launches: bool) -> Result:
-    sums = [round(sum(each.us or 0 for each in s.launches), 3) for s in result.segments]
-    times = [Time("measured", us if saw_all_launches else None) for us in sums]
-    return _with_times(result, _summary(samples), times)
+    def of(launches: Sequence[Launch]) -> Time:
+        known = [launch.us for launch in launches if launch.us is not None]
+        is_whole = saw_all_launches and len(known) == len(launches)
+        return Time("measured", round(sum(known), 3) if is_whole else None)
+
+    return _with_times(result, _summary(samples), [of(each.launches) for each in result.segments])
 
 
 def eager(run: EagerRun, gpu: Gpu) -> Eager:
@@ -100,6 +103,7 @@ def _summary(samples: Samples) -> Time:
         samples_us=samples.device_us,
         host_us=round(statistics.median(samples.host_us), 3),
         host_samples_us=samples.host_us,
+        includes_host=not samples.held,
     )
 
 

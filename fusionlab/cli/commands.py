@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from fusionlab import __version__
 from fusionlab.cli import options
+from fusionlab.version import __version__
 
 if TYPE_CHECKING:
     from fusionlab.runner.request import Request
@@ -43,6 +43,7 @@ def _request(
     keyword: options.Keyword,
     given: options.Input,
     gpu: options.Gpu,
+    toolchain: options.Toolchain,
     python: options.Python,
     packages: options.With,
     timeout: float,
@@ -51,8 +52,10 @@ def _request(
     from fusionlab.runner.selection import Selection, split
 
     selection = Selection.parse(dtype or (), param or (), keyword, given or ())
-    gpus = tuple(split(gpu or ()))
-    return Request(tuple(paths), selection, gpus, python, timeout, tuple(packages or ()))
+    gpus, toolchains = tuple(split(gpu or ())), tuple(split(toolchain or ()))
+    return Request(
+        tuple(paths), selection, gpus, toolchains, python, tuple(packages or ()), timeout
+    )
 
 
 @app.command()
@@ -62,6 +65,7 @@ def run(
     param: options.Param = None,
     keyword: options.Keyword = None,
     gpu: options.Gpu = None,
+    toolchain: options.Toolchain = None,
     python: options.Python = None,
     given: options.Input = None,
     packages: options.With = None,
@@ -79,7 +83,9 @@ def run(
     """Run fusions on nvFuser and write a report."""
     from fusionlab.cli import run as command
 
-    request = _request(paths, dtype, param, keyword, given, gpu, python, packages, timeout)
+    request = _request(
+        paths, dtype, param, keyword, given, gpu, toolchain, python, packages, timeout
+    )
     raise typer.Exit(command.run(request, out, json, fail_on or []))
 
 
@@ -91,6 +97,7 @@ def fix(
     param: options.Param = None,
     keyword: options.Keyword = None,
     gpu: options.Gpu = None,
+    toolchain: options.Toolchain = None,
     python: options.Python = None,
     given: options.Input = None,
     packages: options.With = None,
@@ -101,21 +108,43 @@ def fix(
     """Search for a rewrite that removes a variant's horizontal misses."""
     from fusionlab.cli import fix as command
 
-    request = _request([path], dtype, param, keyword, given, gpu, python, packages, timeout)
+    request = _request(
+        [path], dtype, param, keyword, given, gpu, toolchain, python, packages, timeout
+    )
     raise typer.Exit(command.fix(request, output, tries, budget))
 
 
 @app.command()
 def report(
-    results: Annotated[Path, Argument(metavar="RESULTS.json", help="The JSON of a run.")],
+    results: Annotated[
+        list[Path], Argument(metavar="RESULTS.json...", help="The JSON of a run, or of several.")
+    ],
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The folder for the report; by default the JSON's.")
     ] = None,
+    name: Annotated[str | None, Option(help="The report's name; by default the JSON's.")] = None,
 ) -> None:
-    """Render a report again from its JSON."""
+    """Render a report again from its JSON, or one report of several."""
     from fusionlab.cli import saved
 
-    saved.report(results, out or results.parent)
+    saved.report(results, out or results[0].parent, name)
+
+
+@app.command()
+def diff(
+    before: Annotated[Path, Argument(metavar="BEFORE.json", show_default=False)],
+    after: Annotated[Path, Argument(metavar="AFTER.json", show_default=False)],
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the markdown here, not to standard output.")
+    ] = None,
+    fail_on_regression: Annotated[
+        bool, Option("--fail-on-regression", help="Exit with 1 if a variant regressed.")
+    ] = False,
+) -> None:
+    """Compare two runs, as markdown."""
+    from fusionlab.cli import saved
+
+    raise typer.Exit(saved.diff(before, after, output, fail_on_regression))
 
 
 @app.command()
@@ -124,3 +153,25 @@ def gpus() -> None:
     from fusionlab.cli import machine
 
     machine.gpus()
+
+
+@app.command()
+def toolchains(
+    action: Annotated[str, Argument(metavar="[list|install|remove]", show_default=False)] = "list",
+    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", show_default=False)] = None,
+) -> None:
+    """List, install or remove toolchains."""
+    from fusionlab.cli import machine
+
+    machine.toolchains(action, names or [])
+
+
+@app.command()
+def doctor(
+    toolchain: Annotated[str | None, Option(metavar="NAME", help="The toolchain to check.")] = None,
+    python: options.Python = None,
+) -> None:
+    """Check that this machine can run nvFuser, and say what to do where it cannot."""
+    from fusionlab.cli import doctor as command
+
+    raise typer.Exit(command.doctor(toolchain, python))

@@ -4,7 +4,6 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
-from rich.console import Console
 from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
@@ -15,18 +14,14 @@ from rich.progress import (
 )
 from rich.text import Text
 
+from fusionlab.cli.screen import console
 from fusionlab.model.result import Result
 from fusionlab.report import markup
+from fusionlab.runner.run import Watcher
 from fusionlab.toolchains.install import Installer
 
 
-def console(stderr: bool = False) -> Console:
-    """A log or a pipe has no width to wrap at."""
-    on_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, highlight=False, markup=False, width=None if on_terminal else 160)
-
-
-class Display:
+class Display(Watcher):
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._task = progress.add_task("starting nvFuser", total=None)

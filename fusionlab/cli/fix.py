@@ -3,10 +3,8 @@
 import time
 from pathlib import Path
 
-from fusionlab.analysis import misses
 from fusionlab.cli import saving
 from fusionlab.cli.picking import picked
-from fusionlab.model.result import Result
 from fusionlab.report import fixing, phrases
 from fusionlab.runner.fix import Search
 from fusionlab.runner.request import Request
@@ -14,11 +12,11 @@ from fusionlab.transforms.script import to_script
 
 
 def fix(request: Request, output: Path, tries: int, seconds: float) -> int:
-    with picked(request, output, _has_miss) as (before, target, shown):
+    with picked(request, output, lambda result: result.has_miss) as (before, target, shown):
         if before.error:
             print(phrases.failure(before))
             return 1
-        if not _has_miss(before):
+        if not before.has_miss:
             print(f"{before.label} has no horizontal miss, so there is nothing to fix.")
             return 0
         search = Search(before, target, tries, time.monotonic() + seconds, shown.status)
@@ -30,7 +28,7 @@ def fix(request: Request, output: Path, tries: int, seconds: float) -> int:
     print(
         f"Tried for {before.label}:\n{tried}" if tried else "No rewrite applies to these segments."
     )
-    if search.is_spent and _has_miss(search.after):
+    if search.is_spent and search.after.has_miss:
         print("The search reached its limit: see --tries and --budget.")
     if not search.kept:
         print("None helps, so nothing was written.")
@@ -40,11 +38,9 @@ def fix(request: Request, output: Path, tries: int, seconds: float) -> int:
     where = phrases.where_run([before])
     doc = f"{before.label}, rewritten by fusionlab fix:\n{steps}\n\n{summary}\n{where}\n"
     assert search.after.program
-    saving.write(output, to_script(search.after.program, before.case, doc, mark="added"))
-    left = "\nA horizontal miss remains." * _has_miss(search.after)
+    saving.write(
+        output, to_script(search.after.program, before.case, before.toolchain, doc, "added")
+    )
+    left = "\nA horizontal miss remains." * search.after.has_miss
     print(f"\n{summary}{left}\nWritten to {output}")
     return 0
-
-
-def _has_miss(result: Result) -> bool:
-    return any(finding.kind == misses.KIND for finding in result.findings)

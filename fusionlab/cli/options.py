@@ -33,6 +33,10 @@ Gpu = Annotated[
         "comma-separated. By default the real GPU if there is one, else a virtual h100.",
     ),
 ]
+Toolchain = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="One of `fusionlab toolchains`; repeated or comma-separated."),
+]
 Python = Annotated[
     str | None, Option(metavar="EXE", help="A Python that has torch and nvFuser, to run them in.")
 ]

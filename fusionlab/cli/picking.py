@@ -12,7 +12,7 @@ from fusionlab.runner.pick import pick
 from fusionlab.runner.privacy import Scrubber
 from fusionlab.runner.request import Request
 from fusionlab.runner.run import Search
-from fusionlab.runner.targets import Target
+from fusionlab.runner.targets import Target, opened
 from fusionlab.sources import files
 
 
@@ -26,6 +26,6 @@ def picked(
     if output.is_dir():
         raise UsageError(f"--output {output}: that is a folder; name a file")
     saving.require_writable(output.parent)
-    with display() as shown, request.targets(shown.installer) as targets:
+    with display() as shown, opened(request, shown.installer) as targets:
         result, target = pick(Search(sources, targets, request.selection, shown.printed), suits)
         yield Scrubber().result(result), target, shown

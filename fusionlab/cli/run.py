@@ -6,13 +6,15 @@ from pathlib import Path
 
 from fusionlab.analysis import findings
 from fusionlab.cli import saving
-from fusionlab.cli.display import console, display
+from fusionlab.cli.display import display
+from fusionlab.cli.screen import console
 from fusionlab.errors import UsageError, unknown
 from fusionlab.model.saved import Run, to_json
 from fusionlab.report import terminal
 from fusionlab.runner import run as runner
 from fusionlab.runner.request import Request
 from fusionlab.runner.selection import split
+from fusionlab.runner.targets import opened
 from fusionlab.sources import files
 
 INTERRUPTED = 130
@@ -23,7 +25,7 @@ def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> in
     sources = files.find(request.paths)
     for folder in [out, Path(json).parent] if json not in (None, "-") and json else [out]:
         saving.require_writable(folder)
-    with display() as shown, request.targets(shown.installer) as targets:
+    with display() as shown, opened(request, shown.installer) as targets:
         outcome = runner.run(sources, targets, request, shown)
     if outcome.run.results:
         # What was cut short must not replace a whole report.
@@ -60,6 +62,6 @@ def _publish(outcome: runner.Outcome, out: Path, name: str, json: str | None) ->
 
 def _failed(run: Run, failing: set[str]) -> bool:
     return any(
-        result.status != "ok" or any(finding.kind in failing for finding in result.findings)
+        not result.passed or any(finding.kind in failing for finding in result.findings)
         for result in run.results
     )

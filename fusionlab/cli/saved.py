@@ -1,17 +1,41 @@
 """The commands that work on saved results."""
 
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
+from fusionlab.analysis.diff import pairs
 from fusionlab.cli import saving
-from fusionlab.cli.display import console
+from fusionlab.cli.screen import console
+from fusionlab.errors import UsageError
 from fusionlab.model import saved
+from fusionlab.model.saved import Run
+from fusionlab.report import diff as diff_report
 from fusionlab.report import terminal
 
 
-def report(results: Path, out: Path) -> None:
-    run = saved.load(results)
+def report(files: Sequence[Path], out: Path, name: str | None) -> None:
+    runs = [saved.load(file) for file in files]
+    if name is not None and (not name or Path(name).name != name):
+        raise UsageError(f"--name {name}: give a name without a folder; --out gives that")
+    results = tuple(result for each in runs for result in each.results)
+    notes = tuple(dict.fromkeys(note for each in runs for note in each.notes))
+    run = Run(results, runs[-1].fusionlab, notes)
     saving.require_writable(out)
-    written = saving.write_report(run, out, results.stem)
+    written = saving.write_report(
+        run, out, name or saving.file_name("+".join(f.stem for f in files), len(files) == 1)
+    )
     screen = console()
     terminal.show(run, screen)
     screen.print(f"Report: {' and '.join(map(str, written))}", soft_wrap=True)
+
+
+def diff(before: Path, after: Path, output: Path | None, fail_on_regression: bool) -> int:
+    paired = pairs(saved.load(before).results, saved.load(after).results)
+    text = diff_report.render(paired, (before.name, after.name))
+    if output:
+        saving.require_writable(output.parent)
+        saving.write(output, text)
+    else:
+        sys.stdout.write(text)
+    return int(fail_on_regression and any(pair.regressions() for pair in paired))

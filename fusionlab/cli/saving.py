@@ -17,7 +17,11 @@ _LONGEST_NAME = 80
 
 def report_name(request: Request) -> str:
     """FILE-SELECTION, such that runs with other options get other names."""
-    selection, machines, python = request.selection, request.gpus, request.python
+    selection, machines, python = (
+        request.selection,
+        [*request.gpus, *request.toolchains],
+        request.python,
+    )
     parts = [
         "+".join("stdin" if str(path) == "-" else path.resolve().stem for path in request.paths)
     ]
@@ -32,9 +36,13 @@ def report_name(request: Request) -> str:
     for which in ("enable", "disable"):
         if options := os.environ.get(f"NVFUSER_{which.upper()}"):
             parts.append(f"{which}={options.replace(',', '+')}")
-    exact = "-".join(parts)
+    return file_name("-".join(parts))
+
+
+def file_name(exact: str, trusted: bool = False) -> str:
+    """A short and safe name that still tells different `exact` ones apart."""
     safe = re.sub(r"[^\w.+=-]+", "_", exact, flags=re.ASCII)[:_LONGEST_NAME]
-    return safe if safe == exact else f"{safe}-{_digest(exact)}"
+    return exact if trusted or safe == exact else f"{safe}-{_digest(exact)}"
 
 
 def require_writable(folder: Path) -> None:
@@ -64,14 +72,12 @@ def write(file: Path, text: str) -> None:
 
 
 def write_report(run: Run, folder: Path, name: str) -> list[Path]:
-    main, full = folder / f"{name}.md", folder / f"{name}.full.md"
-    report = markdown.render(run, full.name)
-    if report.full:
-        write(full, report.full)
-    else:
-        full.unlink(missing_ok=True)  # an earlier run's
-    write(main, report.comment)
-    return [main, full] if report.full else [main]
+    files = markdown.render(run, name)
+    for file, text in reversed(files.items()):  # the report last, when all that it names is there
+        write(folder / file, text)
+    if f"{name}.full.md" not in files:
+        (folder / f"{name}.full.md").unlink(missing_ok=True)  # an earlier run's
+    return [folder / file for file in files]
 
 
 def _digest(text: str) -> str:

@@ -1,9 +1,11 @@
 """nvFuser's printed fusion IR."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fusionlab.model import dtypes
+from fusionlab.model.program import Program
 
 # T5_l_float[iS10{i0}, rS12{i2}], and before 2024 without the dtype.
 _TENSOR = re.compile(r"\b(T\d+)_(?:sym|[glst])(?:_([\w:<>]+))?\[([^\[\]]*(?:\[\d+\][^\[\]]*)*)\]")
@@ -77,6 +79,14 @@ def parse_fusion(text: str) -> Fusion:
     body = re.split(r"^(?:\}|TransformPrinter)", rest.partition("\n")[2], maxsplit=1, flags=re.M)
     inputs, _, outputs = head.partition("Inputs:")[2].partition("Outputs:")
     return parse_parts(inputs, outputs, body[0])
+
+
+def parse_defined(text: str, program: Program, names: Sequence[str | None]) -> Fusion:
+    """A program's own IR, where its values have these names. nvFuser 0.1 lists no inputs there."""
+    fusion = parse_fusion(text)
+    fusion.inputs = fusion.inputs or [names[op.defines[0]] or "" for op in program.input_ops]
+    fusion.outputs = fusion.outputs or [names[each.value] or "" for each in program.outputs]
+    return fusion
 
 
 def parse_parts(inputs: str, outputs: str, body: str) -> Fusion:

@@ -13,6 +13,7 @@ from fusionlab.model.result import Launch
 
 _ATEN = re.compile(r"^_ZN2at|at_cuda_detail|pytorch_flash|fmha_cutlass|^mem(cpy|set)$")
 _LIBRARY = re.compile(r"cublas|cudnn|cutlass|nvjet|xmma|gemm|gemv|splitK|dot_kernel", re.I)
+_LENGTH = re.compile(r"(\d+)(?=[A-Za-z_])")
 
 
 def origin(name: str) -> Literal["aten", "library"]:
@@ -70,12 +71,14 @@ def readable(name: str) -> str:
     """The function in a mangled name, and what ATen's catch-all kernels were made for."""
     if not name.startswith("_Z"):
         return name
-    words, at = [], 0
-    while number := re.compile(r"(\d+)(?=[A-Za-z_])").search(name, at):
+    words: list[str] = []
+    at = qualified = 0  # so many of the words are the function's qualified name
+    while number := _LENGTH.search(name, at):
+        qualified += qualified == len(words) and (not words or number.start() == at)
         at = number.end() + int(number[1])
         words.append(name[number.end() : at])
     function = next((word for word in words if "kernel" in word.lower()), None)
     purpose = next((w for w in words if w.endswith(("Functor", "_kernel_cuda", "Ops"))), None)
     if function is None:
-        return next((w for w in words if w not in ("at", "native") and "GLOBAL" not in w), name)
+        return words[qualified - 1] if words else name
     return f"{function}<{purpose}>" if purpose and purpose != function else function

@@ -13,7 +13,9 @@ _ATTEMPT = re.compile(r"^(?:\*\*Segmenter\*\* Considering fusion:|\*\*\*Runtime\
 _VERDICT = re.compile(
     r"^(?:Scheduler _(\w+)_ \*\*\*rejected\*\*\* because : |\*\*\*Accepted\*\*\* as: )", re.M
 )
-_MADE = re.compile(r"^(?:\( )?(T\d+)_", re.M)
+_PAST_EXPRESSIONS = re.compile(r"^(?:Scheduler _|\*\*\*|Inputs:)", re.M)
+# At the start of a line, or as a later result of an op that has several.
+_MADE = re.compile(r"^(?:\( ?)?(T\d+)_|,\s+(T\d+)_(?=[^=\n]*\)\s+= )", re.M)
 WHOLE = "Try to schedule fusion un-segmented"
 _LONGEST_REFUSAL = 600
 
@@ -39,7 +41,7 @@ _IN_PLAIN_WORDS = {
         "nvFuser's own matmul scheduler is off unless `NVFUSER_ENABLE=fuse_matmul`",
     "[Ii]nconsistent reduction root size":
         "their reductions are over tensors of different ranks",
-    "[Uu]n-?mapped (multi-)?reduction":
+    "[Uu]n-?mapped (multi-)?reduction|Inconsistent reduction axes":
         "their reductions are over different axes",
     "to use combined reduction":
         "an inner and an outer reduction share a kernel only as in a normalization's backward pass",
@@ -79,6 +81,8 @@ _IN_PLAIN_WORDS = {
         "two axes of one tensor would have to run in the same loop",
     "Non-exact gather":
         "a gather's index has another shape than its source",
+    "Symbolic dimension not supported":
+        "the scheduler for sorts and scans takes only sizes that the definition fixes",
     "^Disabled":
         "an option turns its scheduler off",
 }  # fmt: skip
@@ -96,7 +100,8 @@ class Attempt:
 
     @cached_property
     def tensors(self) -> frozenset[str]:
-        return frozenset(_MADE.findall(_VERDICT.split(self.text, maxsplit=1)[0]))
+        made = _MADE.findall(_PAST_EXPRESSIONS.split(self.text, maxsplit=1)[0])
+        return frozenset(first or later for first, later in made)
 
     @property
     def accepted(self) -> str | None:

@@ -3,9 +3,17 @@
 import re
 from dataclasses import dataclass, replace
 
-from fusionlab.dumps import cuts, launches, reasons, trace
+from fusionlab.dumps import cuts, from_2023, launches, reasons, trace
 from fusionlab.dumps.capture import Capture
-from fusionlab.dumps.ir import COPIES, VIEWS, DumpError, Fusion, is_cast, parse_fusion
+from fusionlab.dumps.ir import (
+    COPIES,
+    VIEWS,
+    DumpError,
+    Fusion,
+    is_cast,
+    parse_defined,
+    parse_fusion,
+)
 from fusionlab.dumps.kernels import Call, Kernel, parse_calls, parse_kernels
 from fusionlab.dumps.matching import Match, match
 from fusionlab.dumps.sizes import Sizes
@@ -15,6 +23,8 @@ from fusionlab.model.result import Cut, Launch, Reason, Segment, SegmentOp
 
 _BEFORE_SEGMENTING = "Fusion IR after pre-segmenter optimization passes:"
 _FUSION_START = re.compile(r"^(?=Inputs:\n(?:  .*\n)*Outputs:\n(?:  .*\n)*\n%kernel_math)", re.M)
+# Not at the first fusion that is printed: nvFuser 0.1 prints some before its segmenter starts.
+_END_OF_LOG = re.compile(r"^(?:Segmented_Fusion Dump|=+ Codegen output)", re.M)
 _REDUCTIONS = {"reduction", "Welford"}
 
 
@@ -34,11 +44,19 @@ class _Printed:
 
 
 def read(program: Program, capture: Capture) -> Segmentation:
+    try:
+        return _read(program, capture)
+    except (LookupError, ValueError) as error:  # each reader relies on what the last one found
+        raise DumpError(f"its parts do not fit together ({error!r})") from error
+
+
+def _read(program: Program, capture: Capture) -> Segmentation:
     _, found, text = capture.first.printed.partition(_BEFORE_SEGMENTING)
     if not found:
         raise DumpError("nvFuser did not print the fusion that it segmented")
-    printed = _printed_segments(text)
-    defined = parse_fusion(capture.defined)
+    if not (printed := _printed_segments(text)):
+        raise DumpError("nvFuser printed no segment")
+    defined = parse_defined(capture.defined, program, capture.names)
     whole = parse_fusion(text)
     final = _joined(whole, printed)
     sizes = Sizes(program.inputs, defined, final)
@@ -70,12 +88,14 @@ def read(program: Program, capture: Capture) -> Segmentation:
             )
         )
     fusions = [each.fusion for each in printed]
-    refused = reasons.refused(_FUSION_START.split(text, maxsplit=1)[0], whole, fusions)
+    refused = reasons.refused(_END_OF_LOG.split(text, maxsplit=1)[0], whole, fusions)
     found_cuts = cuts.find(segments, fusions, program, matched, refused)
     return Segmentation(tuple(segments), found_cuts, tuple(unattributed), tuple(refused.items()))
 
 
 def _printed_segments(text: str) -> list[_Printed]:
+    if from_2023.has_groups(text):
+        return [_Printed(*each) for each in from_2023.segments(text)]
     segments = []
     for part in _FUSION_START.split(text)[1:]:
         kernel = next(iter(parse_kernels(part)), None)

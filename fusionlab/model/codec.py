@@ -47,6 +47,7 @@ _TAGGED: dict[str, tuple[type, Any]] = {
     "$float": (str, float),
     "$complex": (str, complex),
 }
+_LARGEST = 1e100  # so that no product or quotient in a report overflows
 _WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
 
 
@@ -58,7 +59,7 @@ def _hints(kind: type) -> dict[str, Any]:
 def _decode(kind: Any, data: Any, place: str) -> Any:
     if kind in _WORDS:
         _require(type(data) is kind or (kind is float and type(data) is int), place, _WORDS[kind])
-        _require(kind is not float or abs(data) < 1e300, place, "a finite number")
+        _require(kind is str or abs(data) < _LARGEST, place, "a smaller number")
         return data
     if kind is Any:
         return _decode_any(data, place)

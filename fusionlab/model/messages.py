@@ -1,6 +1,6 @@
 """What a worker's jobs tell the command's process."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fusionlab.model.program import Program
@@ -22,11 +22,22 @@ class Machine:
 
 
 @dataclass(frozen=True)
+class Expectation:
+    kernels: int | None = None
+    segments: int | None = None
+    schedulers: tuple[str, ...] | None = None
+    miss: bool | None = None
+    when: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    unless: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class CaseInfo:
     name: str
     line: int
     doc: str
     params: dict[str, tuple[Any, ...]]  # each one's values, as reports show them
+    expectations: tuple[Expectation, ...] = ()
 
 
 @dataclass(frozen=True)

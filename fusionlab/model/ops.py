@@ -10,3 +10,7 @@ SCANS = {"cumsum", "cumprod", "cummax", "cummin"}
 FACTORIES = {"full", "iota", "uniform", "normal"}
 # Arithmetic sets the time of these, and bytes say nothing of it.
 PRODUCTS = {"matmul", "linear", "sdpfa_fwd", "sdpfa_bwd", "grouped_mm", "scaled_mm"}
+NOT_POINTWISE = {
+    *(*(VIEWS - {"set"}), *LOOKUPS, *REDUCTIONS, *SCANS, *FACTORIES, *PRODUCTS),
+    *("cat", "pad", "triu", "scatter", "topk", "argsort", "size"),
+}

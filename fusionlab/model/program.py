@@ -88,6 +88,7 @@ class TensorInput:
     device: str = "cuda"
     storage: int | None = None  # inputs with the same number share their memory
     bounds: tuple[int, int] | None = None  # of integers, both included, where they are known
+    values: tuple[int, ...] | None = None  # of a grouped product's offsets, which cannot be random
 
     @property
     def span(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from fusionlab.model.program import Program
 
+HORIZONTAL_MISS = "horizontal-miss"
 Status = Literal["ok", "error", "crash", "timeout"]
 
 
@@ -36,6 +37,7 @@ class Time:
     samples_us: tuple[float, ...] = ()
     host_us: float | None = None
     host_samples_us: tuple[float, ...] = ()
+    includes_host: bool = False  # the stream could not be held
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,7 @@ class Result:
     calls: int | None = None  # how often a script executed it
     error_line: int | None = None
     error_details: str | None = None
+    missed: tuple[str, ...] = ()  # the expectations that it does not meet
     notes: tuple[str, ...] = ()
     compile_s: float | None = None
     selected_by: tuple[str, ...] = ()  # the arguments that pick this variant for another command
@@ -192,6 +195,18 @@ class Result:
     @property
     def label(self) -> str:
         return variant_label(self.case, self.params)
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "ok" and not self.missed
+
+    @property
+    def has_miss(self) -> bool:
+        return any(finding.kind == HORIZONTAL_MISS for finding in self.findings)
+
+    @property
+    def bytes(self) -> int:
+        return sum(segment.bytes for segment in self.segments)
 
     @property
     def launches(self) -> list[Launch]:

@@ -19,6 +19,7 @@ class Rank(IntEnum):
     SCRIPT = 3
     TABLES = 4
     CUDA = 5
+    REPEATED = 6
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fusionlab.report import phrases
 
 def before_and_after(before: Result, after: Result, check: Check | None) -> str:
     def column(result: Result) -> list[str]:
-        moved = size(sum(segment.bytes for segment in result.segments))
+        moved = size(result.bytes)
         figures = [phrases.kernels(result), phrases.schedulers(result), moved]
         return [*figures, phrases.time(result.time), size(result.peak_bytes or 0)]
 

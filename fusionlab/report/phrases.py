@@ -54,10 +54,12 @@ def verdict(results: Sequence[Result]) -> str:
     if not results:
         return "No variant finished."
     ran = [result for result in results if result.status == "ok"]
-    missed = sum(any(f.kind == misses.KIND for f in result.findings) for result in ran)
+    missed = sum(result.has_miss for result in ran)
     parts = []
     if len(ran) < len(results):
         parts.append(f"{_of(len(results) - len(ran), len(results))} failed.")
+    if unmet := sum(bool(result.missed) for result in ran):
+        parts.append(f"{_of(unmet, len(results))} did not meet an expectation.")
     if missed:
         has = "has" if missed == 1 else "have"
         parts.append(f"{_of(missed, len(results))} {has} a horizontal miss.")
@@ -130,8 +132,9 @@ def fix_command(result: Result) -> str:
 
 
 def failure(result: Result) -> str:
-    place = f"{result.file}:{result.error_line}" if result.error_line else result.file
-    return f"{place}: {result.label}: {result.error}"
+    line = result.error_line or result.line
+    place = f"{result.file}:{line}" if line else result.file
+    return f"{place}: {result.label}: {result.error or '; '.join(result.missed)}"
 
 
 def against_eager(result: Result) -> str:
@@ -147,6 +150,7 @@ def against_eager(result: Result) -> str:
         article = "an" if eager.time.kind == "estimated" else "a"
         took = f"{article} {eager.time.kind} {figure(eager.time.us)} µs"
         took += ", library calls aside" * bool(eager.time.unknown_calls)
+        took += ", the host's time included" * eager.time.includes_host
     return f"Op by op in eager PyTorch, it takes {launches}{took}."
 
 
@@ -164,6 +168,8 @@ def outcome(result: Result) -> str:
         return (
             f"{result.status} at line {result.error_line}" if result.error_line else result.status
         )
+    if result.missed:
+        return "expectation not met"
     kinds = tally(finding.kind for finding in result.findings if not is_trifle(finding))
     trifles = sum(map(is_trifle, result.findings))
     return ", ".join([*kinds, *[f"{trifles} minor"] * bool(trifles)]) or "none"

@@ -15,7 +15,7 @@ _OPENINGS = {
     "hint": "They are never merged: {}.",
     "between": _NEVER_TRIED + ": {}.",
     "asked": _NEVER_TRIED + ". Given as a fusion of their own, they are refused: {}.",
-    "accepted": _NEVER_TRIED + ". Given as a fusion of their own, {}.",
+    "accepted": _NEVER_TRIED + ". Given as a fusion of their own, with fixed sizes, {}.",
     "untried": _NEVER_TRIED + ", and {}.",
 }
 

@@ -32,7 +32,7 @@ def show(run: Run, console: Console) -> None:
         cells = [str(len(result.segments)), phrases.kernels(result), time]
         style = (
             "red"
-            if result.status != "ok"
+            if not result.passed
             else "yellow"
             if not all(map(is_trifle, result.findings))
             else ""
@@ -40,7 +40,7 @@ def show(run: Run, console: Console) -> None:
         outcome = Text(phrases.outcome(result), style)
         calls = f", {result.calls} calls" if (result.calls or 0) > 1 else ""
         table.add_row(Text(label + calls), *(cells if result.segments else "–––"), outcome)
-        if result.error:
+        if not result.passed:
             sentences.append(
                 (0, markup.plain(phrases.failure(replace(result, case=label, params={}))))
             )

@@ -30,6 +30,18 @@ def parts(result: Result, label: str, shorten: Shorten) -> Iterator[Part]:
         yield Part(Rank.SCRIPT, markup.folded("Reproduce it with nvFuser alone", script))
 
 
+def repeated(result: Result, label: str, shorten: Shorten) -> Part:
+    """A variant whose segments hold the same ops as those of the one above it."""
+    body = [f"> {markup.prose(note)}" for note in result.notes]
+    body += [
+        *reasons.of_findings(result, shorten),
+        next(_segments(result, shorten)),
+        _totals(result),
+    ]
+    body += [part.text for part in parts(result, label, shorten) if part.rank > Rank.GRAPH]
+    return Part(Rank.REPEATED, markup.folded(f"Cut the same way: {label}", "\n\n".join(body)))
+
+
 def _essentials(result: Result, label: str, shorten: Shorten) -> Iterator[str]:
     yield f"## {markup.code(label)}"
     yield from (markup.prose(paragraph) for paragraph in result.doc.split("\n\n") if paragraph)
@@ -37,6 +49,7 @@ def _essentials(result: Result, label: str, shorten: Shorten) -> Iterator[str]:
         place = f"{result.file}:{result.error_line}" if result.error_line else result.file
         yield f"**{result.status.capitalize()}** at {markup.code(place)}:"
         yield markup.fenced(result.error or "")
+    yield from (f"**Expectation not met:** {markup.text(each)}." for each in result.missed)
     yield from (f"> {markup.prose(note)}" for note in result.notes)
     yield from reasons.of_findings(result, shorten)
     if result.segments:
@@ -127,11 +140,12 @@ def _launches(result: Result) -> str:
     def row(segment: str, launch: Launch, compile_s: float | None) -> list[str]:
         dims = ["×".join(map(str, each)) if each else "–" for each in (launch.grid, launch.block)]
         counts = (launch.registers, launch.spill_bytes, launch.shared_bytes, launch.vector_width)
+        absent = "missing" if launch.origin == "generated" else "–"
         seconds = compile_s if launch.origin == "generated" else None
         figures = (seconds, launch.us) if timed else (seconds,)
         return [
             *(segment, launch.origin, markup.code(launch.name[:120]), *dims),
-            *("–" if number is None else str(number) for number in counts),
+            *(absent if number is None else str(number) for number in counts),
             *("–" if number is None else figure(number) for number in figures),
         ]
 

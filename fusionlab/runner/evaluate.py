@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fusionlab.analysis import findings, misses, times
+from fusionlab.analysis import expectations, findings, misses, times
 from fusionlab.model.messages import EagerRun, Failure, Observation, Samples
 from fusionlab.model.program import Program
 from fusionlab.model.result import Check, Eager, Result
@@ -23,6 +23,7 @@ def evaluate(variant: Variant) -> Result:
     result = replace(
         explain(result, target), eager=_eager(result, target), check=_check(result, target)
     )
+    result = replace(result, missed=expectations.missed(result, variant.expectations))
     if result.check and result.check.outcome == "differs":
         message = f"nvFuser's values differ from the torch reference: {result.check.detail}"
         return _failed(result, Failure("error", message))
@@ -45,7 +46,10 @@ def observe(program: Program, blank: Result, target: Target) -> Result:
         *(f"Run with `{name}={','.join(each)}`." for name, each in settings if each),
     ]
     result = replace(
-        blank, notes=tuple(notes), program=program, script=to_script(program, blank.case)
+        blank,
+        notes=tuple(notes),
+        program=program,
+        script=to_script(program, blank.case, blank.toolchain),
     )
     try:
         seen = target.ask("inspect", Observation, program=program)

@@ -1,26 +1,21 @@
 """What a user asks to have run, checked as far as can be without a worker."""
 
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fusionlab.model.result import Result
-from fusionlab.runner import targets
 from fusionlab.runner.selection import Selection
-from fusionlab.toolchains.install import Installer
 
 
 @dataclass(frozen=True)
 class Request:
     paths: tuple[Path, ...]
-    selection: Selection
-    gpus: tuple[str, ...]
-    python: str | None
-    timeout: float
+    selection: Selection = field(default_factory=Selection)
+    gpus: tuple[str, ...] = ()
+    toolchains: tuple[str, ...] = ()
+    python: str | None = None
     packages: tuple[str, ...] = ()
-
-    def targets(self, installer: Installer) -> AbstractContextManager[list[targets.Target]]:
-        return targets.opened(self.gpus, self.python, self.packages, self.timeout, installer)
+    timeout: float = 300
 
     def selecting(self, result: Result) -> tuple[str, ...]:
         """The arguments that pick this one variant of the request for another command."""
@@ -34,5 +29,6 @@ class Request:
         for position, sizes in self.selection.inputs.items():
             arguments += ["--input", f"{position}={'x'.join(map(str, sizes))}"]
         arguments += ["--gpu", result.gpu.name]
+        arguments += ["--toolchain", result.toolchain.name] if self.toolchains else []
         arguments += ["--python", "PYTHON"] if self.python else []  # its path stays private
         return (*arguments, *(word for each in self.packages for word in ("--with", each)))

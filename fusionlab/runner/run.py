@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Protocol
 
-from fusionlab import __version__
 from fusionlab.errors import UsageError
 from fusionlab.model import limits
 from fusionlab.model.messages import CaseInfo
@@ -22,14 +20,22 @@ from fusionlab.runner.selection import Selection
 from fusionlab.runner.targets import Target, parallel_forks
 from fusionlab.runner.variants import Print, Variant
 from fusionlab.sources.files import Source
+from fusionlab.version import __version__
 
 _TOO_MANY = f"more than the limit of {limits.VARIANTS:,} variants; pick some with -k or --param"
 
 
-class Watcher(Protocol):
-    def found(self) -> None: ...
-    def finished(self, result: Result) -> None: ...
-    def printed(self, text: str) -> None: ...
+class Watcher:
+    """Told of a run's progress, from any thread."""
+
+    def found(self) -> None:
+        pass
+
+    def finished(self, result: Result) -> None:
+        pass
+
+    def printed(self, text: str) -> None:
+        pass
 
 
 @dataclass

@@ -6,26 +6,28 @@ import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from fusionlab import places
 from fusionlab.errors import UsageError
 from fusionlab.model.messages import Machine
+from fusionlab.runner.request import Request
 from fusionlab.runner.workers import Job, JobFailed, Worker
-from fusionlab.toolchains import extras, install, probe
-from fusionlab.toolchains import table as toolchain_table
+from fusionlab.toolchains import choose, extras, install
+from fusionlab.toolchains.choose import Chosen
 from fusionlab.toolchains.install import Installer
 from fusionlab.toolchains.probe import Interpreter
-from fusionlab.virtual_gpu import build
-from fusionlab.virtual_gpu import table as gpu_table
+from fusionlab.virtual_gpu import build, table
 from fusionlab.virtual_gpu.table import VirtualGpu
 
 T = TypeVar("T")
 
 _REAL = re.compile(r"cuda(?::(\d+))?", re.I)
 _ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_GPU_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))  # the latter in WSL
 _MOST_FORKS = 16
 _BYTES_PER_FORK = 1 << 30
 _DESCRIBE_SECONDS = 300
@@ -35,15 +37,17 @@ _DESCRIBE_SECONDS = 300
 class Target:
     gpu: str
     virtual: bool
+    toolchain: Chosen
     worker: Worker
     environment: dict[str, str]
     turns: threading.Semaphore  # many on virtual GPUs; one on real ones, to keep timings clean
     timeout: float
 
     def ask(self, kind: str, answer: type[T], on_output: Any = None, **arguments: Any) -> T:
-        job = Job(kind, arguments, self.timeout, self.environment, on_output)
         with self.turns:
-            return self.worker.ask(job, answer)
+            return self.worker.ask(
+                Job(kind, arguments, self.timeout, self.environment, on_output), answer
+            )
 
     def events(self, kind: str, on_output: Any, **arguments: Any) -> Iterator[tuple[str, Any]]:
         with self.turns:
@@ -56,9 +60,14 @@ class Target:
         arguments = {"name": self.gpu, "virtual": self.virtual}
         job = Job("describe", arguments, _DESCRIBE_SECONDS, self.environment)
         try:
-            return self.worker.ask(job, Machine)
+            found = self.worker.ask(job, Machine)
         except JobFailed as error:
-            raise UsageError(f"the toolchain does not run on the GPU {self.gpu}: {error}") from None
+            raise UsageError(
+                f"{self.toolchain.title} does not run on the GPU {self.gpu}: {error}\n"
+                f"{self.toolchain.remedy}"
+            ) from None
+        name = self.toolchain.name or found.toolchain.name
+        return replace(found, toolchain=replace(found.toolchain, name=name))
 
 
 def parallel_forks() -> int:
@@ -67,58 +76,41 @@ def parallel_forks() -> int:
 
 
 def virtual_gpus() -> dict[str, VirtualGpu]:
-    return gpu_table.load(places.config() / "gpus.csv")
+    return table.load(places.config() / "gpus.csv")
 
 
 @contextlib.contextmanager
-def opened(
-    gpus: Sequence[str],
-    python: str | None,
-    packages: Sequence[str],
-    timeout: float,
-    installer: Installer,
-) -> Iterator[list[Target]]:
-    """The targets of a run, whose workers end with the block."""
+def opened(request: Request, installer: Installer) -> Iterator[list[Target]]:
+    """The targets of a request, whose workers end with the block."""
     if sys.platform != "linux":
         install.require_linux()
     known = virtual_gpus()
-    chosen = [
-        _real_index(name) if _REAL.fullmatch(name) else gpu_table.find(name, known) for name in gpus
-    ]
-    if any(isinstance(gpu, VirtualGpu) for gpu in chosen):
-        build.compiler()  # before a long download
-    interpreter, remedy = _interpreter(python, installer)
-    count = (
-        interpreter.count_gpus()
-        if not all(isinstance(g, VirtualGpu) for g in chosen) or not chosen
-        else 0
-    )
-    chosen = list(dict.fromkeys(chosen)) or [0 if count else known[gpu_table.DEFAULT]]
-    path = {}
-    if packages:
-        added = extras.folder(interpreter.executable, packages, installer)
-        path["PYTHONPATH"] = os.pathsep.join(
-            filter(None, [str(added), os.environ.get("PYTHONPATH")])
-        )
+    named = list(dict.fromkeys(_gpu(name, known) for name in request.gpus))
+    real_ones = [gpu for gpu in named if isinstance(gpu, int)]
+    if len(real_ones) < len(named) or not (named or any(map(Path.exists, _GPU_DEVICES))):
+        build.compiler()  # find out before a long download
+    toolchains = choose.toolchains(request.toolchains, request.python, installer)
+    count = toolchains[0].interpreter.driver()[0] if real_ones or not named else 0
+    gpus = named or [0 if count else known[table.DEFAULT]]
     turns = {True: threading.Semaphore(parallel_forks()), False: threading.Semaphore(1)}
     with contextlib.ExitStack() as stack:
-        workers: dict[bool, Worker] = {}
         targets = []
-        for gpu in chosen:
-            virtual = isinstance(gpu, VirtualGpu)
-            if virtual not in workers:
-                preload = _preload(interpreter) if virtual else {}
-                workers[virtual] = Worker(interpreter.executable, preload | path, remedy)
-                stack.callback(workers[virtual].close)
-            name, environment = _select(gpu, count)
-            targets.append(
-                Target(name, virtual, workers[virtual], environment, turns[virtual], timeout)
-            )
+        for toolchain in toolchains:
+            workers: dict[bool, Worker] = {}
+            for gpu in gpus:
+                name, environment = _select(gpu, count)
+                virtual = isinstance(gpu, VirtualGpu)
+                if virtual not in workers:
+                    workers[virtual] = _worker(toolchain, virtual, request.packages, installer)
+                    stack.callback(workers[virtual].close)
+                where = toolchain, workers[virtual], environment, turns[virtual]
+                targets.append(Target(name, virtual, *where, request.timeout))
         yield targets
 
 
-def _real_index(name: str) -> int:
-    return int(name.partition(":")[2] or 0)
+def _gpu(name: str, known: dict[str, VirtualGpu]) -> VirtualGpu | int:
+    real = _REAL.fullmatch(name)
+    return int(real[1] or 0) if real else table.find(name, known)
 
 
 def _select(gpu: VirtualGpu | int, count: int) -> tuple[str, dict[str, str]]:
@@ -134,19 +126,15 @@ def _select(gpu: VirtualGpu | int, count: int) -> tuple[str, dict[str, str]]:
     return f"cuda:{gpu}", {"CUDA_VISIBLE_DEVICES": visible.split(",")[gpu] if visible else str(gpu)}
 
 
-def _interpreter(python: str | None, installer: Installer) -> tuple[Interpreter, str]:
-    """The toolchain's Python, and what to do if it turns out to be broken."""
-    if python:
-        return probe.require(python), "Check that they were built for each other."
-    own = probe.probe(sys.executable)
-    if own and own.has_torch and own.has_nvfuser:
-        return own, "Check that they were built for each other."
-    recipe = toolchain_table.load()[toolchain_table.DEFAULT]
-    remedy = f"Remove {install.folder(recipe)}, and the next run installs it again."
-    installed = probe.probe(str(installer.python(recipe)))
-    if installed is None:
-        raise UsageError(f"the toolchain {recipe.name} is damaged. {remedy}")
-    return installed, remedy
+def _worker(
+    toolchain: Chosen, virtual: bool, packages: Sequence[str], installer: Installer
+) -> Worker:
+    python = toolchain.interpreter.executable
+    environment = _preload(toolchain.interpreter) if virtual else {}
+    if packages:
+        path = [str(extras.folder(python, packages, installer)), os.environ.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+    return Worker(python, environment, toolchain.remedy)
 
 
 def _preload(interpreter: Interpreter) -> dict[str, str]:

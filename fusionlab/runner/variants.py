@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fusionlab.errors import UsageError
-from fusionlab.model.messages import CaseInfo, Failure, Recording
+from fusionlab.model.messages import CaseInfo, Expectation, Failure, Recording
 from fusionlab.model.result import Result
 from fusionlab.runner.selection import Selection
 from fusionlab.runner.targets import Target
@@ -21,6 +21,7 @@ class Variant:
     blank: Result  # says which it is, and nothing yet of what became of it
     target: Target
     record: Callable[[], Recording]  # may raise JobFailed
+    expectations: tuple[Expectation, ...] = ()
 
 
 def list_cases(source: Source, target: Target, on_output: Print) -> tuple[CaseInfo, ...]:
@@ -58,7 +59,7 @@ def of_cases(
             arguments = {"index": index, "chosen": choice.chosen, "given": choice.given}
             record = partial(target.ask, "record_case", Recording, on_output, **arguments)
             record = partial(record, file=source.file, source=source.text)
-            yield Variant(blank, target, partial(retyped, record, dtype))
+            yield Variant(blank, target, partial(retyped, record, dtype), case.expectations)
 
 
 def retyped(record: Callable[[], Recording], dtype: str | None) -> Recording:

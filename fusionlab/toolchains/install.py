@@ -105,6 +105,13 @@ class Installer:
             raise UsageError(_explain(what, "".join(said)))
         return "".join(said)
 
+    def remove(self, recipe: Recipe) -> None:
+        with self.guard(folder(recipe)):
+            (folder(recipe) / _MARKER).unlink(missing_ok=True)
+            shutil.rmtree(folder(recipe), ignore_errors=True)
+            if "UV_CACHE_DIR" not in os.environ:  # ours, which holds the same files
+                self.uv("nothing", "cache", "clean")
+
     def _install(self, recipe: Recipe) -> None:
         target = folder(recipe)
         shutil.rmtree(target, ignore_errors=True)
@@ -126,8 +133,12 @@ class Installer:
         try:
             self.uv(what, "venv", "--no-project", "--python", base or recipe.pythons[0], target)
             pip = ("pip", "install", "--compile-bytecode", "--python", executable(recipe))
-            self.uv(f"the toolchain {recipe.name}", *pip, recipe.torch, recipe.nvfuser)
-            (target / _MARKER).write_text(_pins(recipe))
+            backend = ("--torch-backend", recipe.torch_backend) if recipe.torch_backend else ()
+            # One after the other: torch 2.1 brings an nvFuser of its own, to be overwritten.
+            self.uv(f"the toolchain {recipe.name}", *pip, *backend, recipe.torch)
+            self.uv(f"the toolchain {recipe.name}", *pip, *backend, recipe.nvfuser, recipe.torch)
+            _replace_torchs_nvfuser(target)
+            (target / _MARKER).write_text(f"{_pins(recipe)}{_measure(target)}\n")
         except BaseException:
             shutil.rmtree(target, ignore_errors=True)
             raise
@@ -152,10 +163,28 @@ def executable(recipe: Recipe) -> Path:
 
 def is_installed(recipe: Recipe) -> bool:
     try:
-        marked = (folder(recipe) / _MARKER).read_text() == _pins(recipe)
+        marked = (folder(recipe) / _MARKER).read_text().startswith(_pins(recipe))
     except (OSError, UnicodeError):
         return False
     return marked and executable(recipe).exists()
+
+
+def size(recipe: Recipe) -> int | None:
+    """The bytes of an installed toolchain, some of which it may share with others."""
+    if not is_installed(recipe):
+        return None
+    noted = (folder(recipe) / _MARKER).read_text().removeprefix(_pins(recipe)).strip()
+    return int(noted) if noted.isdecimal() else _measure(folder(recipe))
+
+
+def _measure(target: Path) -> int:
+    return sum(file.lstat().st_size for file in target.rglob("*"))
+
+
+def _replace_torchs_nvfuser(target: Path) -> None:
+    for torchs in target.glob("lib/*/site-packages/torch/lib/libnvfuser_codegen.so"):
+        torchs.unlink()  # uv linked it from its cache, which writing into it would spoil
+        shutil.copy(torchs.parents[2] / "nvfuser" / "lib" / torchs.name, torchs)
 
 
 def find_python(recipe: Recipe) -> str | None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -16,15 +17,16 @@ has = lambda name: importlib.util.find_spec(name) is not None
 nvfuser = has("nvfuser_direct") or has("nvfuser")
 print(json.dumps([sys.version_info[:2], sys.path, has("torch"), nvfuser]))
 """
-_COUNT_GPUS = """
+_DRIVER = """
 import ctypes
-count = ctypes.c_int()
+count, version = ctypes.c_int(), ctypes.c_int()
 try:
     driver = ctypes.CDLL("libcuda.so.1")
     driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    driver.cuDriverGetVersion(ctypes.byref(version))
 except OSError:
     pass
-print(count.value)
+print(count.value, version.value)
 """
 _SECONDS = 60
 
@@ -48,9 +50,10 @@ class Interpreter:
         inside = ("include", "extras/CUPTI/include", "targets/x86_64-linux/include")
         return wheels + [Path(root, part) for root in toolkits if root for part in inside]
 
-    def count_gpus(self) -> int:
-        answer = _ask(self.executable, _COUNT_GPUS)
-        return int(answer) if answer and answer.isdecimal() else 0
+    def driver(self) -> tuple[int, int]:
+        """How many GPUs there are, and the newest CUDA that their driver supports, as 12080."""
+        answer = re.fullmatch(r"(\d+) (\d+)", _ask(self.executable, _DRIVER) or "")
+        return (int(answer[1]), int(answer[2])) if answer else (0, 0)
 
 
 def probe(executable: str) -> Interpreter | None:

@@ -1,8 +1,12 @@
-"""The toolchains that fusionlab can install."""
+"""The toolchains that fusionlab can install: the shipped table, and the user's own rows."""
 
-import csv
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+from fusionlab import places
+from fusionlab.errors import UsageError, unknown
+from fusionlab.model import tables
 
 SHIPPED = Path(__file__).with_name("toolchains.csv")
 DEFAULT = "cu128-torch210"
@@ -15,13 +19,29 @@ class Recipe:
     nvfuser: str
     torch: str
     cuda: str
+    torch_backend: str = ""  # where torch comes from PyTorch's own index: uv's name for that
+
+
+def user_file() -> Path:
+    return places.config() / "toolchains.csv"
 
 
 def load() -> dict[str, Recipe]:
-    rows = csv.DictReader(SHIPPED.read_text().splitlines())
-    return {
-        row["name"]: Recipe(
-            row["name"], tuple(row["pythons"].split()), row["nvfuser"], row["torch"], row["cuda"]
-        )
-        for row in rows
-    }
+    """All toolchains by name. A row of the user's replaces a shipped one of the same name."""
+    recipes = {}
+    for place, row in tables.rows(
+        [SHIPPED, user_file()], ["name", "pythons", "nvfuser", "torch", "cuda"]
+    ):
+        name = row["name"].lower()
+        if not re.fullmatch(r"\w[\w.-]*", name):  # it names a folder
+            raise UsageError(f"{place}: a name may hold letters, digits, '.', '_' and '-' only")
+        pins = row["nvfuser"], row["torch"], row["cuda"], row.get("torch_backend", "")
+        recipes[name] = Recipe(name, tuple(row["pythons"].split()), *pins)
+    return recipes
+
+
+def find(name: str) -> Recipe:
+    recipes = load()
+    if name.lower() not in recipes:
+        raise UsageError(unknown("toolchain", name, recipes))
+    return recipes[name.lower()]

@@ -4,7 +4,7 @@ import keyword
 import math
 import re
 
-from fusionlab.model import dtypes
+from fusionlab.model import dtypes, old_api
 from fusionlab.model.program import (
     Arg,
     DType,
@@ -15,19 +15,40 @@ from fusionlab.model.program import (
     TensorInput,
     contiguous_strides,
 )
+from fusionlab.model.result import Toolchain
 
+_OLD_MAX_LENGTH = 256
 _TAKEN = {"torch", "os", "fd", "inputs", "outputs", "float", "complex", "DataType"}
 
 
-def to_script(program: Program, name: str = "fusion", doc: str = "", mark: str = "") -> str:
+def to_script(
+    program: Program,
+    name: str = "fusion",
+    toolchain: Toolchain | None = None,
+    doc: str = "",
+    mark: str = "",
+) -> str:
     """`mark` becomes a comment on each op that has no line of the user's."""
     function = re.sub(r"\W", "_", name)
     if not function.isidentifier() or keyword.iskeyword(function) or function in _TAKEN:
         function = f"fusion_{function}"
     names = [f"{'t' if value.is_tensor else 's'}{i}" for i, value in enumerate(program.values)]
+    module, ops = toolchain.module if toolchain else "nvfuser_direct", program.ops
+    room = ""
+    if toolchain and module == "nvfuser":
+        makers = program.producers()
+        ops = tuple(
+            old_api.respelled(
+                op,
+                toolchain.nvfuser,
+                lambda v: len(program.values[v].shape or ()),
+                makers.__getitem__,
+            )
+            for op in ops
+        )
+        room = f"max_length={4 * len(ops)}" * (4 * len(ops) > _OLD_MAX_LENGTH)
     body = [
-        _statement(op, names) + (f"  # {mark}" if mark and op.line is None else "")
-        for op in program.ops
+        _statement(op, names) + (f"  # {mark}" if mark and op.line is None else "") for op in ops
     ]
     for output in program.outputs:
         alias = "" if output.alias is None else f", {names[output.alias]}"
@@ -37,14 +58,14 @@ def to_script(program: Program, name: str = "fusion", doc: str = "", mark: str =
         *([f'"""{quotable}"""', ""] if doc else []),
         *_options(program),
         "import torch",
-        "from nvfuser_direct import DataType, FusionDefinition",
+        f"from {module} import DataType, FusionDefinition",
         "",
         "",
         f"def {function}(fd):",
         *(f"    {line}" for line in body),
         "",
         "",
-        "with FusionDefinition() as fd:",
+        f"with FusionDefinition({room}) as fd:",
         f"    {function}(fd)",
         "",
         *_inputs(program),
@@ -75,6 +96,8 @@ def _statement(op: Op, names: list[str]) -> str:
 def _literal(arg: Arg, names: list[str]) -> str:
     if isinstance(arg, Ref):
         return names[arg.id]
+    if isinstance(arg, old_api.Constant):
+        return f"fd.define_scalar({_literal(arg.value, names)})"
     if isinstance(arg, DType):
         return f"DataType.{dtypes.BY_NAME[arg.name].nvfuser}"
     if isinstance(arg, tuple):
@@ -107,6 +130,8 @@ def _inputs(program: Program) -> list[str]:
 
 def _random(like: TensorInput, shape: tuple[int, ...]) -> str:
     dtype, device = f"torch.{dtypes.BY_NAME[like.dtype].torch}", f'device="{like.device}"'
+    if like.values is not None:
+        return f"torch.tensor({list(like.values)}, dtype={dtype}, {device})"
     if like.dtype == "bool":
         return f"torch.randint(0, 2, {list(shape)}, dtype={dtype}, {device})"
     if like.dtype in dtypes.INTEGER and like.bounds:

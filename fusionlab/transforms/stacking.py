@@ -9,11 +9,6 @@ from fusionlab.transforms.editing import Builder, substituted
 from fusionlab.transforms.members import Member
 from fusionlab.transforms.sizes import with_constant_sizes
 
-_NOT_ELEMENTWISE = {
-    *(kinds.VIEWS - {"set"}), *kinds.LOOKUPS, *kinds.REDUCTIONS, *kinds.SCANS, *kinds.FACTORIES,
-    *(*kinds.PRODUCTS, "cat", "pad", "triu", "scatter", "topk", "argsort"),
-}  # fmt: skip
-
 
 class _Cannot(Exception):
     pass
@@ -86,7 +81,7 @@ def _taller(op: Op, operands: list[tuple[int, ...]], result: tuple[int, ...], ti
     rank = len(operands[0])
     if op.name == "broadcast_in_dim" and op.arg(2, "broadcast_dims")[0] == 0:
         return replace(op, args=(source, tall, op.arg(2, "broadcast_dims")), kwargs={})
-    dims = op.arg(1, "dims", "dim", "is_broadcast_dim") if op.name in _NOT_ELEMENTWISE else None
+    dims = op.arg(1, "dims", "dim", "is_broadcast_dim") if op.name in kinds.NOT_POINTWISE else None
     dims = dims if isinstance(dims, tuple) else (dims,)
     spares_first = all(type(dim) is int and dim % rank for dim in dims)
     if (
@@ -95,6 +90,6 @@ def _taller(op: Op, operands: list[tuple[int, ...]], result: tuple[int, ...], ti
         or (op.name in {"squeeze", *kinds.REDUCTIONS} and spares_first)
     ):
         return op
-    if op.name not in _NOT_ELEMENTWISE and all(len(each) == len(result) for each in operands):
+    if op.name not in kinds.NOT_POINTWISE and all(len(each) == len(result) for each in operands):
         return op
     raise _Cannot

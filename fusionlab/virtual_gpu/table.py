@@ -1,12 +1,10 @@
 """The GPUs that can be virtual: the shipped table, and the user's own rows."""
 
-import csv
-import io
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 from fusionlab.errors import UsageError, unknown
+from fusionlab.model import tables
 
 SHIPPED = Path(__file__).with_name("gpus.csv")
 DEFAULT = "h100"
@@ -39,8 +37,9 @@ class VirtualGpu:
 
 def load(user_file: Path | None = None) -> dict[str, VirtualGpu]:
     """All GPUs by name. A row of the user's replaces a shipped one of the same name."""
-    files = [SHIPPED, user_file] if user_file and user_file.exists() else [SHIPPED]
-    return {gpu.name: gpu for file in files for gpu in _read(file)}
+    required = [field.name for field in fields(VirtualGpu) if field.name != "source"]
+    gpus = (_parse(cells, place) for place, cells in tables.rows([SHIPPED, user_file], required))
+    return {gpu.name: gpu for gpu in gpus}
 
 
 def find(name: str, gpus: dict[str, VirtualGpu]) -> VirtualGpu:
@@ -49,22 +48,10 @@ def find(name: str, gpus: dict[str, VirtualGpu]) -> VirtualGpu:
     return gpus[name.lower()]
 
 
-def _read(file: Path) -> Iterator[VirtualGpu]:
-    try:
-        rows = csv.DictReader(io.StringIO(file.read_text(encoding="utf-8-sig")))
-        for row in rows:
-            yield _parse(row, f"{file}:{rows.line_num}")
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise UsageError(f"{file}: cannot read it as a UTF-8 CSV file: {error}") from error
-
-
-def _parse(row: dict[str, str], place: str) -> VirtualGpu:
-    cells = {key.strip(): (cell or "").strip() for key, cell in row.items() if key}
+def _parse(cells: dict[str, str], place: str) -> VirtualGpu:
     numbers = {}
     for field in fields(VirtualGpu):
         cell = cells.get(field.name, "")
-        if not cell and field.name != "source":
-            raise UsageError(f"{place}: the column {field.name} is missing or empty")
         if field.type is int:
             least = 0 if field.name in _MAY_BE_ZERO else 1
             if not cell.isdecimal() or int(cell) < least:

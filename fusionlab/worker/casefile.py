@@ -1,15 +1,16 @@
 """The cases of a case file, and recording one variant of one."""
 
 import inspect
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from fusionlab import cases
 from fusionlab.cases import Case
-from fusionlab.errors import UsageError
+from fusionlab.errors import UsageError, unknown
 from fusionlab.model import dtypes
-from fusionlab.model.messages import CaseInfo, Recording
+from fusionlab.model.messages import CaseInfo, Expectation, Recording
 from fusionlab.worker import frontend, inputs, one_gpu, shims, userfile
 from fusionlab.worker.failures import Refusal
 from fusionlab.worker.recorder import Recorder
@@ -24,6 +25,9 @@ def list_cases(file: str, source: str) -> list[CaseInfo]:
             line=_line(case),
             doc=inspect.getdoc(case.function) or "",
             params={name: tuple(map(_shown, values)) for name, values in _sweeps(case).items()},
+            expectations=tuple(
+                _checked(each, case) for each in cases.expected.get(case.function, ())
+            ),
         )
         for case in _load(file, source)
     ]
@@ -87,6 +91,21 @@ def _sweeps(case: Case) -> dict[str, list[Any]]:
         except UsageError as error:
             raise Refusal(str(error), _line(case)) from None
     return sweeps
+
+
+def _checked(expectation: Expectation, case: Case) -> Expectation:
+    """With its conditions as results show them. One that names no parameter could never apply."""
+    known = [*_sweeps(case), "dtype", "gpu", "toolchain"]
+
+    def shown(conditions: dict[str, tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
+        for name in conditions.keys() - set(known):
+            raise Refusal(f"@expect: {unknown('parameter', name, known)}", _line(case))
+        return {
+            name: tuple(dtypes.parse(str(v)) if name == "dtype" else _shown(v) for v in values)
+            for name, values in conditions.items()
+        }
+
+    return replace(expectation, when=shown(expectation.when), unless=shown(expectation.unless))
 
 
 def _shown(value: Any) -> Any:

@@ -7,7 +7,7 @@ import torch
 
 from fusionlab.model import dtypes
 from fusionlab.model.codec import decode
-from fusionlab.model.program import Program, TensorInput
+from fusionlab.model.program import Op, Program, TensorInput
 from fusionlab.model.result import Check
 from fusionlab.model.words import listed
 from fusionlab.worker import device, inputs, reference
@@ -18,23 +18,13 @@ _TOLERANCE = {"bfloat16": 3e-2, "half": 4e-3, "float": 1e-4, "complex64": 1e-4}
 _FINEST_TOLERANCE = 1e-9
 # After these, a difference in the last bit may flip a rare element altogether.
 _JUMPS = {
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "ceil",
-    "floor",
-    "round",
-    "trunc",
-    "frac",
-    "sign",
-    "fmod",
-    "remainder",
-    "threshold",
+    *("lt", "le", "gt", "ge", "eq", "ne", "sign", "threshold"),
+    *("ceil", "floor", "round", "trunc", "frac", "fmod", "remainder"),
 }
-_RARE = 1e-4
+_FLIPPED = 1e-4  # the share of elements that may do so
+# A sum that nearly cancels magnifies the order of its terms: so many may be so much further off.
+_ILL_CONDITIONED, _MAGNIFIED = 1e-3, 100
+_SAMPLE = 1 << 16
 
 
 def check(program: Program) -> Check:
@@ -55,7 +45,7 @@ def check(program: Program) -> Check:
         precise = reference.run(program, ours, where, widen=True)
     except Exception as error:
         return _failed(error)
-    return _compare(program, got, wanted, precise)
+    return compare(program, got, wanted, precise)
 
 
 def check_rewrite(program: Program, rewritten: Any) -> Check:
@@ -70,7 +60,7 @@ def check_rewrite(program: Program, rewritten: Any) -> Check:
         wanted, got = (reference.run(each, given, "cpu") for each in (program, other))
     except Exception as error:
         return _failed(error)
-    return _compare(program, got, wanted, wanted)
+    return compare(program, got, wanted, wanted)
 
 
 def _cannot_check(program: Program) -> Check | None:
@@ -92,10 +82,10 @@ def _fits_cpu(program: Program) -> bool:
     return max([0, *spans, *(prod(v.shape or ()) for v in program.values)]) <= _MOST_ELEMENTS_ON_CPU
 
 
-def _compare(program: Program, got: list[Any], wanted: list[Any], precise: list[Any]) -> Check:
+def compare(program: Program, got: list[Any], wanted: list[Any], precise: list[Any]) -> Check:
     used = {value.dtype for value in program.values if value.dtype in dtypes.BY_NAME}
     tolerance = max([_FINEST_TOLERANCE, *(_TOLERANCE.get(name or "", 0) for name in used)])
-    rare = _RARE if any(op.name in _JUMPS for op in program.ops) else 0
+    flipped = _FLIPPED if any(_jumps(op, program) for op in program.ops) else 0
     for index, each in enumerate(zip(got, wanted, precise, strict=True)):
         found, expected, exact = (
             torch.as_tensor(t).to(torch.as_tensor(each[1]).device) for t in each
@@ -105,12 +95,28 @@ def _compare(program: Program, got: list[Any], wanted: list[Any], precise: list[
                 "differs",
                 f"output {index} has the shape {list(found.shape)}, not {list(expected.shape)}",
             )
-        wrong = int(_wrong(found, expected.to(found.dtype), exact, tolerance).sum())
-        if wrong > rare * found.numel():
+        wrong, far_off = (
+            int(_wrong(found, expected.to(found.dtype), exact, tolerance * factor).sum())
+            for factor in (1, _MAGNIFIED)
+        )
+        if wrong > _ILL_CONDITIONED * found.numel() or far_off > flipped * found.numel():
             return Check(
                 "differs", f"{wrong:,} of the {found.numel():,} elements of output {index} differ"
             )
     return Check("equal")
+
+
+def _jumps(op: Op, program: Program) -> bool:
+    if op.name != "cast" or not op.operands:
+        return op.name in _JUMPS
+    before, after = (program.values[value].dtype for value in (op.operands[0], op.defines[0]))
+    return before in dtypes.FLOATING and after not in dtypes.FLOATING
+
+
+def _usual(size: Any) -> Any:
+    """The lower quartile, zeros aside. A mean would be lost to one -inf of a mask."""
+    some = size.flatten()[:: (size.numel() // _SAMPLE) | 1]
+    return some[some > 0].double().quantile(0.25).item() if some.any() else 0.0
 
 
 def _wrong(found: Any, expected: Any, exact: Any, tolerance: float) -> Any:
@@ -121,6 +127,6 @@ def _wrong(found: Any, expected: Any, exact: Any, tolerance: float) -> Any:
         found, expected, exact = found.float(), expected.float(), exact.float()
     size = expected.abs().nan_to_num(0, 0, 0)
     lost = (expected - exact).abs().nan_to_num(0, 0, 0)
-    allowed = tolerance * (size + size.mean()) + 8 * lost
+    allowed = tolerance * (size + _usual(size)) + 8 * lost
     same = (found == expected) | (found.isnan() & expected.isnan())
     return ~(same | ((found - expected).abs() <= allowed))

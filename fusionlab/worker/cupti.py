@@ -145,7 +145,9 @@ class Cupti:
         self._buffers.pop(buffer, None)
 
     def _activity(self, record: Any) -> Activity:
-        place, us = self._places.get(record.correlation), (record.end - record.start) / 1e3
+        place = self._places.get(record.correlation)
+        # CUPTI gives 0 for a timestamp that it could not take.
+        us = (record.end - record.start) / 1e3 if record.start and record.end else None
         if record.kind != _KERNEL:
             return Activity("memcpy" if record.kind == _MEMCPY else "memset", place, us=us)
         name = (record.name or b"").decode(errors="replace")

@@ -52,8 +52,9 @@ def keep_virtual_gpu_from_children() -> None:
 
 
 def _attribute(number: int) -> int:
-    value = ctypes.c_int()
-    ctypes.CDLL("libcuda.so.1").cuDeviceGetAttribute(ctypes.byref(value), number, 0)
+    driver, value = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    if code := driver.cuInit(0) or driver.cuDeviceGetAttribute(ctypes.byref(value), number, 0):
+        raise RuntimeError(f"the CUDA driver gave the error {code} for device attribute {number}")
     return value.value
 
 

@@ -14,9 +14,11 @@ from fusionlab.model.words import listed
 from fusionlab.worker import device, inputs, reference, timing
 from fusionlab.worker.cupti import Cupti, Unavailable
 from fusionlab.worker.failures import Refusal
+from fusionlab.worker.replay import set_options
 
 
 def run_eager(program: Program) -> EagerRun:
+    set_options(program)
     if lacking := reference.unsupported(program, allow_random=True):
         raise Refusal(f"the torch reference has no {listed(lacking)}")
     given = inputs.make(program)

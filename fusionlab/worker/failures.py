@@ -3,6 +3,7 @@
 import re
 import traceback
 
+from fusionlab.dumps.ir import DumpError
 from fusionlab.errors import UsageError, unknown
 from fusionlab.model import dtypes
 from fusionlab.model.messages import Failure
@@ -37,6 +38,8 @@ def describe(error: BaseException, file: str | None) -> Failure:
     line = frames[-1].lineno if frames else None
     if isinstance(error, Refusal):
         return Failure("error", str(error), error.line or line)
+    if isinstance(error, DumpError):
+        return Failure("error", f"fusionlab cannot read what this nvFuser prints: {error}", line)
     if isinstance(error, SyntaxError) and error.filename == file:
         return Failure("error", f"syntax error: {error.msg}", error.lineno)
     if isinstance(error, SystemExit):

@@ -107,6 +107,21 @@ def describe(given: Sequence[Any]) -> tuple[TensorInput | ScalarInput, ...]:
     return tuple(_describe(each, position, shared) for position, each in enumerate(given))
 
 
+def with_offsets(program: Program, given: Sequence[Any]) -> Program:
+    """The program with the values of the integer vectors that its grouped ops take."""
+    taken = {value for op in program.ops if "grouped" in op.name for value in op.operands}
+    described = [
+        replace(each, values=tuple(real.tolist()), strides=(1,), offset=0, storage=None)
+        if isinstance(each, TensorInput)
+        and op.defines[0] in taken
+        and each.dtype in dtypes.INTEGER
+        and len(each.shape) == 1
+        else each
+        for op, each, real in zip(program.input_ops, program.inputs, given, strict=True)
+    ]
+    return replace(program, inputs=tuple(described))
+
+
 def require_match(program: Program) -> None:
     """nvFuser itself lets a wrong dtype through, once it has compiled the fusion."""
     declared = program.input_ops
@@ -241,6 +256,8 @@ def make(program: Program, on: str | None = None, then_move: bool = False) -> li
 
 def _random(like: TensorInput, length: int, on: str) -> Any:
     dtype = torch_dtype(like.dtype)
+    if like.values is not None:
+        return torch.tensor(like.values, dtype=dtype, device=on)
     if like.dtype == "bool" or like.dtype in dtypes.INTEGER:
         low, high = (0, 1) if like.dtype == "bool" else like.bounds or (0, 0)  # 0 is in any bounds
         return torch.randint(low, high + 1, (length,), dtype=dtype, device=on)

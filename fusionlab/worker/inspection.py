@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,12 +20,17 @@ from fusionlab.worker.replay import Replay, set_options
 from fusionlab.worker.tap import Tap, tapped
 
 _TIMED_PASSES = 9
+_HOST_IR = (
+    "With `host_ir_lowering`, nvFuser prints only the segments that it generates kernels for. "
+    "The others are missing here, and their launches are unattributed."
+)
 
 
 def inspect(program: Program) -> Observation:
     captured, seen = capture(program)
     read = segments.read(seen.program, captured)
-    return replace(seen, **vars(read))
+    notes = (*seen.notes, *[_HOST_IR] * ("host_ir_lowering" in program.enable))
+    return replace(seen, **vars(read), notes=notes)
 
 
 def capture(program: Program) -> tuple[Capture, Observation]:
@@ -104,6 +109,10 @@ def _watch(execute: Callable[[], Any], tap: Tap) -> tuple[Execution, tuple[Activ
         raise Unavailable("it saw none of the kernels")
     alike = [each for each in passes if [a.name for a in each] == [a.name for a in passes[0]]]
     return executions[0], tuple(
-        replace(column[0], us=statistics.median(activity.us or 0 for activity in column))
-        for column in zip(*alike, strict=True)
+        replace(column[0], us=_median_us(column)) for column in zip(*alike, strict=True)
     )
+
+
+def _median_us(activities: Sequence[Activity]) -> float | None:
+    known = [activity.us for activity in activities if activity.us is not None]
+    return statistics.median(known) if known else None

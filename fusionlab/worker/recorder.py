@@ -17,11 +17,13 @@ import torch
 from fusionlab.errors import unknown
 from fusionlab.model import dtypes, limits
 from fusionlab.model.messages import Recording
+from fusionlab.model.ops import PRODUCTS
 from fusionlab.model.program import Arg, DType, Op, Output, Program, Ref, Value
 from fusionlab.worker import frontend, inputs, shims, signatures, spellings, userfile
 from fusionlab.worker.failures import Refusal
 from fusionlab.worker.proxies import Proxy, Scalar, Tensor
 from fusionlab.worker.replay import Replay
+from fusionlab.worker.torch_ops import TABLE as TORCH_OPS
 
 
 class UnknownOp(Refusal, AttributeError):
@@ -32,12 +34,11 @@ class UnknownOp(Refusal, AttributeError):
 class _Notes:
     """What is known of one definition."""
 
-    fd: Any
+    real: frontend.Definition
     stack: contextlib.ExitStack
     ops: list[Op] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
-    real: list[Any] = field(default_factory=list)
     declared_shapes: list[tuple[Op, Arg]] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
@@ -89,7 +90,7 @@ class Recorder:
         if not isinstance(value, Ref) or not isinstance(alias, Ref | None):
             raise Refusal("add_output takes one of the fusion's values, not a constant or a list")
         noted = Output(value.id, alias.id if alias else None)
-        frontend.load().add_output(self._noted.fd, noted, self._noted.real)
+        frontend.load().add_output(self._noted.real, noted)
         self._noted.outputs.append(noted)
 
     def _definition(self) -> Program:
@@ -104,7 +105,7 @@ class Recorder:
         bare = self._definition()
         program = replace(bare, inputs=inputs.describe(given))
         inputs.require_match(program)
-        return program
+        return inputs.with_offsets(program, given)
 
     def _recording(self, program: Program) -> Recording:
         """The program with its values' shapes and dtypes, and what is worth noting about it."""
@@ -134,12 +135,13 @@ class Recorder:
         """The tensor that this one was cast from, or itself."""
         made_by = next(op for op in self._noted.ops if tensor._id in op.defines)
         source = made_by.operands[0] if made_by.name == "cast" else tensor._id
-        return Tensor(self, source, self._noted.real[source])
+        return Tensor(self, source, self._noted.real.values[source])
 
     def _translated(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         self._require_open()
         call = spellings.today(spellings.Call(name, args, kwargs))
-        if call.name in spellings.SPELLED_OUT:
+        is_native = call.name == "index_put_accumulate" and call.name in dir(self.ops)
+        if call.name in spellings.SPELLED_OUT and not is_native:
             return spellings.SPELLED_OUT[call.name](self, *call.args, **call.kwargs)
         if call.name == "shape":
             return call.args[0].shape()
@@ -172,17 +174,18 @@ class Recorder:
         keywords = {key: self._plain(arg) for key, arg in kwargs.items()}
         op = Op(name, self._plain(args), keywords, line=frame.f_lineno if frame else None)
         try:
-            made = real.call(noted.fd, op, noted.real)
+            made = real.call(noted.real, op)
         except TypeError as error:
             if "incompatible function arguments" not in str(error):
                 raise
-            takes = signatures.usage(real.function(noted.fd, name))
+            takes = signatures.usage(real.function(noted.real.fd, name))
             got = ", ".join([*map(_kind, args), *(f"{k}={_kind(v)}" for k, v in kwargs.items())])
             raise Refusal(f"{name} cannot take ({got}); it takes {takes}") from None
         many = isinstance(made, tuple | list)
         proxies = [self._proxy(each) for each in (made if many else [made])]
         results = tuple(None if proxy is None else proxy._id for proxy in proxies)
         noted.ops.append(replace(op, results=results, returns_sequence=many))
+        noted.real.note(noted.ops[-1], made)
         return type(made)(proxies) if many else proxies[0]
 
     def _require_open(self) -> None:
@@ -194,8 +197,7 @@ class Recorder:
             return None
         is_tensor = frontend.load().is_tensor(real)
         self._noted.values.append(Value(is_tensor))
-        self._noted.real.append(real)
-        return (Tensor if is_tensor else Scalar)(self, len(self._noted.real) - 1, real)
+        return (Tensor if is_tensor else Scalar)(self, len(self._noted.values) - 1, real)
 
     def _plain(self, arg: Any) -> Arg:
         if isinstance(arg, Proxy):
@@ -223,12 +225,15 @@ class _Ops:
         self._recorder = recorder
 
     def __dir__(self) -> list[str]:
-        return frontend.load().op_names()
+        return frontend.load().op_names
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         today = spellings.today(spellings.Call(name, (), {})).name
         if today not in dir(self) and today not in spellings.SPELLED_OUT:
-            raise UnknownOp(unknown("op", name, dir(self)))
+            version = frontend.load().version
+            is_newer = name in TORCH_OPS or name in PRODUCTS
+            missing = f"the op {name} is missing from nvFuser {version}"
+            raise UnknownOp(missing if is_newer else unknown("op", name, dir(self)))
         function = vars(self)[name] = partial(self._recorder._translated, name)
         return function
 

@@ -74,6 +74,12 @@ def _apply(op: Op, args: list[Any], kwargs: dict[str, Any], types: list[Any]) ->
         return [TABLE[op.name](*scalars, **kwargs).item()]
     if op.name in POINTWISE:
         args = list(_promoted(args, types[0], keep_first=op.name == "where"))
+    if op.name in ("matmul", "linear") and tensors[0].is_cpu and tensors[0].element_size() == 2:
+        # CPUs without instructions for 16 bits take 30 times as long over them.
+        args = [arg.float() if isinstance(arg, torch.Tensor) else arg for arg in args]
+        kwargs = {
+            k: arg.float() if isinstance(arg, torch.Tensor) else arg for k, arg in kwargs.items()
+        }
     made = TABLE[op.name](*args, **kwargs)
     results = made if op.returns_sequence else [made]
     return [

@@ -71,12 +71,19 @@ class FusionDefinition(Recorder):
         return self
 
     def __exit__(self, *error: Any) -> None:
-        super().__exit__(*error)
+        try:
+            super().__exit__(*error)
+        except RuntimeError as late:  # the old module checks a definition only as it ends
+            self._report_verdict(late)
+            raise
         if error[1] is None:
             _script.defined.append(self)
-        elif isinstance(error[1], RuntimeError) and self._noted.ops:  # nvFuser's own verdict
-            self._report(error[1])
-            error[1].fusionlab_reported = True  # type: ignore[attr-defined]
+        elif isinstance(error[1], RuntimeError) and self._noted.ops:
+            self._report_verdict(error[1])
+
+    def _report_verdict(self, error: RuntimeError) -> None:
+        self._report(error)
+        error.fusionlab_reported = True  # type: ignore[attr-defined]
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if not self._is_named and self._is_open:
@@ -113,7 +120,9 @@ class FusionDefinition(Recorder):
 
     def profile(self) -> Any:
         if self._profile is None:
-            raise ValueError("profile() needs an execute(profile=True) before it")
+            raise ValueError(
+                "profile() needs execute(profile=True), and an nvFuser with a profiler"
+            )
         return self._profile
 
     def debug_output(self) -> str:
@@ -125,14 +134,14 @@ class FusionDefinition(Recorder):
     def __getattr__(self, name: str) -> Any:
         """Queries, such as for the IR or the CUDA, are the real definition's to answer."""
         noted = vars(self).get("_noted")
-        if noted and not name.startswith(("_", "define_")) and hasattr(noted.fd, name):
-            return getattr(noted.fd, name)
+        if noted and not name.startswith(("_", "define_")) and hasattr(noted.real.fd, name):
+            return getattr(noted.real.fd, name)
         if re.fullmatch(r"(last_)?(cuda_code|scheduled_fusion_ir|fusion_ir)(_for)?", name):
             return lambda *args, **kwargs: "(see fusionlab's report)"
         return super().__getattr__(name)
 
     def __repr__(self) -> str:
-        return repr(self._noted.fd) if "_noted" in vars(self) else "FusionDefinition()"
+        return repr(self._noted.real.fd) if "_noted" in vars(self) else "FusionDefinition()"
 
     def _define_by_subclass(self) -> None:
         for method in ("multidevice_schedule", "schedule"):
@@ -169,8 +178,8 @@ class FusionDefinition(Recorder):
     def _run(self, program: Program, given: list[Any], profile: bool) -> Any:
         real = frontend.load()
         if not profile:
-            return real.execute(self._noted.fd, given, program)
-        outputs, self._profile = real.execute_profiled(self._noted.fd, given)
+            return real.execute(self._noted.real.fd, given, program)
+        outputs, self._profile = real.execute_profiled(self._noted.real.fd, given)
         return outputs
 
     def _stand_ins(self, given: list[Any], error: Exception) -> list[Any]:
@@ -297,7 +306,9 @@ def _key(program: Program) -> str:
 
     def essential(given: TensorInput | ScalarInput) -> TensorInput | ScalarInput:
         if isinstance(given, TensorInput):
-            return replace(given, bounds=None, offset=given.offset % 16)  # alignment is what counts
+            return replace(
+                given, bounds=None, values=None, offset=given.offset % 16
+            )  # its alignment
         return given if isinstance(given.value, int) else ScalarInput(0.0)
 
     ops = tuple(replace(op, line=None) for op in program.ops)

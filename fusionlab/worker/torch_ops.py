@@ -162,6 +162,9 @@ def _cat(tensors: list[Any], dim: int = 0, manual_padding: bool = False) -> Any:
 
 def _cast(arg: Any, dtype: Any) -> Any:
     if isinstance(arg, torch.Tensor):
+        if dtype is not None and dtype.is_floating_point and dtype.itemsize == 1:
+            most = torch.finfo(dtype).max  # nvFuser's casts to 8 bits saturate
+            arg = arg.float().clamp(-most, most)
         return arg.to(dtype)
     return (
         arg

@@ -42,7 +42,10 @@ class OnTheCpu(TorchDispatchMode):
     evaluated = None
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        first = args[0] if args else None
         args, kwargs = tree_map(on_host, args), tree_map(on_host, kwargs or {})
+        if function._schema.is_mutable:
+            return first.copy_(function(*args, **kwargs))
         if function is torch.ops.aten.allclose.default:
             self.evaluated = args[0]
         return tree_map(on_device, function(*args, **kwargs))
@@ -51,8 +54,8 @@ class OnTheCpu(TorchDispatchMode):
 def evaluated(fd, given, like):
     """The evaluator's output, or None for a program with an op that it lacks."""
     on_gpu = [on_device(torch.zeros_like(like))], list(map(on_device, given))
-    with OnTheCpu() as mode, contextlib.suppress(RuntimeError):
-        nvfuser_direct.validate_with_auto_inferred_outputs(fd._noted.fd.fusion, *on_gpu)
+    with OnTheCpu() as mode, contextlib.suppress(RuntimeError, IndexError):
+        nvfuser_direct.validate_with_auto_inferred_outputs(fd._noted.real.fd.fusion, *on_gpu)
     return mode.evaluated
 
 

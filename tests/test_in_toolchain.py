@@ -1,4 +1,4 @@
-"""Properties of seeded random programs, checked on the real nvFuser."""
+"""The checks that need torch, and so are programs of in_toolchain/."""
 
 import json
 import os
@@ -39,3 +39,24 @@ def test_the_torch_reference_agrees_with_nvfusers_evaluator(in_toolchain):
     assert seen["disagreed"] == []
     kinds = "exp pow where sum var_mean reshape slice pad cat gather index_select matmul linear"
     assert set(kinds.split()) <= seen["agreed"].keys()
+
+
+def test_the_value_check_allows_for_rounding_and_for_nothing_else(in_toolchain):
+    assert in_toolchain("tolerance.py") == {
+        "reordered sums": ["equal"],
+        "wrong beside a mask": "differs",
+        "one wrong element": "differs",
+        "all a little wrong": "differs",
+        "one flip in a cast": "equal",
+        "overflow of 8 bits": 448,
+    }
+
+
+def test_the_shipped_cases_compute_what_they_are_named_after(in_toolchain):
+    assert in_toolchain("case_values.py") == {
+        "bert_layer": [True],
+        "gather_cross_entropy": [True] * 2,
+        "longformer_window": [True] * 5,
+        "rms_norm": [True] * 2,
+        "rope": [True] * 2,
+    }

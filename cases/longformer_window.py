@@ -1,0 +1,82 @@
+"""Longformer's sliding attention: 12 heads, 4096 tokens, windows of 512 that overlap by half."""
+
+import torch
+
+from fusionlab import case, expect
+
+HEADS, TOKENS, HEAD, WINDOW = 12, 4096, 64, 512
+STEP = WINDOW // 2
+WINDOWS = TOKENS // STEP - 1
+DTYPES = ["float", "half", "bfloat16"]
+SCALE = HEAD**-0.5
+
+
+def scaled(fd, windows, dtype):
+    return fd.ops.cast(fd.ops.mul(windows, SCALE), dtype)
+
+
+@case(dtype=DTYPES)
+@expect(kernels=1)
+def windows_by_slices(fd, dtype):
+    """The scaled query's 15 windows, as a loop of slices and a `cat`."""
+    query = torch.randn(HEADS, TOKENS, HEAD, dtype=dtype, device="cuda")
+    whole = fd.from_pytorch(query, static_sizes=True)  # symbolic ones take far longer to compile
+    starts = range(0, WINDOWS * STEP, STEP)
+    parts = [fd.ops.slice(whole, [0, at, 0], [HEADS, at + WINDOW, HEAD]) for at in starts]
+    windows = fd.ops.reshape(fd.ops.cat(parts, 1), [HEADS, WINDOWS, WINDOW, HEAD])
+    fd.add_output(scaled(fd, windows, dtype))
+    return [query]
+
+
+@case(dtype=DTYPES)
+@expect(kernels=1)
+def windows_by_halves(fd, dtype):
+    """The same windows: a reshape into blocks of 256, each of which is joined with the next."""
+    query = torch.randn(HEADS, TOKENS, HEAD, dtype=dtype, device="cuda")
+    blocks = fd.ops.reshape(fd.from_pytorch(query), [HEADS, WINDOWS + 1, STEP, HEAD])
+    first = fd.ops.slice(blocks, [0, 0, 0, 0], [HEADS, WINDOWS, STEP, HEAD])
+    second = fd.ops.slice(blocks, [0, 1, 0, 0], [HEADS, WINDOWS + 1, STEP, HEAD])
+    fd.add_output(scaled(fd, fd.ops.cat([first, second], 2), dtype))
+    return [query]
+
+
+@case(dtype=DTYPES)
+@expect(schedulers=["pointwise"])
+def windows_by_strides(fd, dtype):
+    """The same windows, from an input whose strides already make them overlap."""
+    query = torch.randn(HEADS, TOKENS, HEAD, dtype=dtype, device="cuda")
+    windows = query.unfold(1, WINDOW, STEP).transpose(2, 3)
+    fd.add_output(scaled(fd, fd.from_pytorch(windows), dtype))
+    return [windows]
+
+
+def scores_and_mask(dtype):
+    """The first tokens' windows reach back before the text. The mask marks those scores."""
+    scores = torch.randn(HEADS, TOKENS, WINDOW + 1, dtype=dtype, device="cuda")
+    return scores, torch.randint(0, 2, (1, STEP, STEP + 1), dtype=torch.bool, device="cuda")
+
+
+def masked(fd, mask, corner, dtype):
+    return fd.ops.cast(fd.ops.where(mask, float("-inf"), corner), dtype)
+
+
+@case(dtype=DTYPES)
+@expect(kernels=1)
+def update_by_copy(fd, dtype):
+    """A corner of the scores is masked as a functional compiler does it: all is written anew."""
+    inputs = scores_and_mask(dtype)
+    scores, mask = map(fd.from_pytorch, inputs)
+    everywhere = fd.ops.pad(mask, [0, STEP, 0, TOKENS - STEP])
+    fd.add_output(masked(fd, everywhere, scores, dtype))
+    return inputs
+
+
+@case(dtype=DTYPES)
+@expect(kernels=1)
+def update_in_place(fd, dtype):
+    """The same update in place: the corner's view is the input, and the output overwrites it."""
+    scores, mask = scores_and_mask(dtype)
+    view = scores[:, :STEP, : STEP + 1]
+    corner = fd.from_pytorch(view)
+    fd.add_output(masked(fd, fd.from_pytorch(mask), corner, dtype), corner)
+    return [view, mask]

@@ -1,0 +1,63 @@
+"""The dumps of nvFuser 0.1: no dtypes on tensors, no dump for each segment, numbered kernels."""
+
+import re
+from dataclasses import replace
+
+from fusionlab.dumps.ir import DumpError, Expr, Fusion, parse_parts
+from fusionlab.dumps.kernels import Kernel, parse_kernels
+from fusionlab.model import dtypes
+
+_GROUP = re.compile(r"^g\{\((\w+)\)\ninputs: \n(.*?)outputs: \n(.*?)\n\n(.*?)^\}", re.M | re.S)
+_CAST = re.compile(r"\(([\w:<>]+)\)\(T\d+\)|__\w+2(\w+)\(T\d+\)")
+_GIVES_BOOL = re.compile(r"[<>]=?|[=!]=|&&|\|\||!|is(finite|inf|nan|neginf|posinf|real)|signbit")
+
+
+def has_groups(text: str) -> bool:
+    return bool(_GROUP.search(text))
+
+
+def segments(text: str) -> list[tuple[Fusion, str, Kernel]]:
+    """Each group with its scheduler, in the order in which their kernels were compiled and run."""
+    groups = []
+    for scheduler, inputs, outputs, body in _GROUP.findall(text):
+        without_numbers = re.sub(r"^\(\d+\)$", "", body, flags=re.M)
+        groups.append((parse_parts(inputs, outputs, without_numbers), scheduler))
+    ordered = []
+    for kernel in parse_kernels(text):
+        parameters = set(re.findall(r"\bT\d+\b", kernel.cuda.partition(") {")[0]))
+        fitting = [g for g in groups if g[0].tensors.keys() & {*g[0].outputs} <= parameters]
+        if not fitting:
+            raise DumpError(f"{kernel.name} belongs to none of the segments")
+        group = max(
+            fitting, key=lambda g: len(parameters.intersection([*g[0].inputs, *g[0].outputs]))
+        )
+        groups = [other for other in groups if other is not group]
+        ordered.append((*group, kernel))
+    return ordered
+
+
+def with_dtypes(fusion: Fusion, known: dict[str, str]) -> None:
+    """Every change of dtype is an expression of its own, so the inputs' dtypes give all others."""
+    known = dict(known)
+    for expr in fusion.exprs:
+        if found := _dtype(expr, known):
+            known.update(dict.fromkeys(expr.outputs, found))
+    for name, tensor in fusion.tensors.items():
+        fusion.tensors[name] = replace(tensor, dtype=tensor.dtype or known.get(name))
+
+
+def _dtype(expr: Expr, known: dict[str, str]) -> str | None:
+    if cast := _CAST.fullmatch(expr.text):
+        name = cast[1] or cast[2]
+        row = dtypes.BY_CUDA.get(name) or dtypes.BY_CUDA.get(f"__{name}")
+        return row.name if row else {"int32": "int32", "int": "int64"}.get(name)
+    if _GIVES_BOOL.fullmatch(expr.kind):
+        return "bool"
+    if expr.inputs:
+        return known.get(expr.inputs[-1 if expr.kind == "where" else 0])
+    named = [
+        dtypes.BY_CUDA[word].name
+        for word in re.findall(r"[\w:<>]+", expr.text)
+        if word in dtypes.BY_CUDA
+    ]
+    return named[-1] if named else None

@@ -1,0 +1,26 @@
+"""The CSV tables that fusionlab ships and users add to."""
+
+import csv
+import io
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from fusionlab.errors import UsageError
+
+
+def rows(
+    files: Collection[Path | None], required: Collection[str]
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row of the files that exist, after its place as "FILE:LINE"."""
+    for file in (each for each in files if each and each.exists()):
+        try:
+            reader = csv.DictReader(io.StringIO(file.read_text(encoding="utf-8-sig")))
+            found = [(f"{file}:{reader.line_num}", row) for row in reader]
+        except (OSError, UnicodeError, csv.Error) as error:
+            raise UsageError(f"{file}: cannot read it as a UTF-8 CSV file: {error}") from error
+        for place, row in found:
+            cells = {key.strip(): (cell or "").strip() for key, cell in row.items() if key}
+            for column in required:
+                if not cells.get(column):
+                    raise UsageError(f"{place}: the column {column} is missing or empty")
+            yield place, cells

@@ -1,0 +1,109 @@
+"""Collects case files as tests: each variant must run, and meet its case's expectations.
+
+pytest loads this in every project that has fusionlab installed, so it imports little until a case
+file turns up.
+"""
+
+import ast
+import contextlib
+import sys
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from fusionlab.errors import UsageError
+
+if TYPE_CHECKING:
+    from fusionlab.runner.targets import Target
+    from fusionlab.runner.variants import Variant
+
+_TARGETS = pytest.StashKey["list[Target]"]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("fusionlab")
+    for name, what in (("gpu", "GPUs"), ("toolchain", "toolchains")):
+        help_text = f"the {what} to run case files on, as for `fusionlab run --{name}`"
+        group.addoption(f"--fusionlab-{name}", action="append", default=[], help=help_text)
+    group.addoption("--fusionlab-python", help="a Python that has torch and nvFuser")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, Any, Any]:
+    others = yield
+    if file_path.suffix == ".py" and _has_cases(file_path):
+        # In place of pytest's own collector, which would import the file, and so torch.
+        return [CaseFile.from_parent(parent, path=file_path)]
+    return others
+
+
+def _has_cases(path: Path) -> bool:
+    with contextlib.suppress(OSError, SyntaxError, ValueError):
+        if b"fusionlab" in (data := path.read_bytes()):
+            functions = [node for node in ast.parse(data).body if isinstance(node, ast.FunctionDef)]
+            marks = [
+                getattr(mark, "func", mark) for each in functions for mark in each.decorator_list
+            ]
+            return any(ast.unparse(mark) in ("case", "fusionlab.case") for mark in marks)
+    return False
+
+
+def _targets(config: pytest.Config) -> "list[Target]":
+    from fusionlab.runner import targets
+    from fusionlab.runner.request import Request
+    from fusionlab.runner.selection import split
+    from fusionlab.toolchains.install import Installer
+
+    if _TARGETS not in config.stash:
+        gpus, toolchains = (
+            tuple(split(config.getoption(f"fusionlab_{n}"))) for n in ("gpu", "toolchain")
+        )
+        request = Request(
+            (), gpus=gpus, toolchains=toolchains, python=config.getoption("fusionlab_python")
+        )
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        installer = Installer(say=lambda text: _say(config, text), progress=lambda line: None)
+        config.stash[_TARGETS] = stack.enter_context(targets.opened(request, installer))
+    return config.stash[_TARGETS]
+
+
+def _say(config: pytest.Config, text: str) -> None:
+    capture: Any = config.pluginmanager.getplugin("capturemanager")
+    with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+        print(text, file=sys.stderr)
+
+
+class CaseFile(pytest.File):
+    def collect(self) -> Iterator["VariantItem"]:
+        from fusionlab.report.phrases import labels
+        from fusionlab.runner.run import Search
+        from fusionlab.runner.selection import Selection
+        from fusionlab.sources import files
+
+        try:
+            search = Search(files.find([self.path]), _targets(self.config), Selection(), print)
+            variants = [found.variant for found in sorted(search, key=lambda found: found.order)]
+            search.require_any(variants)
+        except UsageError as error:
+            raise self.CollectError(str(error)) from None
+        for variant, label in zip(variants, labels([each.blank for each in variants]), strict=True):
+            yield VariantItem.from_parent(self, name=label, variant=variant)
+
+
+class VariantItem(pytest.Item):
+    def __init__(self, *, variant: "Variant", **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.variant = variant
+
+    def runtest(self) -> None:
+        from fusionlab.report.phrases import failure
+        from fusionlab.runner.evaluate import evaluate
+
+        if not (result := evaluate(self.variant)).passed:
+            pytest.fail(failure(result), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, (self.variant.blank.line or 1) - 1, self.name

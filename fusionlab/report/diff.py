@@ -1,0 +1,107 @@
+"""The markdown of `fusionlab diff`."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from fusionlab.analysis import diff
+from fusionlab.analysis.diff import Pair
+from fusionlab.model.result import Result
+from fusionlab.model.words import count, size, tally
+from fusionlab.report import fitting, markup, phrases
+from fusionlab.report.fitting import Part, Rank, Shorten
+
+_MOST_ROWS = 150
+
+
+def _of_kernels(field: str) -> Callable[[Result], str]:
+    def shown(result: Result) -> str:
+        figures = [getattr(each, field) for each in result.launches if each.origin == "generated"]
+        return ", ".join(tally("missing" if n is None else str(n) for n in figures)) or "–"
+
+    return shown
+
+
+_ROWS: dict[str, Callable[[Result], str]] = {
+    "GPU": lambda r: f"{'virtual ' * r.gpu.virtual}{r.gpu.title or r.gpu.name}",
+    "nvFuser": lambda r: f"{r.toolchain.nvfuser} ({r.toolchain.name})",
+    "Status": lambda r: r.status,
+    "Kernels": phrases.kernels,
+    "Schedulers": phrases.schedulers,
+    "Findings": lambda r: ", ".join(tally(sorted(each.kind for each in r.findings))) or "none",
+    "Registers": _of_kernels("registers"),
+    "Vector width": _of_kernels("vector_width"),
+    "Moved": lambda r: size(r.bytes),
+    "Time (µs)": lambda r: phrases.time(r.time, name_kind=True),
+}
+_ALWAYS_KNOWN = ("GPU", "nvFuser", "Status")
+
+
+def render(pairs: Sequence[Pair], names: tuple[str, str]) -> str:
+    """It always fits in a GitHub comment."""
+    labels = phrases.labels(list(filter(None, (pair.after or pair.before for pair in pairs))))
+    regressed = sum(bool(pair.regressions()) for pair in pairs)
+    matched = sum(bool(pair.before and pair.after) for pair in pairs)
+    verdict = (
+        f"{regressed} of {count(matched, 'variant')} regressed."
+        if regressed
+        else f"No regression in {count(matched, 'variant')}."
+    )
+    rows, more = Shorten(_MOST_ROWS)(
+        [_row(pair, label) for pair, label in zip(pairs, labels, strict=True)], "variants"
+    )
+    headers = ["Variant", "Kernels", "Moved", "Time", "Regression"]
+    head = [
+        f"# nvFuser results: {markup.code(names[0])} → {markup.code(names[1])}",
+        f"**{verdict if matched else 'No variant is in both files.'}**",
+        markup.table(headers, rows, left=headers),
+        *more,
+    ]
+    sections = [[Part(Rank.HEAD, text)] for text in head]
+    sections += [list(_details(pair, label)) for pair, label in zip(pairs, labels, strict=True)]
+    whole = fitting.joined(sections)
+    notice = [Part(Rank.HEAD, "Some details are left out, to fit a GitHub comment.")]
+    return whole if fitting.fits(whole) else fitting.fitted([*sections, notice])
+
+
+def _row(pair: Pair, label: str) -> list[str]:
+    before, after = pair.before, pair.after
+    if before is None or after is None:
+        return [markup.code(label), f"only {'before' if before else 'after'}", "–", "–", "–"]
+    changes = [
+        dict.fromkeys(_cell(row, each) for each in (before, after)) for row in ("Kernels", "Moved")
+    ]
+    time = diff.time_verdict(before.time, after.time)
+    if time == "not compared":
+        time = "an estimate and a measurement are not compared"
+    elif before.time and after.time and before.time.us and after.time.us:
+        change = f"{after.time.us / before.time.us - 1:+.0%}"
+        time = f"estimate {change}" if time == "estimates" else f"{time} ({change})"
+    return [
+        markup.code(label),
+        *(" → ".join(each) for each in changes),
+        time,
+        ", ".join(pair.regressions()) or "none",
+    ]
+
+
+def _cell(row: str, result: Result) -> str:
+    return markup.text(_ROWS[row](result)) if result.segments or row in _ALWAYS_KNOWN else "–"
+
+
+def _details(pair: Pair, label: str) -> Iterator[Part]:
+    before, after = pair.before, pair.after
+    if before is None or after is None:
+        return
+    rows = [[row, _cell(row, before), _cell(row, after)] for row in _ROWS]
+    if before.label != after.label:
+        rows.insert(0, ["Variant", markup.code(before.label), markup.code(after.label)])
+    marked = [[f"**{name}**" if old != new else name, old, new] for name, old, new in rows]
+    table = markup.table(["What", "Before", "After"], marked, left=["What", "Before", "After"])
+    error = f"\n\n{markup.fenced(after.error)}" if after.error else ""
+    yield Part(Rank.VARIANT, f"## {markup.code(label)}\n\n{table}{error}")
+    if before.segments and after.segments:
+        cuda = diff.cuda_diff(before, after)
+        same = "The CUDA is the same, but for generated names."
+        yield Part(
+            Rank.CUDA,
+            markup.folded("The CUDA's diff", markup.fenced(cuda, "diff")) if cuda else same,
+        )

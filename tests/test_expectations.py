@@ -1,0 +1,80 @@
+"""Guarding fusions: `@expect`, the pytest plugin and `fusionlab.run`."""
+
+import subprocess
+import sys
+
+import pytest
+from support import line_of, run_cases, write_cases
+
+import fusionlab
+
+BODY = """
+from fusionlab import expect
+
+def negate_each(fd, inputs):
+    for x in inputs:
+        fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
+    return inputs
+
+@case(n=[1, 2, 3])
+@expect(kernels=1, miss=False, unless={"n": 3})
+@expect(schedulers=["pointwise"] * 3, when={"n": 3, "gpu": ["h100", "a100"]})
+@expect(segments=9, when={"gpu": "a100"})
+def apart(fd, n):
+    return negate_each(fd, [cuda(64) for _ in range(n)])
+"""
+MISSED = ["expected kernels=1, but got 2", "expected miss=False, but got True"]
+
+
+@pytest.mark.compiler
+def test_a_missed_expectation_is_told_and_exits_with_1(tmp_path):
+    ran = run_cases(tmp_path, BODY)
+    assert ran.status == 1
+    assert [(each["status"], each["missed"]) for each in ran.results] == [
+        ("ok", []),
+        ("ok", MISSED),
+        ("ok", []),
+    ]
+    assert "1 of 3 variants did not meet an expectation" in ran.report
+
+
+@pytest.mark.compiler
+def test_a_condition_that_could_never_hold_is_refused(tmp_path):
+    ran = run_cases(tmp_path, BODY.replace('"gpu": "a100"', '"gpus": "a100"'))
+    assert ran.status == 2
+    assert f"cases.py:{line_of(BODY, '@case')}: @expect: unknown parameter 'gpus'" in ran.err
+
+
+@pytest.mark.parametrize("wrong", [{}, {"kernels": "1"}, {"miss": 0}])
+def test_an_expectation_of_nothing_or_of_a_wrong_type_is_refused(wrong):
+    with pytest.raises(TypeError, match="@expect"):
+        fusionlab.expect(**wrong)
+
+
+@pytest.mark.compiler
+def test_pytest_collects_a_case_file_beside_ordinary_tests(tmp_path):
+    write_cases(tmp_path, BODY)
+    (tmp_path / "test_plain.py").write_text("def test_plain():\n    assert 1 + 1 == 2\n")
+    command = [sys.executable, "-m", "pytest", "-v", "--fusionlab-gpu=h100"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert "1 failed, 3 passed" in done.stdout
+    assert "cases.py::apart[n=2] FAILED" in done.stdout
+    assert "; ".join(MISSED) in done.stdout
+
+
+@pytest.mark.compiler
+def test_the_api_returns_the_results_and_writes_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    file = write_cases(tmp_path, BODY)
+    results = fusionlab.run(file, params={"n": [1, 2]}, dtype="half", gpu="h100")
+    assert [(each.label, each.kernels, each.has_miss, each.passed) for each in results] == [
+        ("apart[n=1, dtype=half]", 1, False, True),
+        ("apart[n=2, dtype=half]", 2, True, False),
+    ]
+    assert list(tmp_path.iterdir()) == [file]
+    assert "torch" not in sys.modules
+
+
+def test_the_api_raises_for_a_wrong_call(tmp_path):
+    with pytest.raises(fusionlab.UsageError, match="No such file"):
+        fusionlab.run(tmp_path / "missing.py")

@@ -1,0 +1,79 @@
+"""Results as JSON: they open in every later release, or are refused with a message."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import DATA, fusionlab
+
+from fusionlab.analysis.diff import pairs
+from fusionlab.errors import UsageError
+from fusionlab.model import saved
+from fusionlab.report import diff, markdown
+
+SCHEMA_1 = DATA / "schema-1.json"  # never to be written again
+TEXT = SCHEMA_1.read_text()
+
+
+def is_within(old, new):
+    if isinstance(old, dict):
+        return all(key in new and is_within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
+    return old == new
+
+
+def test_a_file_of_schema_1_opens_whole():
+    again = saved.to_json(saved.load(SCHEMA_1))
+    assert is_within(json.loads(TEXT)["results"], json.loads(again)["results"])
+
+
+def test_a_file_of_schema_1_is_reported_and_compared(tmp_path):
+    report = fusionlab(tmp_path, "report", SCHEMA_1, "--out", "reports").report
+    assert "2 pointwise kernels do not depend on each other" in report
+    assert "Vectorized accesses" in report
+    assert "**No regression" in fusionlab(tmp_path, "diff", SCHEMA_1, SCHEMA_1).out
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TEXT[:2000], "r.json:2: damaged, or not JSON"),
+        ("", "r.json:1: damaged, or not JSON"),
+        ("[]", "it has no schema number"),
+        (TEXT.replace('"schema": 1', '"schema": 2'), "has the newer schema 2"),
+        (TEXT.replace('"virtual": true', '"virtual": 1'), "results[0].gpu.virtual should be true"),
+        (TEXT.replace('"segments": [1, 2]', '"segments": [9]'), "names a segment 9 that it lacks"),
+    ],
+    ids=["cut", "empty", "other", "newer", "type", "index"],
+)
+def test_a_damaged_or_newer_file_gets_a_message(tmp_path, text, message):
+    (tmp_path / "r.json").write_text(text)
+    ran = fusionlab(tmp_path, "report", "r.json")
+    assert (ran.status, ran.err.count("\n")) == (2, 1)
+    assert message in ran.err
+
+
+def places(data):
+    for key in data if isinstance(data, dict) else range(len(data)):
+        yield data, key
+        if isinstance(data[key], dict | list):
+            yield from places(data[key])
+
+
+@settings(max_examples=1500)
+@given(st.randoms(use_true_random=False))
+def test_any_changed_field_is_read_or_refused_clearly(random):
+    data = json.loads(TEXT)
+    holder, key = random.choice(list(places(data)))
+    holder[key] = random.choice([None, -1, 0, 10**400, 1e99, -0.5, "", "x", [], [0], {}, True])
+    if random.random() < 0.1:
+        del holder[key]
+    try:
+        run = saved.from_json(json.dumps(data), "r.json")
+    except UsageError as error:
+        assert str(error).startswith("r.json: ")
+    else:
+        assert markdown.render(run, "r")["r.md"].startswith("# nvFuser report")
+        assert diff.render(pairs(saved.load(SCHEMA_1).results, run.results), ("a", "b"))
