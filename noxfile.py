@@ -1,5 +1,6 @@
 """The project's checks and reports. `nox` alone runs the three checks that CI runs."""
 
+import ast
 import csv
 import json
 import shlex
@@ -15,6 +16,17 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 with Path("fusionlab/toolchains/toolchains.csv").open() as table:
     TOOLCHAINS = [row["name"] for row in csv.DictReader(table)]
 PARTS = Path(".nox/cuda-results")  # a folder for each toolchain
+INDEX = """\
+# Reports
+
+One report for each file of [cases/](../cases), in half, with its JSON beside it.
+`nox -s reports` writes them and this page.
+
+| Report | Case | Verdict |
+|---|---|---|
+{rows}
+[toolchains](toolchains.md) sets all cases side by side on every toolchain. `nox -s cuda` writes it.
+"""
 
 
 @nox.session
@@ -66,6 +78,20 @@ def cuda_report(session):
     session.install("-e", ".")
     saved = [file for name in TOOLCHAINS if (file := PARTS / f"{name}.json").exists()]
     session.run("fusionlab", "report", *saved, "--out", "reports", "--name", "toolchains")
+
+
+@nox.session
+def reports(session):
+    """Write a report for each case file, in half, and their index."""
+    session.install("-e", ".")
+    rows = []
+    for file in sorted(Path("cases").glob("*.py")):
+        session.run("fusionlab", "run", file, "--dtype", "half")
+        report = Path("reports", f"{file.stem}-half.md")
+        about = ast.get_docstring(ast.parse(file.read_text())).splitlines()[0]
+        verdict = report.read_text().split("**")[1]
+        rows.append(f"| [{file.stem}]({report.name}) | {about} | {verdict} |\n")
+    Path("reports/README.md").write_text(INDEX.format(rows="".join(rows)))
 
 
 @nox.session

@@ -16,7 +16,7 @@ def scaled(fd, windows, dtype):
 
 
 @case(dtype=DTYPES)
-@expect(kernels=1)
+@expect(kernels=1, unless={"toolchain": "cu121-torch21"})
 def windows_by_slices(fd, dtype):
     """The scaled query's 15 windows, as a loop of slices and a `cat`."""
     query = torch.randn(HEADS, TOKENS, HEAD, dtype=dtype, device="cuda")

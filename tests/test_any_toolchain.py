@@ -38,6 +38,12 @@ def test_every_kernel_has_its_figures_and_every_cut_its_reason(ran):
     assert ran["dependent"]["cuts"][0]["reason"]["source"] == "refused"
 
 
+def test_a_kernel_with_a_second_output_is_tied_to_its_segment(tmp_path):
+    selection = ["-k", "forward", "--dtype", "half", "--param", "width=4096"]
+    result = run(tmp_path, ROOT / "cases" / "rms_norm.py", *selection, *ON)["forward"]
+    assert (schedulers(result), len(launches(result))) == (["inner_persistent"], 1)
+
+
 def test_a_reports_script_is_in_the_toolchains_own_spelling(ran, tmp_path):
     softmax = ran["softmax_bias"]
     assert f"from {softmax['toolchain']['module']} import" in softmax["script"]

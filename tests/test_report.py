@@ -23,12 +23,12 @@ def render(*results):
 
 def test_the_first_screen_has_the_verdict_and_a_row_for_each_variant():
     missed = result(segment(reads="a"), segment(reads="b"), case="missed")
+    missed = replace(missed, peak_bytes=3_000_000, compile_s=1.5)
     first = render(missed, result(segment(reads="a"), case="fine"))["x.md"].partition("\n## ")[0]
     assert "**1 of 2 variants has a horizontal miss.**" in first
     assert "could save up to an estimated 2.3 µs, 44% of the estimated total" in first
-    assert (
-        "| `missed` | 2 | 2 | 2 × pointwise | 2.0 MB | 5.2 (3.4–8.3) | horizontal-miss |" in first
-    )
+    row = "| 2 | 2 | 2 × pointwise | 2.0 MB | 3.0 MB | 5.2 (3.4–8.3) | 1.5 | horizontal-miss |"
+    assert f"| `missed` {row}" in first
     assert "| `fine` | 1 | 1 |" in first
 
 

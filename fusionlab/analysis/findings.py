@@ -15,6 +15,7 @@ KINDS = {
     "register-spill": costs.register_spills,
     "wide-output": costs.wide_outputs,
 }
+BETWEEN_SEGMENTS = {misses.KIND, "large-intermediate", "repeated-read"}
 _TRIFLE_SHARE, _TRIFLE_US = 0.1, 1.0
 
 

@@ -5,6 +5,8 @@ import sys
 
 from fusionlab.errors import UsageError
 
+INTERRUPTED = 130  # the exit status
+
 
 def main() -> None:
     from fusionlab.cli.commands import app

@@ -36,30 +36,27 @@ def fusionlab(
     """See how nvFuser cuts a fusion into kernels, why, and what it costs. No GPU is needed."""
 
 
-def _request(
-    paths: list[Path],
-    dtype: options.Dtype,
-    param: options.Param,
-    keyword: options.Keyword,
-    given: options.Input,
-    gpu: options.Gpu,
-    toolchain: options.Toolchain,
-    python: options.Python,
-    packages: options.With,
-    timeout: float,
-) -> "Request":
+def _request(paths: list[Path], context: typer.Context) -> "Request":
+    """From the options with which run, fix, reduce and extract all pick their variants."""
     from fusionlab.runner.request import Request
     from fusionlab.runner.selection import Selection, split
 
-    selection = Selection.parse(dtype or (), param or (), keyword, given or ())
-    gpus, toolchains = tuple(split(gpu or ())), tuple(split(toolchain or ()))
+    one = context.params
+    many = {name: value or () for name, value in one.items()}
     return Request(
-        tuple(paths), selection, gpus, toolchains, python, tuple(packages or ()), timeout
+        paths=tuple(paths),
+        selection=Selection.parse(many["dtype"], many["param"], one["keyword"], many["given"]),
+        gpus=tuple(split(many["gpu"])),
+        toolchains=tuple(split(many["toolchain"])),
+        python=one["python"],
+        packages=tuple(many["packages"]),
+        timeout=one["timeout"],
     )
 
 
 @app.command()
 def run(
+    context: typer.Context,
     paths: options.Paths,
     dtype: options.Dtype = None,
     param: options.Param = None,
@@ -83,14 +80,12 @@ def run(
     """Run fusions on nvFuser and write a report."""
     from fusionlab.cli import run as command
 
-    request = _request(
-        paths, dtype, param, keyword, given, gpu, toolchain, python, packages, timeout
-    )
-    raise typer.Exit(command.run(request, out, json, fail_on or []))
+    raise typer.Exit(command.run(_request(paths, context), out, json, fail_on or []))
 
 
 @app.command()
 def fix(
+    context: typer.Context,
     path: options.OnePath,
     output: options.Output,
     dtype: options.Dtype = None,
@@ -108,10 +103,57 @@ def fix(
     """Search for a rewrite that removes a variant's horizontal misses."""
     from fusionlab.cli import fix as command
 
-    request = _request(
-        [path], dtype, param, keyword, given, gpu, toolchain, python, packages, timeout
-    )
-    raise typer.Exit(command.fix(request, output, tries, budget))
+    raise typer.Exit(command.fix(_request([path], context), output, tries, budget))
+
+
+@app.command()
+def reduce(
+    context: typer.Context,
+    path: options.OnePath,
+    keep: Annotated[
+        str,
+        Option(metavar="error|FINDING|segments=N", help="What must stay.", show_default=False),
+    ],
+    output: options.Output,
+    dtype: options.Dtype = None,
+    param: options.Param = None,
+    keyword: options.Keyword = None,
+    gpu: options.Gpu = None,
+    toolchain: options.Toolchain = None,
+    python: options.Python = None,
+    given: options.Input = None,
+    packages: options.With = None,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    budget: options.Budget = 300,
+) -> None:
+    """Shrink a variant while it keeps its error or crash, a finding, or its segment count."""
+    from fusionlab.cli import reduce as command
+
+    raise typer.Exit(command.reduce(_request([path], context), keep, output, budget))
+
+
+@app.command()
+def extract(
+    context: typer.Context,
+    path: options.OnePath,
+    segment: Annotated[
+        int, Option(metavar="N", min=0, help="Its number in the report.", show_default=False)
+    ],
+    output: options.Output,
+    dtype: options.Dtype = None,
+    param: options.Param = None,
+    keyword: options.Keyword = None,
+    gpu: options.Gpu = None,
+    toolchain: options.Toolchain = None,
+    python: options.Python = None,
+    given: options.Input = None,
+    packages: options.With = None,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+) -> None:
+    """Write one segment of a variant as a script of its own."""
+    from fusionlab.cli import extract as command
+
+    raise typer.Exit(command.extract(_request([path], context), segment, output))
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Iterator
 
 from rich.progress import (
@@ -20,6 +21,8 @@ from fusionlab.report import markup
 from fusionlab.runner.run import Watcher
 from fusionlab.toolchains.install import Installer
 
+_LOG_SECONDS = 2
+
 
 class Display(Watcher):
     def __init__(self, progress: Progress) -> None:
@@ -27,6 +30,7 @@ class Display(Watcher):
         self._task = progress.add_task("starting nvFuser", total=None)
         self._total = 0
         self._seen: set[str] = set()
+        self._logged, self._quiet = "", 0.0
         self.installer = Installer(self.say, self._installing)
 
     def say(self, text: str) -> None:
@@ -34,6 +38,13 @@ class Display(Watcher):
 
     def status(self, text: str) -> None:
         self._progress.update(self._task, description=markup.plain(text)[:60])
+
+    def progress(self, reached: str, effort: str) -> None:
+        """A search's state. A log gets a line when more is reached, but not a flood of them."""
+        self.status(f"{reached}, {effort}")
+        if self._progress.disable and reached != self._logged and time.monotonic() > self._quiet:
+            self._logged, self._quiet = reached, time.monotonic() + _LOG_SECONDS
+            self.say(f"  {reached}, {effort}")
 
     def found(self) -> None:
         self._total += 1

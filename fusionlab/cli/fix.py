@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from fusionlab.cli import saving
+from fusionlab.cli import INTERRUPTED, saving
 from fusionlab.cli.picking import picked
 from fusionlab.report import fixing, phrases
 from fusionlab.runner.fix import Search
@@ -12,6 +12,7 @@ from fusionlab.transforms.script import to_script
 
 
 def fix(request: Request, output: Path, tries: int, seconds: float) -> int:
+    status = 0
     with picked(request, output, lambda result: result.has_miss) as (before, target, shown):
         if before.error:
             print(phrases.failure(before))
@@ -23,6 +24,7 @@ def fix(request: Request, output: Path, tries: int, seconds: float) -> int:
         try:
             search.run()
         except KeyboardInterrupt:
+            status = INTERRUPTED
             shown.say("Interrupted: this is the best so far.")
     tried = fixing.tried([(each.title, each.fault) for each in search.tries])
     print(
@@ -32,7 +34,7 @@ def fix(request: Request, output: Path, tries: int, seconds: float) -> int:
         print("The search reached its limit: see --tries and --budget.")
     if not search.kept:
         print("None helps, so nothing was written.")
-        return 1
+        return status or 1
     summary = fixing.before_and_after(before, search.after, search.check)
     steps = "\n".join(f"- {each.title}" for each in search.kept)
     where = phrases.where_run([before])
@@ -43,4 +45,4 @@ def fix(request: Request, output: Path, tries: int, seconds: float) -> int:
     )
     left = "\nA horizontal miss remains." * search.after.has_miss
     print(f"\n{summary}{left}\nWritten to {output}")
-    return 0
+    return status

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fusionlab.analysis import findings
-from fusionlab.cli import saving
+from fusionlab.cli import INTERRUPTED, saving
 from fusionlab.cli.display import display
 from fusionlab.cli.screen import console
 from fusionlab.errors import UsageError, unknown
@@ -16,8 +16,6 @@ from fusionlab.runner.request import Request
 from fusionlab.runner.selection import split
 from fusionlab.runner.targets import opened
 from fusionlab.sources import files
-
-INTERRUPTED = 130
 
 
 def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> int:

@@ -25,15 +25,18 @@ def segments(text: str) -> list[tuple[Fusion, str, Kernel]]:
     ordered = []
     for kernel in parse_kernels(text):
         parameters = set(re.findall(r"\bT\d+\b", kernel.cuda.partition(") {")[0]))
-        fitting = [g for g in groups if g[0].tensors.keys() & {*g[0].outputs} <= parameters]
-        if not fitting:
+        # Not all names need agree: a scheduler may put a copy in an output's place.
+        shares = [_agreement(parameters, {*f.inputs, *f.outputs} & {*f.tensors}) for f, _ in groups]
+        if not any(shares):
             raise DumpError(f"{kernel.name} belongs to none of the segments")
-        group = max(
-            fitting, key=lambda g: len(parameters.intersection([*g[0].inputs, *g[0].outputs]))
-        )
+        group = groups[shares.index(max(shares))]
         groups = [other for other in groups if other is not group]
         ordered.append((*group, kernel))
     return ordered
+
+
+def _agreement(names: set[str], others: set[str]) -> float:
+    return len(names & others) / max(1, len(names | others))
 
 
 def with_dtypes(fusion: Fusion, known: dict[str, str]) -> None:

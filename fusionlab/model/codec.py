@@ -61,6 +61,8 @@ def _decode(kind: Any, data: Any, place: str) -> Any:
         _require(type(data) is kind or (kind is float and type(data) is int), place, _WORDS[kind])
         _require(kind is str or abs(data) < _LARGEST, place, "a smaller number")
         return data
+    if kind is type(None):
+        return None
     if kind is Any:
         return _decode_any(data, place)
     origin, items = get_origin(kind), get_args(kind)

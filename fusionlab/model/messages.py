@@ -13,6 +13,7 @@ class Failure:
     message: str
     line: int | None = None
     details: str | None = None
+    program: Program | None = None  # up to an op that nvFuser refused to define
 
 
 @dataclass(frozen=True)

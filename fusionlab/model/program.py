@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
+from fusionlab.model import dtypes
+
 
 @dataclass(frozen=True)
 class Ref:
@@ -94,6 +96,10 @@ class TensorInput:
     def span(self) -> int:
         """How many elements its storage must hold."""
         return self.offset + span(self.shape, self.strides)
+
+    @property
+    def bytes(self) -> int:
+        return span(self.shape, self.strides) * dtypes.BY_NAME[self.dtype].bits // 8
 
 
 @dataclass(frozen=True)

@@ -118,17 +118,20 @@ def _overview(results: Sequence[Result], labels: Sequence[str], shorten: Shorten
     if not results:
         return []
     time_header = phrases.time_header(results)
-    headers = ["Variant", "Segments", "Kernels", "Schedulers", "Moved", time_header, "Findings"]
+    headers = ["Variant", "Segments", "Kernels", "Schedulers", "Moved", "Peak memory"]
+    headers += [time_header, "Compile (s)", "Findings"]
     rows = []
     for result, label in zip(results, labels, strict=True):
-        cells = ["–"] * 5
+        cells = ["–"] * 7
         if result.segments:
             cells = [
                 str(len(result.segments)),
                 phrases.kernels(result),
                 markup.text(phrases.schedulers(result)),
                 size(result.bytes),
+                "missing" if result.peak_bytes is None else size(result.peak_bytes),
                 phrases.time(result.time, name_kind=time_header.startswith("Time")),
+                "missing" if result.compile_s is None else figure(result.compile_s),
             ]
         outcome = markup.text(phrases.outcome(result))
         rows.append([markup.code(label), *cells, outcome if result.passed else f"**{outcome}**"])

@@ -103,4 +103,5 @@ def _failed(result: Result, failure: Failure) -> Result:
         error=failure.message,
         error_line=failure.line or result.line,
         error_details=failure.details,
+        program=result.program or failure.program,
     )

@@ -21,7 +21,12 @@ class UnknownShape(ValueError):
     pass
 
 
-def of_segments(program: Program, segments: Collection[Segment]) -> Program:
+def is_symbolic(program: Program) -> bool:
+    """Whether it leaves sizes of its inputs open."""
+    return any(-1 in op.kwargs.get("shape", ()) for op in program.input_ops)
+
+
+def of_segments(program: Program, segments: Collection[Segment], symbolic: bool = False) -> Program:
     indices = {op.index for segment in segments for op in segment.ops if op.index is not None}
     tensors = [tensor for segment in segments for tensor in segment.inputs]
     strides = {
@@ -32,14 +37,15 @@ def of_segments(program: Program, segments: Collection[Segment]) -> Program:
         and tensor.shape == program.values[tensor.value].shape
     }
     outputs = {t.value for segment in segments for t in segment.outputs if t.value is not None}
-    return extract(program, indices, strides, outputs)
+    return _extract(program, indices, strides, outputs, symbolic)
 
 
-def extract(
+def _extract(
     program: Program,
     indices: Collection[int],
     strides: Mapping[int, tuple[int, ...]],
-    outputs: Collection[int] = (),
+    outputs: Collection[int],
+    symbolic: bool,
 ) -> Program:
     """These ops, with an input for each tensor that others made and an output for each they use."""
     program = with_constant_sizes(program)
@@ -53,7 +59,7 @@ def extract(
             builder.keep(op)
             continue
         for value in used.intersection(op.defines):
-            as_input(builder, value, strides.get(value), op.line)
+            as_input(builder, value, strides.get(value), op.line, symbolic)
     outside = {v for i, op in enumerate(program.ops) if i not in indices for v in op.operands}
     kept = [o for o in program.outputs if o.value in made]
     wanted = (set(outputs) or outside) | (made - used - outside if not outputs else set())
@@ -62,7 +68,7 @@ def extract(
 
 
 def as_input(
-    builder: Builder, value: int, strides: tuple[int, ...] | None, line: int | None
+    builder: Builder, value: int, strides: tuple[int, ...] | None, line: int | None, symbolic: bool
 ) -> None:
     """Define a tensor that an op used to make as an input."""
     like = builder.values[value]
@@ -72,11 +78,11 @@ def as_input(
     given = TensorInput(like.shape, strides or contiguous_strides(like.shape), dtype)
     builder.values[value] = Value(True, dtype, like.shape)
     builder.given[value] = given
-    builder.ops.append(replace(definition(given), results=(value,), line=line))
+    builder.ops.append(replace(_definition(given, symbolic), results=(value,), line=line))
 
 
-def definition(given: TensorInput) -> Op:
-    """A `define_tensor` for a tensor with this layout, with its sizes fixed."""
+def _definition(given: TensorInput, symbolic: bool) -> Op:
+    """A `define_tensor` for a tensor with this layout."""
     shape, strides, rank = given.shape, given.strides, len(given.shape)
     order = sorted(
         (dim for dim in range(rank) if strides[dim] and shape[dim] != 1), key=lambda d: -strides[d]
@@ -90,7 +96,8 @@ def definition(given: TensorInput) -> Op:
         takes_room = bool(strides[dim]) and shape[dim] != 1
         contiguity.insert(0, strides[dim] == expected if takes_room else None)
         expected = strides[dim] * shape[dim] if takes_room else expected
-    kwargs = {"shape": shape, "contiguity": tuple(contiguity), "dtype": DType(given.dtype)}
+    declared = tuple(-1 if symbolic and size > 1 else size for size in shape)
+    kwargs = {"shape": declared, "contiguity": tuple(contiguity), "dtype": DType(given.dtype)}
     if order != sorted(order):
         kwargs["stride_order"] = tuple(rank - 1 - order.index(dim) for dim in range(rank))
     return Op("define_tensor", kwargs=kwargs)

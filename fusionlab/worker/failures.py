@@ -1,5 +1,6 @@
 """An exception, cut to its message and the user's line."""
 
+import contextlib
 import re
 import traceback
 
@@ -58,7 +59,10 @@ def describe(error: BaseException, file: str | None) -> Failure:
     lacking = device.not_implemented()
     if lacking and lacking not in message and re.search(r"cu[A-Z]|CU[A-Z]|cuda", text):
         message += f" ({lacking})"
-    return Failure("error", message, line or getattr(error, "line", None), _clip(details))
+    program = None
+    with contextlib.suppress(Exception):  # only the recorder's errors have one
+        program = error.fusionlab_program()  # type: ignore[attr-defined]
+    return Failure("error", message, line or getattr(error, "line", None), _clip(details), program)
 
 
 def _unknown_dtype(name: str) -> str:

@@ -18,6 +18,7 @@ with warnings.catch_warnings():
         questions,
         script,
         timing,
+        trials,
     )
 
 from fusionlab.model.codec import decode, encode
@@ -35,6 +36,10 @@ _JOBS: dict[str, Callable[..., Any]] = {
     "eager": eager.run_eager,
     "check": checks.check,
     "check_rewrite": checks.check_rewrite,
+    "describe_values": trials.describe_values,
+    "try_out": trials.try_out,
+    "count_segments": trials.count_segments,
+    "run_alone": trials.run_alone,
 }
 
 

@@ -127,6 +127,23 @@ class Recorder:
                 )
         return Recording(program, tuple(notes))
 
+    def _ending_in(self, refused: Op) -> Program:
+        """The program up to an op that nvFuser refused. No size can matter yet, so any will do."""
+        bare = Program(tuple(self._noted.ops), tuple(self._noted.values), (), ())
+        small = {
+            str(position): [2 if size < 0 else size for size in op.kwargs.get("shape", [-1])]
+            for position, op in enumerate(bare.input_ops)
+        }
+        used = (Output(v) for v in dict.fromkeys(refused.operands) if bare.values[v].is_tensor)
+        before = replace(bare, inputs=inputs.declared(bare, small), outputs=tuple(used))
+        values = Replay(before).described()[0].values
+        return replace(
+            inputs.with_options(before),
+            ops=(*bare.ops, replace(refused, results=(len(values),))),
+            values=(*values, Value(is_tensor=True)),
+            outputs=(Output(len(values)),),
+        )
+
     def _note(self, remark: str) -> None:
         if remark not in self._noted.remarks:
             self._noted.remarks.append(remark)
@@ -175,6 +192,9 @@ class Recorder:
         op = Op(name, self._plain(args), keywords, line=frame.f_lineno if frame else None)
         try:
             made = real.call(noted.real, op)
+        except RuntimeError as error:
+            error.fusionlab_program = partial(self._ending_in, op)  # type: ignore[attr-defined]
+            raise
         except TypeError as error:
             if "incompatible function arguments" not in str(error):
                 raise
