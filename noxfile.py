@@ -95,6 +95,13 @@ def reports(session):
 
 
 @nox.session
+def bench(session):
+    """Time fusionlab against today's way; names after -- pick some of the benchmarks."""
+    session.install(".", env={"UV_COMPILE_BYTECODE": "1"})
+    session.run("python", "benchmarks/bench.py", *session.posargs)
+
+
+@nox.session
 def thunder(session):
     """Check the example of a whole model, a Bart layer under Thunder."""
     session.install("-e", ".")

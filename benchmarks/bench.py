@@ -1,0 +1,183 @@
+"""fusionlab beside today's way: one `NVFUSER_DUMP=segmented_fusion python script.py` a variant.
+
+Usage: bench.py [NAME...]. Each figure is a ratio within this run; see docs/benchmarks.md.
+"""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from tabulate import tabulate
+
+import fusionlab
+from fusionlab import places
+from fusionlab.analysis import findings, times
+from fusionlab.model import saved
+from fusionlab.report import markdown
+from fusionlab.toolchains import probe, table
+from fusionlab.toolchains.install import Installer
+from fusionlab.transforms.script import to_script
+from fusionlab.virtual_gpu import build
+from fusionlab.virtual_gpu.table import load
+
+HERE = Path(__file__).resolve().parent
+SIZES = HERE / "cases" / "sizes.py"
+BART = [HERE.parent / "cases" / "bart_attn.py", "--dtype", "half", "-k", "qkv_views"]
+COMMAND = [sys.executable, "-m", "fusionlab"]
+ROUNDS = 5
+RESULTS = Path("results.json")
+
+
+@cache
+def toolchain():
+    """Its Python, and the environment in which that has a virtual H100."""
+    python = probe.require(str(Installer(print, print).python(table.find(table.DEFAULT))))
+    library = build.library(python.header_folders(), places.cache())
+    virtual = build.preload_environment(library) | load()["h100"].environment()
+    return python.executable, os.environ | virtual
+
+
+def seconds(command, env=None, allowed=(0,)):
+    began = time.perf_counter()
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    if done.returncode not in allowed:
+        sys.exit(f"{command} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+    return time.perf_counter() - began
+
+
+def run(*arguments, allowed=(0,)):
+    options = ["--gpu", "h100", "--timeout", "3000", "--json", RESULTS]
+    return seconds([*COMMAND, "run", *arguments, *options], allowed=allowed)
+
+
+def baseline():
+    """Today's way, for the variants of the last run."""
+    python, environment = toolchain()
+    dumping = environment | {"NVFUSER_DUMP": "segmented_fusion"}
+    return sum(seconds([python, "-c", r.script], dumping) for r in saved.load(RESULTS).results)
+
+
+def medians(*commands, rounds=ROUNDS):
+    """They take turns, so that a slow spell of the machine is shared."""
+    taken = [[command() for command in commands] for _ in range(rounds)]
+    return map(statistics.median, zip(*taken, strict=True))
+
+
+def row(what, ours, theirs, target, unit="s"):
+    verdict = "" if target is None else "met" if ours / theirs <= target else "MISSED"
+    figures = [f"{ours:.2f} {unit}", f"{theirs:.2f} {unit}", f"{ours / theirs:.2f}"]
+    return [what, *figures, target or "", verdict]
+
+
+def sweep(count):
+    return [
+        SIZES,
+        "-k",
+        "softmax",
+        "--param",
+        f"n={','.join(str(256 + 8 * i) for i in range(count))}",
+    ]
+
+
+def one():
+    light = {"--help": [], "report": [RESULTS], "diff": [RESULTS, RESULTS]}
+    others = [lambda c=(name, *rest): seconds([*COMMAND, *c]) for name, rest in light.items()]
+    ours, theirs, *rest = medians(lambda: run(*BART), baseline, *others)
+    yield row("one variant / baseline", ours, theirs, 1.3)
+    for name, taken in zip(light, rest, strict=True):
+        yield row(f"`{name}` / baseline", taken, theirs, 0.1)
+
+
+def thirty():
+    yield row("30 variants / baseline", run(*sweep(30)), baseline(), 0.2)
+
+
+def own_seconds(case, n):
+    """Recording and parsing in the toolchain, then analysis and rendering of the last run."""
+    python, environment = toolchain()
+    package = {"PYTHONPATH": str(HERE.parent), "FUSIONLAB_VIRTUAL_RUN": "1"}
+    total, program = 0, None
+    for step in ("record", "read"):
+        command = [python, HERE / "own_share.py", step, case, str(n)]
+        options = {"input": json.dumps(program), "env": environment | package, "text": True}
+        answer = json.loads(subprocess.check_output(command, **options))
+        total, program = total + answer["seconds"], answer.get("program")
+    (result,) = saved.load(RESULTS).results
+    began = time.perf_counter()
+    findings.find(times.estimated(result))
+    result = replace(result, script=to_script(result.program))
+    saved.to_json(saved.Run((result,)))
+    markdown.render(saved.Run((result,), fusionlab.__version__), "report")
+    return total + time.perf_counter() - began
+
+
+def large():
+    for case, n, what in (("chained", 1000, "chained ops"), ("independent", 100, "chains")):
+        own = {}
+        for size in (n // 10, n):
+            whole = run(SIZES, "-k", case, "--param", f"n={size}")
+            own[size] = own_seconds(case, size)
+        yield row(f"{n} {what}: own share / run", own[n], whole, 0.15)
+        yield row(f"{n} {what}: own share / that of {n // 10}", own[n], own[n // 10], 15)
+        yield row(f"{n} {what}: run / baseline", whole, baseline(), None)
+
+
+def memory_mb(pid):
+    """Of a process, and of it with all below it. Shared pages are divided among their users."""
+    own = below = 0
+    with contextlib.suppress(OSError, IndexError):
+        own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1e3
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            below += sum(memory_mb(child)[1] for child in children.read_text().split())
+    return own, own + below
+
+
+def memory():
+    peaks = []
+    for count in (50, 500):
+        command = [*COMMAND, "run", *sweep(count), "--gpu", "h100"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as running:
+            samples = []
+            while running.poll() is None:
+                samples.append(memory_mb(running.pid))
+                time.sleep(0.1)
+        if running.returncode:
+            sys.exit(f"the run of {count} variants failed")
+        peaks.append([max(column) for column in zip(*samples, strict=True)])
+    (own_few, all_few), (own_many, all_many) = peaks
+    yield row("peak memory, 500 variants / 50", all_many, all_few, 1.2, "MB")
+    yield row("the same, of the command's process alone", own_many, own_few, None, "MB")
+
+
+def searches():
+    def search(*arguments):
+        return seconds([*COMMAND, *arguments, "--gpu", "h100", "--output", "found.py"])
+
+    ours, plain = medians(lambda: search("fix", *BART), lambda: run(*BART), rounds=3)
+    yield row("`fix` of the Bart views / their run", ours, plain, 5)
+    buried = HERE / "cases" / "buried_fault.py"
+    ours, plain = search("reduce", buried, "--keep", "error"), run(buried, allowed=(1,))
+    left = Path("found.py").read_text().count("fd.ops.")
+    yield row(f"`reduce` of 200 ops to {left} / their run", ours, plain, 30)
+
+
+BENCHMARKS = {each.__name__: each for each in (one, thirty, large, memory, searches)}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+        sys.exit(f"unknown benchmark {unknown.pop()}; choose from {', '.join(BENCHMARKS)}")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        run(*BART)  # installs, builds and warms the caches
+        rows = [each for name in sys.argv[1:] or BENCHMARKS for each in BENCHMARKS[name]()]
+    print(tabulate(rows, ["Ratio", "Of", "To", "Is", "At most", ""], "pipe", disable_numparse=True))
+    sys.exit(any(each[-1] == "MISSED" for each in rows))
