@@ -22,7 +22,7 @@ def encoder_layer(fd, dtype):
         return fd.from_pytorch(inputs[-1])
 
     def dense(x, wide_in, wide_out):
-        return ops.add(ops.linear(ops.cast(x, dtype), given(wide_out, wide_in)), given(wide_out))
+        return ops.add(ops.linear(x, given(wide_out, wide_in)), given(wide_out))
 
     def heads(x):
         split = ops.reshape(ops.cast(x, dtype), [BATCH, TOKENS, HEADS, HEAD])
@@ -38,7 +38,8 @@ def encoder_layer(fd, dtype):
         return ops.cast(ops.add(ops.mul(normal, given(WIDTH)), given(WIDTH)), dtype)
 
     def gelu(x):
-        return ops.mul(ops.mul(x, 0.5), ops.add(ops.erf(ops.mul(x, 0.5**0.5)), 1.0))
+        gate = ops.mul(ops.add(ops.erf(ops.mul(x, 0.5**0.5)), 1.0), 0.5)
+        return ops.cast(ops.mul(x, gate), dtype)
 
     hidden, mask = given(BATCH, TOKENS, WIDTH), given(BATCH, 1, 1, TOKENS)
     query, key, value = (heads(dense(hidden, WIDTH, WIDTH)) for _ in range(3))

@@ -56,10 +56,6 @@ def scores_and_mask(dtype):
     return scores, torch.randint(0, 2, (1, STEP, STEP + 1), dtype=torch.bool, device="cuda")
 
 
-def masked(fd, mask, corner, dtype):
-    return fd.ops.cast(fd.ops.where(mask, float("-inf"), corner), dtype)
-
-
 @case(dtype=DTYPES)
 @expect(kernels=1)
 def update_by_copy(fd, dtype):
@@ -67,7 +63,7 @@ def update_by_copy(fd, dtype):
     inputs = scores_and_mask(dtype)
     scores, mask = map(fd.from_pytorch, inputs)
     everywhere = fd.ops.pad(mask, [0, STEP, 0, TOKENS - STEP])
-    fd.add_output(masked(fd, everywhere, scores, dtype))
+    fd.add_output(fd.ops.where(everywhere, float("-inf"), scores))
     return inputs
 
 
@@ -78,5 +74,5 @@ def update_in_place(fd, dtype):
     scores, mask = scores_and_mask(dtype)
     view = scores[:, :STEP, : STEP + 1]
     corner = fd.from_pytorch(view)
-    fd.add_output(masked(fd, fd.from_pytorch(mask), corner, dtype), corner)
+    fd.add_output(fd.ops.where(fd.from_pytorch(mask), float("-inf"), corner), corner)
     return [view, mask]

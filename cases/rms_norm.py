@@ -1,11 +1,11 @@
-"""RMS norm over 8192 tokens, at the widths of Llama's 8B and 70B models."""
+"""RMS norm over 8192 tokens, at the widths of Llama 3's 1B, 8B and 70B models."""
 
 import torch
 
 from fusionlab import case, expect
 
 TOKENS = 8192
-SWEEP = {"dtype": ["float", "half", "bfloat16"], "width": [4096, 8192]}
+SWEEP = {"dtype": ["float", "half", "bfloat16"], "width": [2048, 4096, 8192]}
 
 
 def random(dtype, *shapes):
@@ -28,7 +28,7 @@ def forward(fd, dtype, width):
 @case(**SWEEP)
 @expect(schedulers=["inner_outer_persistent"])
 def backward(fd, dtype, width):
-    """The input's gradient sums along rows, and the weight's along columns, in one kernel."""
+    """The input's gradient sums along rows, and the weight's along columns, in one segment."""
     inputs = random(dtype, (TOKENS, width), (TOKENS, width), (width,))
     inputs += random(torch.float, (TOKENS, 1))
     gradient, x, weight, scale = map(fd.from_pytorch, inputs)

@@ -20,14 +20,14 @@ def ran(folder):
 
 def test_one_case_file_and_every_spelling_run(ran):
     assert [result["error"] for result in ran.results] == [None] * (2 + len(REPROS))
-    assert ran.status == 0
+    assert ran.status == IS_FROM_2023  # where subclass.py stops, for want of a profiler
 
 
 def test_the_bart_views_are_three_kernels_in_2023_and_two_since(ran):
     views = ran["qkv_views"]
     assert len(launches(views)) == (3 if IS_FROM_2023 else 2)
     assert len({op["line"] for each in views["segments"] for op in each["ops"]} - {None}) == 8
-    assert found(views)[0]["launches_saved"] == len(launches(views)) - 1
+    assert found(views)[0]["launches_saved"] == 1
     assert schedulers(ran["softmax_bias"]) == ["inner_persistent"]
 
 

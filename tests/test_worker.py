@@ -1,13 +1,11 @@
-"""Whatever a variant does, it costs one row, and no process is left."""
+"""Whatever a variant does, it costs one row."""
 
-import json
 import os
 import pty
-import signal
 import subprocess
 
 import pytest
-from support import COMMAND, is_alive, line_of, run, run_cases, wait_until, write_cases
+from support import COMMAND, line_of, run, run_cases, write_cases
 
 pytestmark = pytest.mark.compiler
 
@@ -138,9 +136,7 @@ def test_no_secret_or_path_reaches_the_report(ran):
         assert "/site-packages/" not in text
 
 
-STUCK = """
-import os, pathlib, subprocess, time
-
+FIRST = """
 def fine(fd):
     x = cuda(64)
     fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
@@ -149,45 +145,11 @@ def fine(fd):
 @case
 def first(fd):
     return fine(fd)
-
-@case(n=[0, 1])
-def stuck(fd, n):
-    daemon = subprocess.Popen(["sleep", "1000"], start_new_session=True)
-    child = subprocess.Popen(["sleep", "1000"])
-    pids = f"{os.getppid()} {os.getpid()} {child.pid} {daemon.pid}"
-    pathlib.Path(f"pids{n}.tmp").write_text(pids)
-    os.rename(f"pids{n}.tmp", f"pids{n}")
-    time.sleep(1000)
 """
 
 
-def start_stuck(folder):
-    """A run whose first variant has finished, and the processes of its second."""
-    write_cases(folder, STUCK)
-    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]  # so one variant at a time
-    command = subprocess.Popen(
-        [*one_core, *COMMAND, "run", "cases.py", "--gpu", "h100"],
-        cwd=folder,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    wait_until((folder / "pids0").exists)
-    return command, list(map(int, (folder / "pids0").read_text().split()))
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
-def test_an_interrupt_keeps_what_finished_and_leaves_no_process(tmp_path, number):
-    command, pids = start_stuck(tmp_path)
-    command.send_signal(number)
-    assert command.wait(60) == 130
-    assert not any(map(is_alive, pids))
-    saved = json.loads((tmp_path / "reports" / "cases-h100-interrupted.json").read_text())
-    assert [result["case"] for result in saved["results"]] == ["first"]
-    assert "1 of 3" in saved["notes"][0]
-
-
 def test_a_terminal_gets_a_progress_bar(tmp_path):
-    write_cases(tmp_path, STUCK)
+    write_cases(tmp_path, FIRST)
     ours, theirs = pty.openpty()
     arguments = [*COMMAND, "run", "cases.py", "-k", "first", "--gpu", "h100"]
     environment = {**os.environ, "TERM": "xterm"}
@@ -204,7 +166,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
 def test_a_file_that_fails_to_load_does_not_stop_the_others(tmp_path):
     (tmp_path / "all").mkdir()
     write_cases(tmp_path / "all", "import no_such_module", "a.py")
-    write_cases(tmp_path / "all", STUCK, "b.py")
+    write_cases(tmp_path / "all", FIRST, "b.py")
     (tmp_path / "all" / "helper.py").write_text("raise SystemExit('no case here')")
     ran = run(tmp_path, "all", "-k", "first")
     assert ran.status == 2

@@ -16,6 +16,7 @@ KINDS = {
     "wide-output": costs.wide_outputs,
 }
 BETWEEN_SEGMENTS = {misses.KIND, "large-intermediate", "repeated-read"}
+OF_UNKNOWN_COST = {"not-vectorized", "register-spill"}  # their stake is the kernels' whole time
 _TRIFLE_SHARE, _TRIFLE_US = 0.1, 1.0
 
 

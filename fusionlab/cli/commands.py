@@ -159,7 +159,8 @@ def extract(
 @app.command()
 def report(
     results: Annotated[
-        list[Path], Argument(metavar="RESULTS.json...", help="The JSON of a run, or of several.")
+        list[Path],
+        Argument(metavar="RESULTS.json...", help="Files of results, or folders of them."),
     ],
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The folder for the report; by default the JSON's.")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fusionlab.analysis import findings
-from fusionlab.cli import INTERRUPTED, saving
+from fusionlab.cli import INTERRUPTED, journal, saving
 from fusionlab.cli.display import display
 from fusionlab.cli.screen import console
 from fusionlab.errors import UsageError, unknown
@@ -23,12 +23,18 @@ def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> in
     sources = files.find(request.paths)
     for folder in [out, Path(json).parent] if json not in (None, "-") and json else [out]:
         saving.require_writable(folder)
+    name = saving.report_name(request)
+    kept = journal.Journal(out, name)
     with display() as shown, opened(request, shown.installer) as targets:
-        outcome = runner.run(sources, targets, request, shown)
+        for folder in journal.abandoned(out):
+            shown.say(
+                f"note: a run that was killed left its finished results in {folder}. "
+                "Give that to `fusionlab report`, or delete it."
+            )
+        outcome = runner.run(sources, targets, request, shown, kept.add)
     if outcome.run.results:
         # What was cut short must not replace a whole report.
-        name = saving.report_name(request) + "-interrupted" * outcome.interrupted
-        _publish(outcome, out, name, json)
+        _publish(outcome, out, name + "-interrupted" * outcome.interrupted, json, kept)
     for message in outcome.unreadable:
         print(f"error: {message}", file=sys.stderr)
     if outcome.interrupted:
@@ -43,19 +49,31 @@ def _finding_kinds(names: list[str]) -> set[str]:
     return kinds
 
 
-def _publish(outcome: runner.Outcome, out: Path, name: str, json: str | None) -> None:
-    run = outcome.run
-    data = to_json(run)
-    screen = console(stderr=json == "-")
-    told_later = len(outcome.unreadable)  # the last notes, which become errors
-    terminal.show(replace(run, notes=run.notes[: len(run.notes) - told_later]), screen)
-    if json == "-":
-        sys.stdout.write(data)
-    saving.write(out / f"{name}.json", data)
-    written = saving.write_report(run, out, name)
-    if json and json != "-":
-        saving.write(Path(json), data)
-    screen.print(f"Report: {' and '.join(map(str, written))}", soft_wrap=True)
+def _publish(
+    outcome: runner.Outcome, out: Path, name: str, json: str | None, kept: journal.Journal
+) -> None:
+    """The files come first: a closed pipe must not cost the results."""
+    run, data = outcome.run, to_json(outcome.run)
+    written: list[Path] = []
+    try:
+        saving.write(out / f"{name}.json", data)
+        kept.discard()
+        written = saving.write_report(run, out, name)
+        if json and json != "-":
+            saving.write(Path(json), data)
+    except UsageError as error:
+        if not (rescued := journal.rescue(data, name)):
+            raise
+        kept.discard()
+        raise UsageError(
+            f"{error}. The results are in {rescued}: give that to `fusionlab report`."
+        ) from None
+    finally:
+        if json == "-":
+            sys.stdout.write(data)
+        told_later = len(outcome.unreadable)  # the last notes, which become errors
+        shown = replace(run, notes=run.notes[: len(run.notes) - told_later])
+        terminal.show(shown, written, console(stderr=json == "-"))
 
 
 def _failed(run: Run, failing: set[str]) -> bool:

@@ -14,20 +14,23 @@ from fusionlab.report import diff as diff_report
 from fusionlab.report import terminal
 
 
-def report(files: Sequence[Path], out: Path, name: str | None) -> None:
-    runs = [saved.load(file) for file in files]
+def report(paths: Sequence[Path], out: Path, name: str | None) -> None:
+    runs = [saved.load(file) for path in paths for file in _files(path)]
     if name is not None and (not name or Path(name).name != name):
         raise UsageError(f"--name {name}: give a name without a folder; --out gives that")
     results = tuple(result for each in runs for result in each.results)
     notes = tuple(dict.fromkeys(note for each in runs for note in each.notes))
     run = Run(results, runs[-1].fusionlab, notes)
     saving.require_writable(out)
-    written = saving.write_report(
-        run, out, name or saving.file_name("+".join(f.stem for f in files), len(files) == 1)
-    )
-    screen = console()
-    terminal.show(run, screen)
-    screen.print(f"Report: {' and '.join(map(str, written))}", soft_wrap=True)
+    stems = [path.resolve().name if path.is_dir() else path.stem for path in paths]
+    name = name or saving.file_name("+".join(stems), trusted=len(paths) == 1)
+    terminal.show(run, saving.write_report(run, out, name), console())
+
+
+def _files(path: Path) -> list[Path]:
+    if not (files := sorted(path.glob("*.json")) if path.is_dir() else [path]):
+        raise UsageError(f"{path}: this folder holds no JSON file")
+    return files
 
 
 def diff(before: Path, after: Path, output: Path | None, fail_on_regression: bool) -> int:

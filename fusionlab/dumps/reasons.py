@@ -129,14 +129,18 @@ def refusal(attempt: Attempt, kinds: Collection[str]) -> Reason | None:
         return None
     # "Needs persistence" and "needs none" only send the fusion on to another scheduler.
     telling = [t for _, t in refusals if not re.search("need persistent|no persistent", t)]
-    clauses = dict.fromkeys(map(_plain, telling or [text for _, text in refusals]))
+    texts = telling or [text for _, text in refusals]
+    clauses = dict.fromkeys(filter(None, map(_plain, texts))) or dict.fromkeys(map(_quoted, texts))
     original = "\n".join(f"{name}: {shortened(text)[:_LONGEST_REFUSAL]}" for name, text in refusals)
     return Reason("refused", "; ".join(list(clauses)[:2]), original)
 
 
-def _plain(text: str) -> str:
-    known = next((words for sign, words in _IN_PLAIN_WORDS.items() if re.search(sign, text)), None)
-    return known or f"`{shortened(text).splitlines()[0][:120] if text else 'no reason given'}`"
+def _plain(text: str) -> str | None:
+    return next((words for sign, words in _IN_PLAIN_WORDS.items() if re.search(sign, text)), None)
+
+
+def _quoted(text: str) -> str:
+    return f"`{shortened(text).splitlines()[0][:120] if text else 'no reason given'}`"
 
 
 def refused(log: str, whole: Fusion, segments: Sequence[Fusion]) -> dict[tuple[int, ...], Reason]:

@@ -26,6 +26,7 @@ _FUSION_START = re.compile(r"^(?=Inputs:\n(?:  .*\n)*Outputs:\n(?:  .*\n)*\n%ker
 # Not at the first fusion that is printed: nvFuser 0.1 prints some before its segmenter starts.
 _END_OF_LOG = re.compile(r"^(?:Segmented_Fusion Dump|=+ Codegen output)", re.M)
 _REDUCTIONS = {"reduction", "Welford"}
+_OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ def _ops(segment: Fusion, program: Program, matched: Match) -> tuple[SegmentOp, 
         if index is not None and not only_prepares:
             indices.add(index)
         elif index is None and expr.kind not in COPIES:
-            others.append(expr.kind)
+            others.append(_OPERATORS.get(expr.kind, expr.kind))
         else:
             trifles.append(expr.kind)
     ops = [SegmentOp(program.ops[i].name, program.ops[i].line, i) for i in sorted(indices)]

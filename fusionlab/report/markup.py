@@ -45,7 +45,8 @@ def fenced(body: str, language: str = "text") -> str:
 
 
 def folded(summary: str, body: str) -> str:
-    return f"<details><summary>{html.escape(plain(summary))}</summary>\n\n{body}\n\n</details>"
+    title = html.escape(plain(summary), quote=False)
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from fusionlab.analysis import misses
-from fusionlab.analysis.findings import is_trifle
+from fusionlab.analysis.findings import OF_UNKNOWN_COST, is_trifle
 from fusionlab.model.result import (
     Check,
     Eager,
@@ -116,6 +116,8 @@ def stake(finding: Finding, result: Result) -> str:
 
 def headline(finding: Finding, result: Result) -> str:
     """The finding in a sentence or two."""
+    if finding.kind in OF_UNKNOWN_COST:
+        return f"{finding.summary}. That work takes {stake(finding, result)}; a part is at stake."
     if finding.kind != misses.KIND:
         return f"{finding.summary}. At stake: up to {stake(finding, result)}."
     said = f"{finding.summary}. Merging them could save up to {stake(finding, result)}"

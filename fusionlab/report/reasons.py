@@ -103,7 +103,8 @@ def _finding(finding: Finding, result: Result, shorten: Shorten) -> Iterator[str
     members, more = shorten(finding.segments, "segments")
     yield "\n".join(f"- Segment {index}: {_briefly(result.segments[index])}" for index in members)
     yield from more
-    if result.selected_by:
+    last = [each for each in result.findings if each.kind == misses.KIND][-1]
+    if result.selected_by and finding is last:  # one command mends them all
         yield "To search for a rewrite that merges them:"
         yield markup.fenced(phrases.fix_command(result), "sh")
 

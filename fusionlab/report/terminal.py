@@ -1,6 +1,8 @@
 """The short form of a report, for the terminal."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -10,14 +12,21 @@ from rich.text import Text
 from fusionlab.analysis import misses
 from fusionlab.analysis.findings import is_trifle
 from fusionlab.model.saved import Run
+from fusionlab.model.words import listed
 from fusionlab.report import markup, phrases
 
 _MOST_SENTENCES = 10
 
 
-def show(run: Run, console: Console) -> None:
-    if not run.results:
-        return
+def show(run: Run, written: Sequence[Path], console: Console) -> None:
+    if run.results:
+        _results(run, console)
+    if written:
+        beside = f", with {listed([file.name for file in written[1:]])}" * (len(written) > 1)
+        console.print(Text(f"Report: {written[0]}{beside}"), soft_wrap=True)
+
+
+def _results(run: Run, console: Console) -> None:
     run = replace(run, results=phrases.ranked(run.results))
     labels = [markup.plain(label) for label in phrases.labels(run.results)]
     time_header = phrases.time_header(run.results)

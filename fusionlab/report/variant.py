@@ -1,6 +1,6 @@
 """One variant's part of a report."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from fusionlab.analysis import times
@@ -8,6 +8,8 @@ from fusionlab.model.result import Launch, Result, Segment, SegmentOp
 from fusionlab.model.words import count, figure, percent, size, tally
 from fusionlab.report import graph, markup, phrases, reasons
 from fusionlab.report.fitting import Part, Rank, Shorten
+
+_ORIGINS = (("generated", ""), ("aten", " ATen"), ("library", " library"))
 
 
 def parts(result: Result, label: str, shorten: Shorten) -> Iterator[Part]:
@@ -85,7 +87,7 @@ def _segments(result: Result, shorten: Shorten) -> Iterator[str]:
             [
                 str(index),
                 markup.code(segment.scheduler),
-                str(len(segment.launches)),
+                _by_origin(segment.launches),
                 size(segment.bytes),
                 "unknown" if us is None else figure(us),
                 markup.text(percent((us or 0) / total)) if has_share else "–",
@@ -98,6 +100,12 @@ def _segments(result: Result, shorten: Shorten) -> Iterator[str]:
     yield markup.table(headers, shown, left=["Scheduler"])
     yield "\n".join(f"- Segment {i}: {_ops(result.segments[i].ops)}" for i in range(len(shown)))
     yield from more
+
+
+def _by_origin(launches: Sequence[Launch]) -> str:
+    """Such as "1 + 2 ATen"."""
+    counts: Counter[str] = Counter(launch.origin for launch in launches)
+    return " + ".join(f"{counts[key]}{name}" for key, name in _ORIGINS if counts[key]) or "0"
 
 
 def _us(segment: Segment) -> float | None:

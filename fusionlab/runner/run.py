@@ -1,7 +1,7 @@
 """A whole run: every variant of every source on every target."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -120,7 +120,11 @@ class Search:
 
 
 def run(
-    sources: Sequence[Source], targets: Sequence[Target], request: Request, watcher: Watcher
+    sources: Sequence[Source],
+    targets: Sequence[Target],
+    request: Request,
+    watcher: Watcher,
+    keep: Callable[[Result], None] = lambda result: None,
 ) -> Outcome:
     search = Search(sources, targets, request.selection, watcher.printed)
     scrubber = Scrubber()
@@ -131,6 +135,7 @@ def run(
         result = scrubber.result(
             replace(evaluate(variant), selected_by=request.selecting(variant.blank))
         )
+        keep(result)
         watcher.finished(result)
         return result
 

@@ -131,12 +131,13 @@ class _Process:
         self._numbers = itertools.count(1)
         self._inboxes: dict[int, queue.SimpleQueue[tuple[str, Any]]] = {}
         self._forks: dict[int, int] = {}
+        self._mark = os.urandom(16).hex()  # all that it starts inherits this
         self._popen = subprocess.Popen(
             [python, "-c", _START, str(_PACKAGE)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, **environment},
+            env={**os.environ, **environment, "FUSIONLAB_WORKER": self._mark},
             start_new_session=True,  # Ctrl-C is the command's to handle
         )
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -194,12 +195,10 @@ class _Process:
                 number, _, message = line.partition(b" ")
                 if number.isdigit() and line.endswith(b"]\n"):
                     self._deliver(int(number), *json.loads(message))
-        self._popen.wait()
+        if self._popen.wait():  # it was killed, and could not end what it had started
+            _end_processes(list(self._forks.values()), self._mark)
         with self._lock:
             self.is_over = True
-            for pid in self._forks.values():  # left by a worker that was killed
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(pid, signal.SIGKILL)
             for inbox in self._inboxes.values():
                 inbox.put(("ended", {"code": None, "printed": ""}))
         self.settled.set()
@@ -216,6 +215,17 @@ class _Process:
                     del self._forks[number]
                 if number in self._inboxes:
                     self._inboxes[number].put((event, data))
+
+
+def _end_processes(groups: list[int], mark: str) -> None:
+    """Those of these groups, and any that left its group but has the mark in its environment."""
+    for group in groups:
+        with contextlib.suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if f"FUSIONLAB_WORKER={mark}".encode() in environment.read_bytes():
+                os.kill(int(environment.parent.name), signal.SIGKILL)
 
 
 def _death(job: Job, ended: dict[str, Any], late: bool) -> Failure:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from fusionlab.errors import UsageError
 from fusionlab.toolchains import builds, probe, table
@@ -35,7 +36,7 @@ def toolchains(names: Sequence[str], python: str | None, installer: Installer) -
 
 
 def current() -> Interpreter | None:
-    own = probe.probe(sys.executable)
+    own = probe.probe(sys.executable) if find_spec("torch") else None
     return own if own and own.has_torch and own.has_nvfuser else None
 
 

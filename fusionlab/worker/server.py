@@ -46,14 +46,16 @@ def main() -> None:
     os.dup2(2, 1)  # nothing that torch prints may reach the protocol
     # torch 2.1 would load nvFuser with itself, which then reads its variables before any fork.
     os.environ["TORCH_NVFUSER_LIBRARY_PATH"] = f"{os.devnull}/"
+    gc.disable()  # importing torch makes much, and frees next to nothing
     from fusionlab.worker import jobs
 
     jobs.warm_up()
     gc.freeze()
+    gc.enable()
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(BrokenPipeError, SystemExit):
             _Server(requests, replies, jobs.handle).serve()
     finally:
         _end_descendants()

@@ -66,11 +66,11 @@ def rms_norm():
 
 
 def rope():
-    program, (*both, cos, sin) = recorded("rope", "forward", key_heads=8)
+    program, (*both, cos, sin) = recorded("rope", "forward", static=True)
     leaves = [x.clone().requires_grad_() for x in both]
     turned = [x * cos + torch.cat([-x[..., 64:], x[..., :64]], -1) * sin for x in leaves]
     yield agrees(program, [*both, cos, sin], *turned)
-    program = recorded("rope", "backward", key_heads=8)[0]
+    program = recorded("rope", "backward", static=True)[0]
     yield agrees(program, [*both, cos, sin], *torch.autograd.grad(turned, leaves, both))
 
 

@@ -1,0 +1,50 @@
+"""Each result on disk as soon as it is finished, so that even a run that is killed loses none."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from fusionlab.cli import saving
+from fusionlab.errors import UsageError
+from fusionlab.model.result import Result
+from fusionlab.model.saved import Run, to_json
+from fusionlab.version import __version__
+
+_MARK = "-unfinished-"
+
+
+class Journal:
+    """A folder with a whole JSON file for each result. `fusionlab report` takes it as it is."""
+
+    def __init__(self, out: Path, name: str) -> None:
+        self._folder = out / f"{name}{_MARK}{os.getpid()}"
+        self._numbers = itertools.count()
+
+    def add(self, result: Result) -> None:
+        file = self._folder / f"{next(self._numbers):04}.json"
+        with contextlib.suppress(OSError, UsageError):  # the end of the run tells of a full disk
+            self._folder.mkdir(exist_ok=True)
+            saving.write(file, to_json(Run((result,), __version__)))
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def abandoned(out: Path) -> Iterator[Path]:
+    for folder in sorted(out.glob(f"*{_MARK}*")):
+        pid = folder.name.rpartition(_MARK)[2]
+        if folder.is_dir() and pid.isdecimal() and not Path("/proc", pid).exists():
+            yield folder
+
+
+def rescue(data: str, name: str) -> Path | None:
+    """Save results that their own folder refused, in the machine's temporary one."""
+    with contextlib.suppress(OSError, UsageError):
+        file = Path(tempfile.mkdtemp(prefix="fusionlab-"), f"{name}.json")
+        saving.write(file, data)
+        return file
+    return None
