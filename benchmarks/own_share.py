@@ -14,7 +14,7 @@ from fusionlab.dumps import segments
 from fusionlab.model.codec import decode, encode
 from fusionlab.model.messages import Observation
 from fusionlab.model.program import Program
-from fusionlab.worker import casefile, inspection, jobs
+from fusionlab.worker.jobs import casefile, inspection, warm_up
 
 FILE = Path(__file__).with_name("cases") / "sizes.py"
 
@@ -36,7 +36,7 @@ def read(case, n):
     return {"seconds": time.perf_counter() - began}
 
 
-jobs.warm_up()
+warm_up()
 answer = os.fdopen(os.dup(1), "w")  # nvFuser's dumps take standard output
 step = {"record": record, "read": read}[sys.argv[1]]
 print(json.dumps(step(sys.argv[2], int(sys.argv[3]))), file=answer, flush=True)

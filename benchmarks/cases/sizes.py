@@ -7,7 +7,8 @@ from fusionlab import case
 
 def chain(fd, x, length):
     t = fd.from_pytorch(x)
-    steps = [fd.ops.tanh, fd.ops.sin, fd.ops.abs, lambda t: fd.ops.add(t, 1.5)]
+    # Cheap to compile: minutes of NVRTC for sines would make any share of ours look small.
+    steps = [fd.ops.neg, lambda t: fd.ops.mul(t, 0.5), fd.ops.abs, lambda t: fd.ops.add(t, 1.5)]
     for step in range(length):
         t = steps[step % 4](t)
     fd.add_output(t)
