@@ -16,6 +16,7 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 with Path("fusionlab/toolchains/toolchains.csv").open() as table:
     TOOLCHAINS = [row["name"] for row in csv.DictReader(table)]
 PARTS = Path(".nox/cuda-results")  # a folder for each toolchain
+ONE_VALUE_EACH = ["vocabulary=30522", "width=4096", "static=True"]  # so only toolchains vary
 INDEX = """\
 # Reports
 
@@ -66,6 +67,7 @@ def cuda(session, toolchain):
     session.run("pytest", "tests/test_any_toolchain.py", env={"FUSIONLAB_TEST_ON": shlex.join(on)})
     saved = PARTS / f"{toolchain}.json"
     options = ["--dtype", "half", "--gpu", "h100", "--out", PARTS / toolchain, "--json", saved]
+    options += [f"--param={setting}" for setting in ONE_VALUE_EACH]
     # What an old nvFuser lacks, or fails on, is for the report to show.
     session.run("fusionlab", "run", "cases", *on, *options, success_codes=[0, 1])
     if missed := [result["case"] for result in results_of(saved) if result["missed"]]:
