@@ -193,6 +193,15 @@ def test_a_wrong_row_is_refused_with_its_line(tmp_path, row, message):
         table.load(tmp_path / "gpus.csv")
 
 
+def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
+    file = tmp_path / "gpus.csv"
+    file.write_text(f"{HEADER.title()}\n  \n{H100.replace(',132,', ',7,')}\n,,,\n")
+    assert 7 in [gpu.sms for gpu in table.load(file).values()]
+    file.write_text(f"{HEADER}\n{H100}\n".replace(",", ";"))
+    with pytest.raises(UsageError, match=r"gpus\.csv:1: .* separated by commas"):
+        table.load(file)
+
+
 @pytest.mark.compiler
 def test_a_damaged_library_is_built_again(tmp_path, toolchain_python):
     headers = sorted(Path(toolchain_python).parents[1].glob("lib/*/site-packages/nvidia/*/include"))

@@ -5,7 +5,7 @@ import pty
 import subprocess
 
 import pytest
-from support import COMMAND, line_of, run, run_cases, write_cases
+from support import COMMAND, fusionlab, line_of, run, run_cases, write_cases
 
 pytestmark = pytest.mark.compiler
 
@@ -202,3 +202,19 @@ def test_params_replace_a_cases_own_values(tmp_path):
 def test_an_unknown_parameter_is_refused_with_the_nearest(tmp_path):
     ran = run_cases(tmp_path, SWEPT, "--param", "shap=3")
     assert (ran.status, ran.err) == (2, "error: unknown parameter 'shap'; did you mean 'shape'?\n")
+
+
+def test_a_locale_without_utf8(tmp_path):
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    body = '''
+    @case
+    def wide(fd):
+        """Größe → ∞"""
+        print("größer")
+        x = cuda(64)
+        fd.add_output(fd.ops.exp(fd.from_pytorch(x)))
+        return [x]
+    '''
+    ran = fusionlab(tmp_path, "run", write_cases(tmp_path, body), "--gpu", "h100", env=ascii_only)
+    assert (ran.status, "µs" in ran.out) == (0, True)
+    assert "Größe → ∞" in ran.report

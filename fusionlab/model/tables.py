@@ -18,8 +18,16 @@ def rows(
             found = [(f"{file}:{reader.line_num}", row) for row in reader]
         except (OSError, UnicodeError, csv.Error) as error:
             raise UsageError(f"{file}: cannot read it as a UTF-8 CSV file: {error}") from error
+        header = [name.strip().lower() for name in reader.fieldnames or required]
+        if lacking := [column for column in required if column not in header]:
+            raise UsageError(
+                f"{file}:1: the first line must name the columns, separated by commas, "
+                f"and lacks {', '.join(lacking)}"
+            )
         for place, row in found:
-            cells = {key.strip(): (cell or "").strip() for key, cell in row.items() if key}
+            cells = {key.strip().lower(): (cell or "").strip() for key, cell in row.items() if key}
+            if not any(cells.values()):
+                continue
             for column in required:
                 if not cells.get(column):
                     raise UsageError(f"{place}: the column {column} is missing or empty")

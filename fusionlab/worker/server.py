@@ -44,6 +44,8 @@ def main() -> None:
     requests, replies = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # nothing that torch prints may reach the protocol
+    for stream in (sys.stdout, sys.stderr):  # as the command reads them, whatever the locale
+        stream.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     # torch 2.1 would load nvFuser with itself, which then reads its variables before any fork.
     os.environ["TORCH_NVFUSER_LIBRARY_PATH"] = f"{os.devnull}/"
     gc.disable()  # importing torch makes much, and frees next to nothing
