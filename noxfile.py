@@ -26,7 +26,9 @@ One report for each file of [cases/](../cases), in half, with its JSON beside it
 | Report | Case | Verdict |
 |---|---|---|
 {rows}
-[toolchains](toolchains.md) sets all cases side by side on every toolchain. `nox -s cuda` writes it.
+[toolchains](toolchains.md) sets all cases side by side on every toolchain, CUDA 13 with
+[a caveat](../docs/toolchains.md#cuda-13). `nox -s cuda` writes it, and its uncut version, which is
+not kept in git.
 """
 
 

@@ -20,6 +20,7 @@ def run(
     gpu: Several = None,
     toolchain: Several = None,
     python: str | os.PathLike[str] | None = None,
+    inputs: Mapping[int, Sequence[int] | float] | None = None,
     packages: Sequence[str] = (),
     timeout: float = 300,
 ) -> list[Result]:
@@ -50,9 +51,10 @@ def run(
         for name, values in (params or {}).items()
         for value in (values if isinstance(values, list) else [values])
     ]
+    sizes = [f"{position}={given}".replace(",)", ")") for position, given in (inputs or {}).items()]
     request = Request(
         paths=tuple(map(Path, paths)),
-        selection=Selection.parse(listed(dtype), settings, keyword),
+        selection=Selection.parse(listed(dtype), settings, keyword, sizes),
         gpus=tuple(listed(gpu)),
         toolchains=tuple(listed(toolchain)),
         python=None if python is None else os.fspath(python),

@@ -33,21 +33,34 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, Any, Any]:
     others = yield
-    if file_path.suffix == ".py" and _has_cases(file_path):
-        # In place of pytest's own collector, which would import the file, and so torch.
-        return [CaseFile.from_parent(parent, path=file_path)]
-    return others
+    nodes = _nodes(file_path)
+    if not (cases := _cases(nodes)):
+        return others
+    # pytest's own collector would import the file, and so torch: only its other tests need that.
+    definitions = {node for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    has_tests = any(node.name.lower().startswith("test") for node in definitions - cases)
+    return [CaseFile.from_parent(parent, path=file_path), *(others if has_tests else ())]
 
 
-def _has_cases(path: Path) -> bool:
+def _nodes(path: Path) -> list[ast.AST]:
     with contextlib.suppress(OSError, SyntaxError, ValueError):
-        if b"fusionlab" in (data := path.read_bytes()):
-            functions = [node for node in ast.parse(data).body if isinstance(node, ast.FunctionDef)]
-            marks = [
-                getattr(mark, "func", mark) for each in functions for mark in each.decorator_list
-            ]
-            return any(ast.unparse(mark) in ("case", "fusionlab.case") for mark in marks)
-    return False
+        if path.suffix == ".py" and b"fusionlab" in (data := path.read_bytes()):
+            return list(ast.walk(ast.parse(data)))
+    return []
+
+
+def _cases(nodes: list[ast.AST]) -> set[ast.FunctionDef]:
+    """The functions that are marked @case, by whatever name the file imports that."""
+    names = {"case", "fusionlab.case"}
+    for node in nodes:
+        if isinstance(node, ast.alias) and node.name in ("case", "fusionlab") and node.asname:
+            names.add(node.asname if node.name == "case" else f"{node.asname}.case")
+    return {
+        node
+        for node in nodes
+        if isinstance(node, ast.FunctionDef)
+        if any(ast.unparse(getattr(mark, "func", mark)) in names for mark in node.decorator_list)
+    }
 
 
 def _targets(config: pytest.Config) -> "list[Target]":

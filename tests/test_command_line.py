@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, fusionlab
+from support import DATA, ROOT, fusionlab
 
 from fusionlab.cli.saving import report_name
 from fusionlab.runner.request import Request
@@ -20,6 +20,9 @@ BART = ROOT / "cases" / "bart_attn.py"
         (["broken.py"], "broken.py:2: syntax error"),
         (["empty"], "empty: no "),
         ([BART, "--dtype", "halff"], "unknown dtype 'halff'; did you mean 'half'?"),
+        ([BART, "--dtype", "fp8"], "choose from half, bfloat16, float, double"),
+        (["https://example.org/issues/1"], "save the page's text to a file"),
+        ([DATA / "schema-1.json"], "`fusionlab report` renders them"),
         ([BART, "--gpu", "h1000"], "unknown GPU 'h1000'; did you mean 'h100'?"),
         ([BART, "--param", "rows"], "write it as NAME=VALUE"),
         ([BART, "--fail-on", "horizontal"], "did you mean 'horizontal-miss'?"),

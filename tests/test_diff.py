@@ -89,3 +89,14 @@ def test_generated_names_make_no_difference_in_the_cuda():
     changed = with_cuda("void kernel1(T0) {\nT3[i5] = T0[i5] + 2;")
     assert diff.cuda_diff(before, renamed) == ""
     assert diff.cuda_diff(before, changed).endswith("-T#[i#] = T#[i#] + 1;\n+T#[i#] = T#[i#] + 2;")
+
+
+def test_a_guard_that_compared_nothing_does_not_pass(tmp_path):
+    others = [replace(ONE, case=name) for name in "xy"]
+    assert compare(tmp_path, [ONE], others).status == 0
+    ran = compare(tmp_path, [ONE], others, "--fail-on-regression")
+    assert (ran.status, "nothing was compared" in ran.err) == (2, True)
+
+
+def test_a_report_in_place_of_its_json(tmp_path):
+    assert "name the .json file beside it" in fusionlab(tmp_path, "diff", "a.md", "b.md").err

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support import line_of, run_cases, write_cases
+from support import line_of, run, run_cases, write_cases
 
 import fusionlab
 
@@ -17,11 +17,25 @@ def negate_each(fd, inputs):
     return inputs
 
 @case(n=[1, 2, 3])
-@expect(kernels=1, miss=False, unless={"n": 3})
+@expect(kernels=1, miss=False, unless={"n": 3}, when={"gpu": ["H100", "cuda:0"]})
 @expect(schedulers=["pointwise"] * 3, when={"n": 3, "gpu": ["h100", "a100"]})
 @expect(segments=9, when={"gpu": "a100"})
 def apart(fd, n):
     return negate_each(fd, [cuda(64) for _ in range(n)])
+"""
+MIXED = """
+import fusionlab as lab
+
+def test_plain():
+    assert lab.__version__
+
+if True:
+    @lab.case
+    def inside(fd):
+        import torch
+        x = torch.ones(8, device="cuda")
+        fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
+        return [x]
 """
 MISSED = ["expected kernels=1, but got 2", "expected miss=False, but got True"]
 
@@ -39,10 +53,18 @@ def test_a_missed_expectation_is_told_and_exits_with_1(tmp_path):
 
 
 @pytest.mark.compiler
-def test_a_condition_that_could_never_hold_is_refused(tmp_path):
-    ran = run_cases(tmp_path, BODY.replace('"gpu": "a100"', '"gpus": "a100"'))
+def test_an_expectation_that_could_never_apply_is_refused(tmp_path):
+    faults = {
+        ('"gpu": "a100"', '"gpus": "a100"'): "@expect: unknown parameter 'gpus'",
+        ('"gpu": "a100"', '"gpu": "a10"'): "@expect: unknown gpu 'a10'",
+        ('"gpu": "a100"', '"toolchain": "cu128"'): "@expect: unknown toolchain 'cu128'",
+        ("@case(n=[1, 2, 3])", "@expect(kernels=1)"): "apart has @expect, but is not marked @case",
+    }
+    files = [write_cases(tmp_path, BODY.replace(*f), f"{n}.py").name for n, f in enumerate(faults)]
+    ran = run(tmp_path, *files)
     assert ran.status == 2
-    assert f"cases.py:{line_of(BODY, '@case')}: @expect: unknown parameter 'gpus'" in ran.err
+    for file, message in zip(files, faults.values(), strict=True):
+        assert f"{file}:{line_of(BODY, '@case')}: {message}" in ran.err
 
 
 @pytest.mark.parametrize("wrong", [{}, {"kernels": "1"}, {"miss": 0}])
@@ -54,10 +76,11 @@ def test_an_expectation_of_nothing_or_of_a_wrong_type_is_refused(wrong):
 @pytest.mark.compiler
 def test_pytest_collects_a_case_file_beside_ordinary_tests(tmp_path):
     write_cases(tmp_path, BODY)
-    (tmp_path / "test_plain.py").write_text("def test_plain():\n    assert 1 + 1 == 2\n")
+    (tmp_path / "test_mixed.py").write_text(MIXED)
     command = [sys.executable, "-m", "pytest", "-v", "--fusionlab-gpu=h100"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert "1 failed, 3 passed" in done.stdout
+    assert "1 failed, 4 passed" in done.stdout
+    assert "test_mixed.py::test_plain PASSED" in done.stdout
     assert "cases.py::apart[n=2] FAILED" in done.stdout
     assert "; ".join(MISSED) in done.stdout
 
@@ -73,6 +96,17 @@ def test_the_api_returns_the_results_and_writes_nothing(tmp_path, monkeypatch):
     ]
     assert list(tmp_path.iterdir()) == [file]
     assert "torch" not in sys.modules
+
+
+@pytest.mark.compiler
+def test_the_api_gives_sizes_to_a_bare_definition(tmp_path):
+    (tmp_path / "bare.py").write_text(
+        "def scale(fd):\n"
+        "    x = fd.define_tensor([-1], [True])\n"
+        "    fd.add_output(fd.ops.mul(x, fd.define_scalar(None)))\n"
+    )
+    (result,) = fusionlab.run(tmp_path / "bare.py", inputs={0: (1000,), 1: 0.5}, gpu="h100")
+    assert result.bytes == 8000
 
 
 def test_the_api_raises_for_a_wrong_call(tmp_path):

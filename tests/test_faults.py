@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import COMMAND, fusionlab, is_alive, run_cases, wait_until, write_cases
+from support import COMMAND, DATA, fusionlab, is_alive, run_cases, wait_until, write_cases
 
 from fusionlab.cli import saving
 from fusionlab.errors import UsageError
@@ -164,3 +164,12 @@ def test_a_toolchain_whose_torch_is_damaged_gets_a_remedy(tmp_path):
     assert ran.status == 2
     assert "run `fusionlab toolchains remove cu128-torch210`" in ran.err
     assert "libtorch.so: too short" in ran.err
+
+
+def test_a_full_standard_output_is_no_regression():
+    saved = DATA / "schema-1.json"
+    with Path("/dev/full").open("w") as full:
+        command = [*COMMAND, "diff", saved, saved, "--fail-on-regression"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert done.returncode == 2
+    assert done.stderr == "error: cannot write the output: No space left on device\n"

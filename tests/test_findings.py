@@ -72,6 +72,33 @@ def apart_beside_a_view(fd):
     return finish(fd, fd.ops.exp(x), fd.ops.exp(y), fd.ops.permute(z, [1, 0]))
 
 @case
+def apart_before_products(fd):
+    x, y = start(fd, (64, 32), (64, 32))
+    turned = [fd.ops.permute(fd.ops.mul(each, each), [1, 0]) for each in (x, y)]
+    return finish(fd, *(fd.ops.matmul(each, x) for each in turned))
+
+@case
+def apart_keeping_dims(fd):
+    x, y = start(fd, (64, 32), (64, 32))
+    return finish(fd, fd.ops.sum(x, [1], True), fd.ops.sum(y, [1], keepdim=True))
+
+@case
+def rows_and_columns(fd):
+    (x,) = start(fd, (4096, 1024))
+    rows = fd.ops.div(x, fd.ops.sum(fd.ops.exp(x), [1], keepdim=True))
+    return finish(fd, fd.ops.sub(rows, fd.ops.max(x, [0], keepdim=True)))
+
+@case
+def heads(fd):
+    q, k = start(fd, (4, 512, 16, 64), (4, 512, 16, 64))
+    q, k = fd.ops.permute(q, [0, 2, 1, 3]), fd.ops.permute(k, [0, 2, 3, 1])
+    return finish(fd, fd.ops.matmul(q, k))
+
+@case
+def biased(fd):
+    return finish(fd, fd.ops.linear(*start(fd, (8, 64, 32), (1, 32), (1,))))
+
+@case
 def siblings(fd):
     (x,) = start(fd, (2048, 2048))
     return finish(fd, fd.ops.tanh(x), fd.ops.erf(x), fd.ops.segment_set(x))
@@ -137,6 +164,12 @@ class TestReasons:
         assert quoted == ["reduction", "inner_outer_persistent"]
         assert "Inconsistent reduction root size" in ran.report
 
+    def test_an_op_that_needs_an_inner_and_an_outer_reduction(self, ran):
+        (reason,) = reasons(ran["rows_and_columns"]).values()
+        assert reason["text"] == (
+            "an inner and an outer reduction share a kernel only if no op depends on both"
+        )
+
     def test_a_row_that_does_not_fit(self, ran):
         assert "it does not fit" in reasons(ran["long_rows"])[0, 1]["text"]
 
@@ -159,6 +192,8 @@ class TestReasons:
         [
             ("apart", "refused", "they share no tensor"),
             ("apart_beside_a_view", "asked", "they share no tensor"),
+            ("apart_before_products", "asked", "they share no tensor"),
+            ("apart_keeping_dims", "asked", "they share no tensor"),
             ("siblings", "accepted", "one `pointwise` segment"),
         ],
     )
@@ -176,6 +211,8 @@ class TestKinds:
             ("hinted", ["large-intermediate"]),
             ("long_rows", ["repeated-read"]),
             ("copied", ["view-copy"]),
+            ("heads", ["view-copy"]),
+            ("biased", []),  # ATen may copy the bias, which is no view
             ("embedded", ["aten-fallback"]),
             ("plain", []),
             ("two_reductions", []),  # its intermediate is small
@@ -206,6 +243,13 @@ class TestKinds:
         assert ran["hinted"]["findings"][0]["bytes_saved"] == 2 * 2048 * 2048 * 4
         assert ran["long_rows"]["findings"][0]["bytes_saved"] == 64 * 4 << 22
         assert 0.3 < ran["long_rows"]["findings"][0]["share"] < 0.4
+
+    def test_the_copies_before_a_product_are_counted(self, ran):
+        (copied,) = ran["heads"]["findings"]
+        assert (copied["launches_saved"], copied["bytes_saved"]) == (2, 2 * 2 * 4 << 21)
+
+    def test_the_report_says_what_a_fill_is_for(self, ran):
+        assert "1 ATen fill: before each launch, nvFuser zeroes" in ran.report
 
     def test_fail_on_takes_them(self, ran):
         assert ran.status == 1

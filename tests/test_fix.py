@@ -31,10 +31,28 @@ def random(fd):
 
 @case
 def hopeless(fd):
-    inputs = [cuda(10, 20), cuda(15, dtype=torch.double)]
+    inputs = [cuda(10, 20), torch.arange(15, device="cuda")]
     for x in inputs:
-        fd.add_output(fd.ops.exp(fd.from_pytorch(x)))
+        fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
     return inputs
+
+@case
+def mixed(fd):
+    inputs = [cuda(10, 20), cuda(15), cuda(7)]
+    x, y, z = map(fd.from_pytorch, inputs)
+    for made in (fd.ops.exp(x), fd.ops.cast(fd.ops.sin(y), torch.half), fd.ops.gt(z, 0.0)):
+        fd.add_output(made)
+    return inputs
+
+@case
+def long_tail(fd):
+    def chain(t):
+        t = fd.ops.sum(fd.ops.exp(t), [1])
+        for _ in range(12):
+            t = next(steps)(t)
+        return t
+    steps = iter([fd.ops.neg] * 12 + [fd.ops.abs] * 12)
+    return each(fd, chain, (256, 256), (256, 256))
 
 @case
 def fine(fd):
@@ -78,6 +96,11 @@ def test_outputs_of_different_shapes_come_to_share_a_storage(tmp_path):
     ran = fix_case(tmp_path, "shapes")
     assert "Output 1: its storage was its own, and is output 0's." in ran.out
     assert kernels_of(tmp_path) == 1
+
+
+@pytest.mark.parametrize("case", ["mixed", "long_tail"])
+def test_other_dtypes_and_a_tie_far_from_the_outputs_give_one_kernel(tmp_path, case):
+    assert re.search(r"Kernels +\d +1\n.*Values: equal", fix_case(tmp_path, case).out, re.S)
 
 
 def test_every_miss_is_mended(tmp_path):

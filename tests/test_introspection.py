@@ -16,6 +16,15 @@ def slices(fd):
     return [x]
 
 @case
+def gathered(fd):
+    inputs = [cuda(1, 64, 512, dtype=torch.half), torch.randint(512, (64, 1), device="cuda")]
+    x, labels = map(fd.from_pytorch, inputs)
+    logits = fd.ops.squeeze(fd.ops.cast(x, torch.float), [0])
+    picked = fd.ops.take_along_axis(logits, labels, 1)  # moved
+    fd.add_output(fd.ops.sub(fd.ops.squeeze(picked, [1]), fd.ops.max(logits, [1])))
+    return inputs
+
+@case
 def expanded(fd):
     x = cuda(1, 512).expand(4096, 512)
     y = cuda(4096, 512)
@@ -221,3 +230,8 @@ def test_the_bounds_of_indices_reach_the_script(ran):
 def test_siblings_are_found_through_views_and_disjoint_parts_save_no_bytes(ran):
     (miss,) = found(ran["packed"])
     assert (miss["relation"], miss["bytes_saved"]) == ("siblings", 0)
+
+
+def test_a_gather_that_nvfuser_moves_ahead_of_a_cast_keeps_its_line(ran):
+    ops = [op for segment in ran["gathered"]["segments"] for op in segment["ops"]]
+    assert [op["line"] for op in ops if "take" in op["op"]] == [line_of(BODY, "# moved")]

@@ -36,6 +36,7 @@ def mixed(fd, x, w):
 go(traced, torch.bfloat16, (64, 32))
 go(fussy, torch.float32, (64, 32))
 go(mixed, torch.float32, (64, 32), (32, 16))
+go(lambda fd, x: fd.add_output(fd.ops.mul(x, 0.9), x), torch.float32, (64, 32))
 """
 
 
@@ -85,3 +86,14 @@ def test_a_case_without_a_dtype_parameter_is_retyped_too(tmp_path):
     results = run_cases(tmp_path, body, "--dtype", "float,bf16,double").results
     assert [result["segments"][0]["bytes"] for result in results] == [16384, 8192, 32768]
     assert [len(result["notes"]) for result in results] == [0, 1, 1]
+
+
+def test_an_update_keeps_the_type_of_the_input_that_it_overwrites(ran):
+    update = ran.results[-1]
+    assert output_dtypes(update) == ["half"]
+    assert update["segments"][0]["bytes"] == 2 * 64 * 32 * 2
+    assert "What overwrites an input is cast to half (line 32)." in update["notes"][0]
+
+
+def test_the_terminal_says_whose_note_it_is(ran):
+    assert "note: traced[dtype=half]: `--dtype` changed 1 input and 1 cast" in ran.err

@@ -284,3 +284,51 @@ def test_standard_input(tmp_path):
     ran = run(tmp_path, "-", stdin=(DATA / "repros" / "issue_text.md").read_text())
     assert [result["file"] for result in ran.results] == ["stdin"] * 2
     assert (tmp_path / "reports" / "stdin-h100.md").exists()
+
+
+TESTS = """```python
+    def test_method(self):
+        def method(fd):
+            fd.add_output(fd.ops.neg(fd.define_tensor([-1], [True])))
+        out, _ = self.exec_nvfuser(method, [torch.ones(8, device="cuda")])
+        self.assertEqual(out[0], -1)
+```
+And with pytest:
+```python
+def test_broken():
+    FusionDefinition().execute(missing)
+
+def test_fixture(nvfuser_direct_test):
+    def fixture(fd):
+        fd.add_output(fd.ops.exp(fd.define_tensor([-1], [True])))
+    nvfuser_direct_test.exec_nvfuser(fixture, [torch.ones(16, device="cuda")])
+
+class TestIssue:
+    def test_plain(self):
+        x = torch.ones(32, device="cuda")
+        with FusionDefinition() as fd:
+            fd.add_output(fd.ops.abs(fd.from_pytorch(x)))
+        fd.execute([x])
+```
+"""
+
+
+def test_repros_that_are_written_as_tests_are_called(tmp_path):
+    (tmp_path / "issue.md").write_text(TESTS)
+    ran = run(tmp_path, "issue.md")
+    moved = [(each["case"], each["segments"][0]["bytes"]) for each in ran.results]
+    assert moved == [("method", 64), ("fixture", 128), ("test_plain", 256)]
+    assert (ran.status, "stopped at line 11" in ran.report) == (1, True)
+
+
+def test_a_scripts_own_timing_shows_no_number_and_does_not_stop_it(tmp_path):
+    timing = """
+start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+start.record()
+go(negate, x)
+end.record()
+print("GB/s:", 1 / start.elapsed_time(end))
+"""
+    ran = script(tmp_path, START + timing, "--input", "0=4")
+    assert (ran.status, "GB/s: nan" in ran.err) == (0, True)
+    assert "`--input` was not used" in ran.results[0]["notes"][0]

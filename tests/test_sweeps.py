@@ -89,3 +89,22 @@ def test_a_numeric_sweep_is_plotted_and_its_estimates_are_called_so():
 
 def test_a_sweep_over_words_has_no_plot():
     assert list(markdown.render(Run((point("a"), point("b"))), "x")) == ["x.md"]
+
+
+def test_cases_of_one_name_are_told_apart_by_their_files():
+    points = [point(n, kernels=n, file=file) for file in ("a.py", "b.py") for n in (1, 2)]
+    report = markdown.render(Run(tuple(points)), "r")["r.md"]
+    for file in ("a.py", "b.py"):
+        assert f"| `{file}::demo` | 1 kernel" in report
+        assert f"- `{file}::demo`, n 1 → 2: 1 kernel → 2" in report
+
+
+def test_a_cliff_in_a_kernel_that_is_not_the_largest():
+    def beside_a_large_one(n, width, size):
+        launch = Launch("generated", vector_width=width)
+        small = segment(reads=[tensor("T", size)], launches=(launch,))
+        return result(*point(n).segments, small, params={"n": n})
+
+    large_enough = [beside_a_large_one(n, width, 3 * 10**7) for n, width in ((1, 1), (2, 4))]
+    assert cliffs(*large_enough) == [(1, 2, "vector width 1 → 4")]
+    assert cliffs(beside_a_large_one(1, 1, 1000), beside_a_large_one(2, 4, 1000)) == []

@@ -48,7 +48,29 @@ def view_copies(result: Result) -> Iterator[Finding]:
             f"Views became copies: {_kernels(found, 'does', 'do')} nothing but rearrange {copied}"
         )
 
-    return _in_kernels("view-copy", result, _only_copies, summary)
+    yield from _in_kernels("view-copy", result, _only_copies, summary)
+    yield from _copied_operands(result)
+
+
+def _copied_operands(result: Result) -> Iterator[Finding]:
+    """What ATen launches for a product without a bias only lays its operands out for cuBLAS."""
+    found: dict[int, list[int]] = {}  # of each segment, the most bytes that its copies could hold
+    for index, segment in enumerate(result.segments):
+        copies = sum(
+            each.origin == "aten" and each.name.partition("<")[0] == "elementwise_kernel"
+            for each in segment.launches
+        )
+        is_product = any(op.op in ("matmul", "linear") for op in segment.ops)
+        if copies and is_product and len(segment.inputs) <= 2:
+            found[index] = sorted((t.bytes for t in segment.inputs), reverse=True)[:copies]
+    if sizes := [each for some in found.values() for each in some]:
+        summary = (
+            f"Views became copies: ATen copies {count(len(sizes), 'operand')} of matrix products "
+            "into a layout that cuBLAS takes"
+        )
+        finding = _in_bytes("view-copy", found, summary, 2 * sum(sizes), result)
+        us = finding.stake_us + len(sizes) * times.LAUNCH_US
+        yield replace(finding, launches_saved=len(sizes), stake_us=us)
 
 
 def aten_fallbacks(result: Result) -> Iterator[Finding]:

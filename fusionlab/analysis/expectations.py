@@ -36,4 +36,6 @@ def _faults(expected: Expectation, result: Result) -> Iterator[str]:
     }
     for name, (wanted, found) in pairs.items():
         if wanted is not None and wanted != found:
-            yield f"expected {name}={wanted}, but got {found}"
+            by_aten = sum(launch.origin == "aten" for launch in result.launches)
+            which = f", {by_aten} of them ATen's" if name == "kernels" and by_aten else ""
+            yield f"expected {name}={wanted}, but got {found}{which}"

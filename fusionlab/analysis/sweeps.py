@@ -13,6 +13,7 @@ from fusionlab.model.words import count, tally
 
 _SHARP_TIME = 1.5
 _SHARP_WIDTH = 4  # in bytes: 8 halves are as wide as 4 floats, and half of that is no cliff
+_MATTERS = 0.1  # of the bytes of the kernel that moves the most
 _SHORTEST_US = 5.0  # at peak bandwidth; below this, launches set the time per byte
 
 
@@ -112,18 +113,17 @@ def _changes(before: Result, after: Result) -> Iterator[str]:
 
 
 def _narrowest(result: Result) -> tuple[int, int] | None:
-    """The vector of the kernel that moves the most: its bytes, and its elements."""
+    """The narrowest vector among the kernels that matter: its bytes, and its elements."""
     generated = [segment for segment in result.segments if segment.is_generated]
-    if not generated:
-        return None
-    main = max(generated, key=lambda segment: segment.bytes)
-    width = max((launch.vector_width or 0 for launch in main.launches), default=0)
-    known = [
-        dtypes.BY_NAME[t.dtype].bits
-        for t in (*main.inputs, *main.outputs)
-        if t.dtype in dtypes.BY_NAME
-    ]
-    return (width * max(known, default=32) // 8, width) if width else None
+    most = max((segment.bytes for segment in generated), default=0)
+    vectors = []
+    for segment in generated:
+        width = max(launch.vector_width or 0 for launch in segment.launches)
+        types = {t.dtype for t in (*segment.inputs, *segment.outputs)} & dtypes.BY_NAME.keys()
+        bits = max((dtypes.BY_NAME[name or ""].bits for name in types), default=32)
+        if width and segment.bytes >= _MATTERS * most:
+            vectors.append((width * bits // 8, width))
+    return min(vectors, key=lambda vector: vector[::-1], default=None)
 
 
 def _slowness(result: Result) -> float | None:

@@ -1,6 +1,8 @@
 """The `fusionlab` command."""
 
+import errno
 import io
+import os
 import signal
 import sys
 
@@ -19,7 +21,16 @@ def main() -> None:
         encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="replace")
     try:
-        app(prog_name="fusionlab")
+        try:
+            app(prog_name="fusionlab")
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        where = error.filename or "the output"
+        print(f"error: cannot write {where}: {error.strerror}", file=sys.stderr)
+        os._exit(2)  # at a normal exit, Python would try the same write again
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

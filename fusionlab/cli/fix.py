@@ -10,6 +10,11 @@ from fusionlab.runner.fix import Search
 from fusionlab.runner.request import Request
 from fusionlab.transforms.script import to_script
 
+_NONE_APPLIES = (
+    "No rewrite applies. Each needs segments with a common input, with tensors of one shape, "
+    "or with results that one dtype holds exactly."
+)
+
 
 def fix(request: Request, output: Path, tries: int, seconds: float) -> int:
     status = 0
@@ -27,9 +32,7 @@ def fix(request: Request, output: Path, tries: int, seconds: float) -> int:
             status = INTERRUPTED
             shown.say("Interrupted: this is the best so far.")
     tried = fixing.tried([(each.title, each.fault) for each in search.tries])
-    print(
-        f"Tried for {before.label}:\n{tried}" if tried else "No rewrite applies to these segments."
-    )
+    print(f"Tried for {before.label}:\n{tried}" if tried else _NONE_APPLIES)
     if search.is_spent and search.after.has_miss:
         print("The search reached its limit: see --tries and --budget.")
     if not search.kept:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,8 +31,22 @@ class Journal:
             self._folder.mkdir(exist_ok=True)
             saving.write(file, to_json(Run((result,), __version__)))
 
+    @contextlib.contextmanager
+    def pointed_to_if_interrupted(self) -> Iterator[None]:
+        """A second Ctrl-C stops even the writing of the report."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self._folder.exists():
+                print(f"This run left {advice(self._folder)}", file=sys.stderr)
+            raise
+
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def advice(folder: Path) -> str:
+    return f"its finished results in {folder}. Give that to `fusionlab report`, or delete it."
 
 
 def abandoned(out: Path) -> Iterator[Path]:

@@ -25,16 +25,14 @@ def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> in
         saving.require_writable(folder)
     name = saving.report_name(request)
     kept = journal.Journal(out, name)
-    with display() as shown, opened(request, shown.installer) as targets:
-        for folder in journal.abandoned(out):
-            shown.say(
-                f"note: a run that was killed left its finished results in {folder}. "
-                "Give that to `fusionlab report`, or delete it."
-            )
-        outcome = runner.run(sources, targets, request, shown, kept.add)
-    if outcome.run.results:
-        # What was cut short must not replace a whole report.
-        _publish(outcome, out, name + "-interrupted" * outcome.interrupted, json, kept)
+    with kept.pointed_to_if_interrupted():
+        with display() as shown, opened(request, shown.installer) as targets:
+            for folder in journal.abandoned(out):
+                shown.say(f"note: a run that was killed left {journal.advice(folder)}")
+            outcome = runner.run(sources, targets, request, shown, kept.add)
+        if outcome.run.results:
+            # What was cut short must not replace a whole report.
+            _publish(outcome, out, name + "-interrupted" * outcome.interrupted, json, kept)
     for message in outcome.unreadable:
         print(f"error: {message}", file=sys.stderr)
     if outcome.interrupted:

@@ -41,4 +41,6 @@ def diff(before: Path, after: Path, output: Path | None, fail_on_regression: boo
         saving.write(output, text)
     else:
         sys.stdout.write(text)
+    if fail_on_regression and not any(pair.before and pair.after for pair in paired):
+        raise UsageError(f"{before} and {after} have no variant in common: nothing was compared")
     return int(fail_on_regression and any(pair.regressions() for pair in paired))

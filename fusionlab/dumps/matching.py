@@ -15,6 +15,7 @@ from fusionlab.model.program import Program
 _RESHAPE_PARTS = {"reshape", "squeeze", "broadcast", "Set"}
 # What nvFuser drops where it changes nothing.
 _DROPPABLE = _RESHAPE_PARTS | {"expand"}
+_LOOKUPS = ("takeAlongAxis", "take_along_axis", "torchGather", "torch_gather")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ def match(
     for expr in reversed(final.exprs):
         matcher.follow_backwards(expr)
     matcher.follow_forwards()
+    matcher.find_moved_lookups()
     matcher.fill_expansions()
     values = {name: value for value, name in reversed(names.items())}
     return Match(
@@ -128,6 +130,16 @@ class _Matcher:
                     self.same.setdefault(name, original)
             elif expr.kind in COPIES and operands:
                 self.same.setdefault(expr.outputs[0], operands[0])
+
+    def find_moved_lookups(self) -> None:
+        """nvFuser moves a gather ahead of casts and squeezes, but never makes one of its own."""
+        claimed = set(self.op.values())
+        for kind in _LOOKUPS:
+            lost = [e for e in self.old.exprs if e.kind == kind]
+            lost = [e for e in lost if self.owners.get(e.outputs[0]) not in claimed]
+            new = [e for e in self.new.exprs if e.kind == kind and e.outputs[0] not in self.op]
+            if len(lost) == len(new) == 1:
+                self._claim(new[0], lost[0])
 
     def fill_expansions(self) -> None:
         """New expressions that feed one op alone, from its own operands, are that op spelled out.

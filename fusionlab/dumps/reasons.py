@@ -43,8 +43,12 @@ _IN_PLAIN_WORDS = {
         "their reductions are over tensors of different ranks",
     "[Uu]n-?mapped (multi-)?reduction|Inconsistent reduction axes":
         "their reductions are over different axes",
+    "should not have shared consumer":
+        "an inner and an outer reduction share a kernel only if no op depends on both",
+    "outer reduction should have shared input":
+        "an inner and an outer reduction share a kernel only if they read a common tensor",
     "to use combined reduction":
-        "an inner and an outer reduction share a kernel only as in a normalization's backward pass",
+        "an inner and an outer reduction share a kernel only if their axes complement each other",
     "not enough registers|over half GPU persistence":
         "a whole row would have to stay in registers or shared memory, and it does not fit",
     "not enough (blocks|used SMs)|Not enough threads|cross grid":
@@ -129,6 +133,8 @@ def refusal(attempt: Attempt, kinds: Collection[str]) -> Reason | None:
         return None
     # "Needs persistence" and "needs none" only send the fusion on to another scheduler.
     telling = [t for _, t in refusals if not re.search("need persistent|no persistent", t)]
+    # Here the axes suit the inner-outer scheduler, so that they do not suit another is no news.
+    telling = [text for text in telling if "have shared" in text] or telling
     texts = telling or [text for _, text in refusals]
     clauses = dict.fromkeys(filter(None, map(_plain, texts))) or dict.fromkeys(map(_quoted, texts))
     original = "\n".join(f"{name}: {shortened(text)[:_LONGEST_REFUSAL]}" for name, text in refusals)

@@ -1,6 +1,7 @@
 """One name for each element type, and what torch, nvFuser and CUDA call it."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from fusionlab.errors import UsageError, unknown
 
@@ -49,5 +50,6 @@ def parse(text: str) -> str:
     spellings |= {torch: row.name for torch, row in BY_TORCH.items()} | _ALIASES
     key = text.strip().lower().removeprefix("torch.")
     if key not in spellings:
-        raise UsageError(unknown("dtype", text, spellings))
+        usual = get_close_matches(key, spellings, cutoff=0.8) or FLOATING
+        raise UsageError(unknown("dtype", text, usual))
     return spellings[key]

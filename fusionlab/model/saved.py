@@ -27,6 +27,8 @@ def to_json(run: Run) -> str:
 
 
 def load(file: Path) -> Run:
+    if file.suffix == ".md":
+        raise UsageError(f"{file}: this is a report; name the .json file beside it")
     try:
         return from_json(file.read_bytes(), str(file))
     except OSError as error:

@@ -94,21 +94,23 @@ def _variants(
 
 def _headlines(results: Sequence[Result], labels: Sequence[str]) -> Iterator[str]:
     """Failures, misses, then what else weighs most. A case says each thing once."""
-    ranked: dict[tuple[object, str], list[tuple[float, str, str]]] = {}
+    ranked: dict[tuple[object, str], list[tuple[tuple[int, float], str, str]]] = {}
     for result, label in zip(results, labels, strict=True):
         for fault in filter(None, [result.error, *result.missed]):
             line = markup.plain(fault)
             line = line if len(line) <= _LONGEST_HEADLINE else f"{line[:_LONGEST_HEADLINE]} …"
-            ranked.setdefault((case_of(result), line), []).append((3, label, markup.code(line)))
+            ranked.setdefault((case_of(result), line), []).append(
+                ((2, 0), label, markup.code(line))
+            )
         for finding in filterfalse(findings.is_trifle, result.findings):
-            weight = (finding.share or 0) + (finding.kind == misses.KIND)
+            weight = (finding.kind == misses.KIND, finding.stake_us)
             said = markup.prose(phrases.headline(finding, result))
             ranked.setdefault((case_of(result), finding.kind), []).append((weight, label, said))
     tops = [
         (max(each, key=lambda item: item[0]), len({item[1] for item in each}))
         for each in ranked.values()
     ]
-    tops.sort(key=lambda top: -top[0][0])
+    tops.sort(key=lambda top: top[0][0], reverse=True)
     for (_, label, said), variants in tops[:_MOST_HEADLINES]:
         others = f" (and {variants - 1} more of this case)" if variants > 1 else ""
         yield f"- {markup.code(label)}{others}: {said}"

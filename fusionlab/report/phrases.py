@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 
 from fusionlab.analysis import misses
@@ -19,13 +20,19 @@ from fusionlab.model.result import (
 from fusionlab.model.words import count, figure, listed, percent, tally
 
 _LITTLE = 0.15  # of the time: a miss that could save less costs little
+_LEAST_US = 0.01  # that a stake is shown as, since it is an upper bound
+
+
+def case_names(results: Sequence[Result]) -> dict[tuple[str, str], str]:
+    """By file and case: the case's name, after its file where another file has that name too."""
+    cases = dict.fromkeys((result.file, result.case) for result in results)
+    files = Counter(case for _, case in cases)
+    return {(file, case): f"{file}::{case}" if files[case] > 1 else case for file, case in cases}
 
 
 def labels(results: Sequence[Result]) -> list[str]:
     """A name for each result, with the file, GPU or toolchain only where those differ."""
-    files_of: dict[str, set[str]] = {}
-    for result in results:
-        files_of.setdefault(result.case, set()).add(result.file)
+    names = case_names(results)
     several_gpus = len({result.gpu.name for result in results}) > 1
     several_toolchains = len({result.toolchain for result in results}) > 1
     found = []
@@ -35,8 +42,7 @@ def labels(results: Sequence[Result]) -> list[str]:
             params["gpu"] = result.gpu.name
         if several_toolchains:
             params["toolchain"] = result.toolchain.name
-        file = f"{result.file}::" if len(files_of[result.case]) > 1 else ""
-        found.append(file + variant_label(result.case, params))
+        found.append(variant_label(names[result.file, result.case], params))
     return found
 
 
@@ -107,7 +113,7 @@ def time(value: Time | None, name_kind: bool = False) -> str:
 
 def stake(finding: Finding, result: Result) -> str:
     """Such as "an estimated 2.3 µs, 9% of the estimated total"."""
-    shown = f"an estimated {figure(finding.stake_us)} µs"
+    shown = f"an estimated {figure(max(finding.stake_us, _LEAST_US))} µs"
     if finding.share is None or result.time is None:
         return shown
     apart = ", library calls aside" * bool(result.time.unknown_calls)

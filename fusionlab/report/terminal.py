@@ -1,5 +1,6 @@
 """The short form of a report, for the terminal."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from fusionlab.analysis.findings import is_trifle
 from fusionlab.model.saved import Run
 from fusionlab.model.words import listed
 from fusionlab.report import markup, phrases
+from fusionlab.report.fitting import Shorten
 
 _MOST_SENTENCES = 10
 
@@ -56,11 +58,29 @@ def _results(run: Run, console: Console) -> None:
         missed = [finding for finding in result.findings if finding.kind == misses.KIND]
         sentences += [(1, f"{label}: {phrases.headline(miss, result)}") for miss in missed[:1]]
     console.print(table)
-    for _, sentence in sorted(sentences, key=lambda pair: pair[0])[:_MOST_SENTENCES]:
-        console.print(Text(sentence), soft_wrap=True)
-    notes = [note for result in run.results for note in result.notes]
-    for note in [*list(dict.fromkeys(notes))[:_MOST_SENTENCES], *run.notes]:
-        console.print(Text(f"note: {markup.plain(note)}"), soft_wrap=True)
+    said = [sentence for _, sentence in sorted(sentences, key=lambda pair: pair[0])]
+    notes = [*_few(_notes(run, labels)), *run.notes]
+    for line in [*_few(said), *(f"note: {markup.plain(note)}" for note in notes)]:
+        console.print(Text(line), soft_wrap=True)
     virtual = any(result.gpu.virtual for result in run.results)
     where = f"{phrases.where_run(run.results)}{' No kernel ran: times are estimates.' * virtual}"
     console.print(Text(where, "dim"), soft_wrap=True)
+
+
+def _notes(run: Run, labels: Sequence[str]) -> list[str]:
+    """Each once, and with its variant unless all have it."""
+    whose = defaultdict(list)
+    for result, label in zip(run.results, labels, strict=True):
+        for note in result.notes:
+            whose[note].append(label)
+    return [
+        note
+        if len(some) == len(labels)
+        else f"{some[0]}{f' and {len(some) - 1} more' * (len(some) > 1)}: {note}"
+        for note, some in whose.items()
+    ]
+
+
+def _few(sentences: Sequence[str]) -> list[str]:
+    shown, more = Shorten(_MOST_SENTENCES)(sentences, "in the report")
+    return [*shown, *more]

@@ -64,7 +64,8 @@ def _ops(ops: Sequence[SegmentOp], most_lines: int = 16) -> str:
     """The ops by line: "mul, sum (line 4); exp (line 5)"."""
     by_line: dict[str, list[str]] = defaultdict(list)
     for op in sorted(ops, key=lambda op: (op.line is None, op.line)):
-        place = f" (line {op.line})" if op.line else " (nvFuser's own)" * (op.index is None)
+        unplaced = " (made or rewritten by nvFuser)" * (op.index is None)
+        place = f" (line {op.line})" if op.line else unplaced
         by_line[place].append(markup.code(op.op))
     shown = [", ".join(tally(names)) + place for place, names in by_line.items()]
     if len(shown) > most_lines:
@@ -125,6 +126,12 @@ def _totals(result: Result) -> str:
     if result.gpu.virtual and any(map(times.is_library, result.segments)):
         said.append(
             "Only a real GPU can time matrix products and attention; shares leave them out."
+        )
+    beside = [launch for each in result.segments if each.is_generated for launch in each.launches]
+    if fills := sum("FillFunctor" in launch.name for launch in beside):
+        said.append(
+            f"The kernels include {count(fills, 'ATen fill')}: before each launch, nvFuser zeroes "
+            "the semaphores with which blocks wait for each other, as in a grid reduction."
         )
     if result.unattributed:
         loose = count(len(result.unattributed), "launch", "launches")

@@ -1,20 +1,22 @@
 """The search for rewrites that remove a variant's horizontal misses."""
 
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from textwrap import shorten
 
 from fusionlab.analysis import misses
-from fusionlab.model.result import Check, Finding, Result
+from fusionlab.model.result import Check, Result
 from fusionlab.model.words import count
 from fusionlab.runner.evaluate import observe
 from fusionlab.runner.targets import Target, parallel_forks
 from fusionlab.runner.workers import JobFailed
 from fusionlab.transforms.rewrites import Rewrite, rewrites
 
-_TRIES_PER_MISS = 12
+_TRIES_PER_TURN = 12
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Search:
     tries: list[Try] = field(default_factory=list)
     kept: list[Try] = field(default_factory=list)
     check: Check | None = None  # of the last one kept, against the original
+    _passed_over: int = 0  # turns that mended nothing
 
     @property
     def after(self) -> Result:
@@ -44,25 +47,34 @@ class Search:
         return len(self.tries) >= self.most_tries or time.monotonic() >= self.deadline
 
     def run(self) -> None:
-        """Mend one miss after another, each in the program that the last one left."""
-        passed_over = 0
-        while not self.is_spent and (miss := self._miss(passed_over)):
-            passed_over += not self._mend(miss)
+        """Mend one miss after another, each in the program that the last one left.
 
-    def _miss(self, number: int) -> Finding | None:
-        found = sorted(
-            (f for f in self.after.findings if f.kind == misses.KIND), key=lambda f: f.segments
-        )
-        return found[number] if number < len(found) else None
+        The misses take turns, so that a hopeless one does not use up the tries.
+        """
+        waiting = self._candidates()
+        while waiting and not self.is_spent:
+            candidates = waiting.popleft()
+            room = min(_TRIES_PER_TURN, self.most_tries - len(self.tries))
+            if some := list(islice(candidates, room)):
+                waiting.append(candidates)
+                if self._mend(some):
+                    waiting = self._candidates()
+                    continue
+            self._passed_over += 1
 
-    def _mend(self, miss: Finding) -> bool:
-        current = self.after
-        assert current.program
-        candidates = rewrites(current.program, [current.segments[index] for index in miss.segments])
-        room = min(_TRIES_PER_MISS, self.most_tries - len(self.tries))
+    def _candidates(self) -> deque[Iterator[Rewrite]]:
+        """For each miss, starting with the first that has not had a turn."""
+        now = self.after
+        assert now.program
+        found = sorted(f.segments for f in now.findings if f.kind == misses.KIND)
+        every = deque(rewrites(now.program, [now.segments[i] for i in each]) for each in found)
+        every.rotate(-self._passed_over)
+        return every
+
+    def _mend(self, candidates: list[Rewrite]) -> bool:
         pool = ThreadPoolExecutor(parallel_forks())
         try:
-            tries = [each for each in pool.map(self._try, islice(candidates, room)) if each]
+            tries = [each for each in pool.map(self._try, candidates) if each]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         best = None
@@ -83,6 +95,8 @@ class Search:
         target = replace(self.target, timeout=min(self.target.timeout, left))
         blank = Result(self.before.case, self.before.params, self.before.gpu, self.before.toolchain)
         result = observe(rewrite.program, blank, target)
+        if result.status == "timeout" and left < self.target.timeout:
+            return Try(rewrite.title, result, "--budget ran out while it was compiled")
         return Try(rewrite.title, result, _fault(result, self.after))
 
     def _verify(self, result: Result) -> str | None:
@@ -101,11 +115,14 @@ class Search:
 
 def _fault(result: Result, before: Result) -> str | None:
     if result.error:
-        return f"nvFuser failed: {result.error.splitlines()[0][:100]}"
+        return f"nvFuser failed: {shorten(result.error.splitlines()[0], 100, placeholder=' …')}"
     if [(o.shape, o.dtype) for o in result.outputs] != [(o.shape, o.dtype) for o in before.outputs]:
         return "its outputs have other shapes or dtypes"
     if len(result.launches) >= len(before.launches):
-        return f"still {count(result.kernels, 'kernel')}"
+        kernels = count(result.kernels, "kernel")
+        return (
+            f"{kernels}, which is more" if result.kernels > before.kernels else f"still {kernels}"
+        )
     return "slower" if _us(result) > _us(before) else None
 
 

@@ -62,7 +62,7 @@ class SameFailure:
         assert before.program and before.error
         self.sign = signature(before.error)
         self.compiled = not self.holds(before.program, target)
-        return f"the {before.status}: {before.error.splitlines()[0]}"
+        return f"the {before.status}, its numbers aside: {before.error.splitlines()[0]}"
 
     def holds(self, program: Program, target: Target) -> bool:
         return self._is_same(_failure(target, "try_out", program=program, compiled=self.compiled))

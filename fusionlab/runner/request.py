@@ -19,7 +19,8 @@ class Request:
 
     def selecting(self, result: Result) -> tuple[str, ...]:
         """The arguments that pick this one variant of the request for another command."""
-        arguments = ["-" if result.file == "stdin" else result.file, "-k", result.label]
+        file = result.file if Path(result.file).exists() else f"PATH/TO/{result.file}"  # private
+        arguments = ["-" if result.file == "stdin" else file, "-k", result.label]
         for name in self.selection.params:
             if name in result.params:
                 value = str(result.params[name])

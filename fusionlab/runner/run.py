@@ -112,6 +112,8 @@ class Search:
         cases = [case for each in listed.values() for case in each]
         if not self.unreadable:
             self.selection.require_known(cases)
+        if self.selection.inputs and all(source.has_cases for source in self.sources):
+            raise UsageError("--input is for definitions without inputs; a case takes --param")
         sweeps = [self.selection.sweeps(case).values() for case in cases]
         slack = 100 if self.selection.keyword else 1  # -k may yet bring it under the limit
         if sum(prod(map(len, each)) for each in sweeps) > limits.VARIANTS * slack:

@@ -1,19 +1,26 @@
 """Finding the variants of a source on a target."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from fusionlab.errors import UsageError
+from fusionlab.errors import UsageError, unknown
 from fusionlab.model.messages import CaseInfo, Expectation, Failure, Recording
 from fusionlab.model.result import Result
 from fusionlab.runner.selection import Selection
-from fusionlab.runner.targets import Target
+from fusionlab.runner.targets import Target, virtual_gpus
 from fusionlab.runner.workers import JobFailed
 from fusionlab.sources.files import Source
+from fusionlab.toolchains import table
 from fusionlab.transforms.retype import retype
 
 Print = Callable[[str], None]
+# Each one's table, and the names of real GPUs and of users' own Pythons.
+_MACHINES: dict[str, tuple[Callable[[], Collection[str]], str]] = {
+    "gpu": (virtual_gpus, r"cuda:\d+"),
+    "toolchain": (table.load, r"custom|cu\d{3}-torch\d+"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,19 @@ def list_cases(source: Source, target: Target, on_output: Print) -> tuple[CaseIn
         raise UsageError(placed(source, error.failure)) from None
     if not cases:
         raise UsageError(f"{source.shown}: no fusion found: it has no function marked @case")
+    for case in cases:
+        _require_known_machines(case, f"{source.shown}:{case.line}")
     return cases
+
+
+def _require_known_machines(case: CaseInfo, place: str) -> None:
+    """An expectation for a misspelt one would never apply, and so never fail."""
+    for conditions in (c for each in case.expectations for c in (each.when, each.unless)):
+        for key in conditions.keys() & _MACHINES.keys() - case.params.keys():
+            listed, unlisted = _MACHINES[key]
+            for name in conditions[key]:
+                if not re.fullmatch(unlisted, name) and name not in listed():
+                    raise UsageError(f"{place}: @expect: {unknown(key, name, listed())}")
 
 
 def of_cases(

@@ -27,7 +27,7 @@ class Block:
 
     @property
     def executes(self) -> bool:
-        return bool(re.search(r"\.(execute|validate)\(", self.text))
+        return bool(re.search(r"\.(execute|validate|exec_nvfuser)\(", self.text))
 
     @cached_property
     def names(self) -> tuple[set[str], set[str]]:

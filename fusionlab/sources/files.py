@@ -54,6 +54,10 @@ def _in_path(path: Path) -> list[Source]:
 
 
 def _read(path: Path) -> str:
+    if re.match(r"https?:/", str(path)):
+        raise UsageError(
+            "fusionlab downloads nothing: save the page's text to a file, and name that"
+        )
     try:
         with sys.stdin.buffer if path == STDIN else path.open("rb") as stream:
             data = stream.read(limits.FILE_BYTES + 1)
@@ -71,6 +75,8 @@ def _read(path: Path) -> str:
 
 def in_text(path: Path, content: str) -> list[Source]:
     name = _name(path)
+    if re.match(r'\s*\{\s*"schema":', content):
+        raise UsageError(f"{name}: these are saved results; `fusionlab report` renders them")
     try:
         scripts = _scripts(path, content)
     except notebook.NotebookError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from fusionlab.model import ops
 from fusionlab.model.program import (
     DType,
     Op,
@@ -13,7 +14,7 @@ from fusionlab.model.program import (
     contiguous_strides,
 )
 from fusionlab.model.result import Segment
-from fusionlab.transforms.editing import Builder
+from fusionlab.transforms.editing import Builder, needed
 from fusionlab.transforms.sizes import with_constant_sizes
 
 
@@ -38,6 +39,27 @@ def of_segments(program: Program, segments: Collection[Segment], symbolic: bool 
     }
     outputs = {t.value for segment in segments for t in segment.outputs if t.value is not None}
     return _extract(program, indices, strides, outputs, symbolic)
+
+
+def without_last_views(program: Program) -> Program:
+    """With each output that is a view of a computed tensor replaced by that tensor."""
+    made_by = program.producers()
+
+    def source(output: Output) -> Output:
+        value = output.value
+        while output.alias is None and made_by[value].name in ops.VIEWS:
+            value = made_by[value].operands[0]
+        return output if made_by[value].is_input else replace(output, value=value)
+
+    outputs = list(dict.fromkeys(map(source, program.outputs)))
+    kept = needed(program.ops, [output.value for output in outputs], keep_inputs=True)
+    used = {value for op in kept for value in op.operands}
+    builder = Builder(program)
+    for op in kept:
+        is_last_reduction = op.name in ops.REDUCTIONS and used.isdisjoint(op.defines)
+        # Its only flag is `keepdim`, which is a view too.
+        builder.keep(op.map_args(lambda arg: arg is not True and arg) if is_last_reduction else op)
+    return builder.build(outputs)
 
 
 def _extract(

@@ -1,9 +1,10 @@
 """A program with another floating dtype, as its author would have written it."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from fusionlab.model import dtypes, ops
-from fusionlab.model.program import DType, Op, Program, Ref, TensorInput, Value
+from fusionlab.model.program import DType, Op, Output, Program, Ref, TensorInput, Value
 from fusionlab.model.words import count, listed, numbered
 from fusionlab.transforms.editing import Builder, substituted
 
@@ -35,7 +36,8 @@ def retype(program: Program, dtype: str) -> Retyped:
         )
     for op in program.ops:
         retyper.visit(op)
-    return Retyped(retyper.builder.build(), retyper.note())
+    outputs = [retyper.fitted(output) for output in program.outputs]
+    return Retyped(retyper.builder.build(outputs), retyper.note())
 
 
 class _Retyper:
@@ -45,7 +47,7 @@ class _Retyper:
         self.old = {each.dtype for each in inputs if each.dtype in dtypes.FLOATING}
         # Of the floating tensors, as they will be.
         self.types: dict[int, str] = {}
-        self.changes: dict[str, list[Op]] = {"inputs": [], "casts": [], "up": [], "down": []}
+        self.changes: dict[str, list[Op]] = defaultdict(list)
         self.cast_values: dict[tuple[int, str], int] = {}
         self.computed_with = _computed_with(program)
 
@@ -58,8 +60,11 @@ class _Retyper:
         floating = {value: self.types[value] for value in op.operands if value in self.types}
         if required := self._required(op, set(floating.values())):
             casts = {
-                v: self._cast(v, required, op) for v, has in floating.items() if has != required
+                v: self._cast(v, required, op.line)
+                for v, has in floating.items()
+                if has != required
             }
+            self.changes["down" if op.name in ops.PRODUCTS else "up"].append(op)
             op, floating = substituted(op, casts), dict.fromkeys(floating, required)
         self.builder.keep(op)
         named = [arg.name for arg in (*op.args, *op.kwargs.values()) if isinstance(arg, DType)]
@@ -68,6 +73,15 @@ class _Retyper:
         for value in op.defines:
             if self.program.values[value].dtype in dtypes.FLOATING and made in dtypes.FLOATING:
                 self.types[value] = made
+
+    def fitted(self, output: Output) -> Output:
+        """nvFuser would write an update of another dtype into its input without a word."""
+        wanted = None if output.alias is None else self.types.get(output.alias)
+        if wanted is None or self.types.get(output.value, wanted) == wanted:
+            return output
+        maker = self.program.producers()[output.value]
+        self.changes["updates"].append(maker)
+        return replace(output, value=self._cast(output.value, wanted, maker.line))
 
     def _retypes(self, op: Op) -> bool:
         if op.name not in {"define_tensor", "cast", *ops.FACTORIES}:
@@ -89,11 +103,10 @@ class _Retyper:
             return self.dtype
         return None
 
-    def _cast(self, value: int, dtype: str, before: Op) -> int:
-        self.changes["down" if before.name in ops.PRODUCTS else "up"].append(before)
+    def _cast(self, value: int, dtype: str, line: int | None) -> int:
         if (value, dtype) not in self.cast_values:
             like = Value(True, dtype, self.program.values[value].shape)
-            cast = self.builder.add("cast", Ref(value), DType(dtype), like=like, line=before.line)
+            cast = self.builder.add("cast", Ref(value), DType(dtype), like=like, line=line)
             self.cast_values[value, dtype] = cast.id
         return self.cast_values[value, dtype]
 
@@ -110,6 +123,8 @@ class _Retyper:
             if before := self.changes[key]:
                 names = listed(sorted({op.name for op in before}))
                 said.append(f"It put {what} before {names}{_lines(before)}.")
+        if updates := self.changes["updates"]:
+            said.append(f"What overwrites an input is cast to {self.dtype}{_lines(updates)}.")
         returned = enumerate(self.program.returned)
         floats = [i for i, value in returned if self.types.get(value) == "float" != self.dtype]
         if floats:

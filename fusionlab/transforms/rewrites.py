@@ -16,6 +16,12 @@ from fusionlab.transforms import stacking
 from fusionlab.transforms.editing import Builder, substituted
 from fusionlab.transforms.members import Member, members_of
 
+_HOLDS = {
+    "float": {"half", "bfloat16", "float"},
+    "int64": {"int32", "int64"},
+    "double": {"half", "bfloat16", "float", "double", "int32"},
+}
+
 
 @dataclass(frozen=True)
 class Rewrite:
@@ -37,11 +43,14 @@ def rewrites(program: Program, segments: Sequence[Segment]) -> Iterator[Rewrite]
 
 
 def _alike(program: Program, members: list[Member]) -> list[list[Member]]:
-    """Where not all can be merged, those with equal outputs may be."""
-    groups = defaultdict(list)
+    """Where not all can be merged, those with equal outputs may be, or those of one dtype."""
+    groups: dict[object, list[Member]] = defaultdict(list)
     for member in members:
-        groups[tuple(program.values[value] for value in member.outputs)].append(member)
-    return [group for group in groups.values() if len(group) < len(members)]
+        likes = tuple(program.values[value] for value in member.outputs)
+        groups[likes].append(member)
+        groups[frozenset(like.dtype for like in likes)].append(member)
+    distinct = dict.fromkeys(map(tuple, groups.values()))
+    return [list(group) for group in distinct if len(group) < len(members)]
 
 
 def _shared(program: Program, members: list[Member]) -> Iterator[Rewrite]:
@@ -108,17 +117,23 @@ def _flatten(program: Program, members: list[Member]) -> Iterator[Rewrite]:
     """Write all results into one flat tensor, and hand out views of it."""
     values = [value for member in members for value in member.outputs]
     likes = [program.values[value] for value in values]
-    if len({like.dtype for like in likes}) != 1 or any(like.shape is None for like in likes):
+    common = _holding({like.dtype for like in likes})
+    if common is None or any(like.shape is None for like in likes):
         return
     builder = Builder(program)
     sizes = [prod(like.shape or ()) for like in likes]
-    flat = [
-        Ref(value) if like.shape == (size,) else builder.add("reshape", Ref(value), (size,))
-        for value, like, size in zip(values, likes, sizes, strict=True)
-    ]
-    whole = builder.add("cat", tuple(flat), 0)
+    flat = []
+    for value, like, size in zip(values, likes, sizes, strict=True):
+        wide = (
+            Ref(value) if like.dtype == common else builder.add("cast", Ref(value), DType(common))
+        )
+        flat.append(wide if like.shape == (size,) else builder.add("reshape", wide, (size,)))
+    # Each dtype gets a cast of the whole: one of a slice would be a kernel of its own again.
+    whole = {common: builder.add("cat", tuple(flat), 0)}
     for value, like, size, end in zip(values, likes, sizes, accumulate(sizes), strict=True):
-        part = builder.add("slice", whole, (end - size,), (end,))
+        if (dtype := like.dtype or common) not in whole:
+            whole[dtype] = builder.add("cast", whole[common], DType(dtype))
+        part = builder.add("slice", whole[dtype], (end - size,), (end,))
         builder.stand_ins[value] = (
             part if like.shape == (size,) else builder.add("reshape", part, like.shape)
         ).id
@@ -126,7 +141,16 @@ def _flatten(program: Program, members: list[Member]) -> Iterator[Rewrite]:
     builder.ops += [
         op if i in inside else builder.redirected(op) for i, op in enumerate(program.ops)
     ]
-    yield Rewrite("flatten the results, `cat` them and slice them apart", builder.build())
+    title = f"flatten {len(values)} results, `cat` them and slice them apart"
+    yield Rewrite(title, builder.build())
+
+
+def _holding(types: set[str | None]) -> str | None:
+    """A dtype that holds every value of these exactly."""
+    types = types - {"bool"} or types
+    if len(types) == 1:
+        return types.pop()
+    return next((name for name, held in _HOLDS.items() if types <= held), None)
 
 
 def _name(program: Program, values: list[int]) -> str:

@@ -19,6 +19,11 @@ _MODULE = "fusionlab_case_file"
 
 
 def list_cases(file: str, source: str) -> list[CaseInfo]:
+    found = _load(file, source)
+    for function in cases.expected.keys() - {case.function for case in cases.declared}:
+        if function.__module__ == _MODULE:
+            line = _line(Case(function, {}))
+            raise Refusal(f"{function.__name__} has @expect, but is not marked @case", line)
     return [
         CaseInfo(
             name=case.function.__name__,
@@ -29,7 +34,7 @@ def list_cases(file: str, source: str) -> list[CaseInfo]:
                 _checked(each, case) for each in cases.expected.get(case.function, ())
             ),
         )
-        for case in _load(file, source)
+        for case in found
     ]
 
 
@@ -95,17 +100,22 @@ def _sweeps(case: Case) -> dict[str, list[Any]]:
 
 def _checked(expectation: Expectation, case: Case) -> Expectation:
     """With its conditions as results show them. One that names no parameter could never apply."""
-    known = [*_sweeps(case), "dtype", "gpu", "toolchain"]
+    own = [name for name in _sweeps(case) if name != "dtype"]
+    known = [*own, "dtype", "gpu", "toolchain"]
 
     def shown(conditions: dict[str, tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
         for name in conditions.keys() - set(known):
             raise Refusal(f"@expect: {unknown('parameter', name, known)}", _line(case))
         return {
-            name: tuple(dtypes.parse(str(v)) if name == "dtype" else _shown(v) for v in values)
+            name: tuple(_shown(v) if name in own else _as_named(name, v) for v in values)
             for name, values in conditions.items()
         }
 
     return replace(expectation, when=shown(expectation.when), unless=shown(expectation.unless))
+
+
+def _as_named(name: str, value: Any) -> Any:
+    return dtypes.parse(str(value)) if name == "dtype" else str(value).lower()
 
 
 def _shown(value: Any) -> Any:

@@ -14,6 +14,7 @@ from fusionlab.model.program import DType, Op, Program, ScalarInput, TensorInput
 from fusionlab.model.words import count, numbered
 from fusionlab.worker import device, frontend
 from fusionlab.worker.failures import Refusal
+from fusionlab.worker.proxies import Proxy
 
 
 def dtype_name(dtype: Any) -> str:
@@ -185,6 +186,8 @@ def _storage(tensor: Any) -> tuple[int, Any]:
 def _describe(given: Any, position: int, shared: list[Any]) -> TensorInput | ScalarInput:
     if isinstance(given, bool | int | float | complex):
         return ScalarInput(given)
+    if isinstance(given, Proxy):
+        raise Refusal(f"input {position} is a value of the fusion; give the torch tensor instead")
     if not isinstance(given, torch.Tensor):
         raise Refusal(f"input {position} is a {type(given).__name__}, not a tensor or a number")
     dtype = dtype_name(given.dtype)

@@ -198,7 +198,7 @@ class Recorder:
         except TypeError as error:
             if "incompatible function arguments" not in str(error):
                 raise
-            takes = signatures.usage(real.function(noted.real.fd, name))
+            takes = signatures.usage(real.function(noted.real.fd, name), args, kwargs)
             got = ", ".join([*map(_kind, args), *(f"{k}={_kind(v)}" for k, v in kwargs.items())])
             raise Refusal(f"{name} cannot take ({got}); it takes {takes}") from None
         many = isinstance(made, tuple | list)

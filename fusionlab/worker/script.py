@@ -1,13 +1,13 @@
 """Running a script, and streaming out each fusion before it is executed."""
 
 import contextlib
-import inspect
 import json
 import re
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import torch
 from fusionlab.model.codec import encode
 from fusionlab.model.messages import Executed, Failure, Recording, ScriptEnd
 from fusionlab.model.program import Program, ScalarInput, TensorInput
-from fusionlab.worker import device, failures, frontend, inputs, one_gpu, shims, userfile
+from fusionlab.worker import device, failures, frontend, inputs, one_gpu, shims, uncalled, userfile
 from fusionlab.worker.failures import Refusal
 from fusionlab.worker.proxies import refuse_schedule
 from fusionlab.worker.recorder import Recorder, user_frame
@@ -27,6 +27,8 @@ _STALE = (
     "The script read device values before this fusion. A virtual GPU computes none, so its "
     "shapes, and the branches that led to it, may be wrong."
 )
+_UNUSED_SIZES = "`--input` was not used: it is for definitions that are never executed."
+_WENT_ON = (None, False)
 
 
 class _Reported(Exception):
@@ -37,6 +39,7 @@ class _Reported(Exception):
 class _Script:
     send: Send
     skip: Sequence[int]  # the fusions that crashed or hung when it was run before
+    has_sizes: bool  # whether --input was given
     numbers: dict[str, int] = field(default_factory=dict)  # of the distinct fusions
     calls: list[int] = field(default_factory=list)
     defined: list["FusionDefinition"] = field(default_factory=list)
@@ -103,7 +106,7 @@ class FusionDefinition(Recorder):
         program = replace(
             program, enable=(*program.enable, *enable), disable=(*program.disable, *disable)
         )
-        number = self._count(program)
+        number = self._count(program, [_UNUSED_SIZES] * _script.has_sizes)
         if number not in _script.skip:
             with contextlib.suppress(RuntimeError), _executing(number):  # its own row will say why
                 return self._run(program, given, profile)
@@ -199,13 +202,13 @@ def run_script(
     file: str, source: str, given: dict[str, Any], skip: list[int], send: Send
 ) -> ScriptEnd:
     global _script  # noqa: PLW0603
-    _script = _Script(send, skip)
+    _script = _Script(send, skip, has_sizes=bool(given))
     module = userfile.prepare(file, source, "__main__", shims.install(FusionDefinition))
-    stop, excused = None, False
-    try:
-        userfile.run(module, source)
-    except BaseException as error:
-        stop, excused = _stop(error)
+    stop, excused = _attempt(lambda: userfile.run(module, source))
+    if not _script.calls and stop is None:
+        stops = [_attempt(test) for test in list(uncalled.tests(module, FusionDefinition))]
+        stopped = [each for each in stops if each != _WENT_ON]
+        stop, excused = min(stopped, key=itemgetter(1), default=_WENT_ON)  # unexcused ones first
     if not _script.calls and (stop is None or _script.defined):
         try:
             _run_definitions(module, given, stop)
@@ -215,10 +218,18 @@ def run_script(
     return ScriptEnd(tuple(_script.calls), stop, excused, device.values_were_read())
 
 
+def _attempt(code: Callable[[], Any]) -> tuple[Failure | None, bool]:
+    try:
+        code()
+    except BaseException as error:
+        return _stop(error)
+    return _WENT_ON
+
+
 def _stop(error: BaseException) -> tuple[Failure | None, bool]:
     """Where the script stopped, if it stopped early, and whether that is no fault of its own."""
     if isinstance(error, SystemExit) and not error.code:
-        return None, False
+        return _WENT_ON
     failure = failures.describe(error, userfile.running)
     if isinstance(error, _Reported) or getattr(error, "fusionlab_reported", False):
         return replace(failure, message="the fusion there failed", details=None), True
@@ -228,7 +239,7 @@ def _stop(error: BaseException) -> tuple[Failure | None, bool]:
 def _run_definitions(module: types.ModuleType, given: dict[str, Any], stop: Failure | None) -> None:
     """Nothing was executed, so report what is only defined, on inputs that are made for it."""
     if not _script.defined:
-        for function in [each for each in vars(module).values() if _takes_fd(each)]:
+        for function in uncalled.definitions(module):
             try:
                 with FusionDefinition() as fd:
                     function(fd)
@@ -238,7 +249,7 @@ def _run_definitions(module: types.ModuleType, given: dict[str, Any], stop: Fail
     for fd in _script.defined:
         if not fd._noted.outputs:
             continue
-        if isinstance(own := vars(module).get("inputs"), list | tuple):
+        if not given and isinstance(own := vars(module).get("inputs"), list | tuple):
             with contextlib.suppress(Refusal):
                 fd._count(fd._program(own), ["It is never executed; its `inputs` were used."])
                 continue
@@ -247,15 +258,6 @@ def _run_definitions(module: types.ModuleType, given: dict[str, Any], stop: Fail
         inputs.require_match(program)
         source = "its declared shapes and --input" if given else "its declared shapes"
         fd._count(program, [f"It is never executed, so inputs were made from {source}."])
-
-
-def _takes_fd(function: Any) -> bool:
-    if not inspect.isfunction(function) or function.__code__.co_filename != userfile.running:
-        return False
-    parameters = list(inspect.signature(function).parameters.values())
-    if not parameters or any(other.default is other.empty for other in parameters[1:]):
-        return False
-    return "add_output" in function.__code__.co_names
 
 
 @contextlib.contextmanager

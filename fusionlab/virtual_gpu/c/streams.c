@@ -1,4 +1,5 @@
-/* Streams and events. No kernel runs, so all work is finished at once and takes no time. */
+/* Streams and events. No kernel runs, so all work is finished at once, and its time is not a number. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "virtual_gpu.h"
@@ -33,7 +34,7 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
 }
 cudaError_t cudaEventQuery(cudaEvent_t event) { return cudaSuccess; }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return cudaSuccess; }
-cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) { return *ms = 0, cudaSuccess; }
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) { return *ms = NAN, cudaSuccess; }
 
 cudaError_t cudaProfilerStart(void) { return cudaSuccess; }
 cudaError_t cudaProfilerStop(void) { return cudaSuccess; }
