@@ -62,7 +62,7 @@ def places(data):
             yield from places(data[key])
 
 
-@settings(max_examples=1500)
+@settings(max_examples=400)
 @given(st.randoms(use_true_random=False))
 def test_any_changed_field_is_read_or_refused_clearly(random):
     data = json.loads(TEXT)

@@ -28,6 +28,7 @@ def test_a_softmax_is_cut_by_its_shape_and_its_gpu(tmp_path):
     ran = run_cases(tmp_path, SOFTMAX, gpu="h100,a100,rtx4090")
     segments = [len(each["segments"]) or each["status"] for each in ran.results]
     assert segments == [*(1, 1, 1), *(3, 1, 3), *("error", 3, 3), *(1, 3, 3)]
+    assert "Vectorized accesses" in ran.results[6]["error"]
     first = ran.report.partition("\n## ")[0]
     assert "| Case | h100 | a100 | rtx4090 |" in first
     assert re.search(r"\| `softmax\[shape=\(8192, 50257\)\]` \| \*\*error\*\* \| 3 kernels", first)

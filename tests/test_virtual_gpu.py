@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import fusionlab, launches, run_cases, schedulers
+from support import fusionlab, launches, run_cases
 
 from fusionlab.errors import UsageError
 from fusionlab.virtual_gpu import build, table
@@ -155,26 +155,6 @@ def test_resources_come_from_the_cubin_and_illegal_launches_are_refused(
     assert seen["blocks"] == 11  # 228 KiB, at 20,000 bytes and the driver's KiB for each block
     invalid, too_many = 1, 720
     assert seen["launches"] == [0, invalid, invalid, invalid, invalid, 0, 0, invalid, 0, too_many]
-
-
-SOFTMAX = """
-@case(shape=[(8192, 30522), (13, 30522), (8192, 50257), (8192, 128256)])
-def softmax(fd, shape):
-    x = cuda(*shape)
-    t = fd.from_pytorch(x)
-    weights = fd.ops.exp(fd.ops.sub(t, fd.ops.broadcast(fd.ops.max(t, [1]), [False, True])))
-    total = fd.ops.broadcast(fd.ops.sum(weights, [1]), [False, True])
-    fd.add_output(fd.ops.mul(weights, fd.ops.reciprocal(total)))
-    return [x]
-"""
-
-
-@pytest.mark.compiler
-def test_segments_depend_on_the_gpu(tmp_path):
-    ran = run_cases(tmp_path, SOFTMAX, gpu="h100,a100,rtx4090")
-    counts = [len(schedulers(result)) or result["status"] for result in ran.results]
-    assert counts == [1, 1, 1, 3, 1, 3, "error", 3, 3, 1, 3, 3]
-    assert "Vectorized accesses" in ran.results[6]["error"]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ CASES = Path(__file__).parents[2] / "cases"
 
 def recorded(name, function, **params):
     cases.declared.clear()
+    cases.expected.clear()
     file = CASES / f"{name}.py"
     source = file.read_text().replace("TOKENS = 8192", "TOKENS = 64")
     index = [case.name for case in casefile.list_cases(str(file), source)].index(function)
