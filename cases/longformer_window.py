@@ -12,7 +12,8 @@ SCALE = HEAD**-0.5
 
 
 def scaled(fd, windows, dtype):
-    return fd.ops.cast(fd.ops.mul(windows, SCALE), dtype)
+    wide = fd.ops.mul(windows, SCALE)
+    return wide if dtype == torch.float else fd.ops.cast(wide, dtype)
 
 
 @case(dtype=DTYPES)

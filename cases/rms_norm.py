@@ -12,6 +12,11 @@ def random(dtype, *shapes):
     return [torch.randn(shape, dtype=dtype, device="cuda") for shape in shapes]
 
 
+def narrowed(fd, x, dtype):
+    """nvFuser would take a cast from float to float for a view, and cut the fusion there."""
+    return x if dtype == torch.float else fd.ops.cast(x, dtype)
+
+
 @case(**SWEEP)
 @expect(schedulers=["inner_persistent"])
 def forward(fd, dtype, width):
@@ -20,7 +25,7 @@ def forward(fd, dtype, width):
     x, weight = map(fd.from_pytorch, inputs)
     squares = fd.ops.sum(fd.ops.mul(x, x), [1], keepdim=True)
     scale = fd.ops.rsqrt(fd.ops.add(fd.ops.div(squares, width), 1e-5))
-    fd.add_output(fd.ops.cast(fd.ops.mul(fd.ops.mul(x, scale), weight), dtype))
+    fd.add_output(narrowed(fd, fd.ops.mul(fd.ops.mul(x, scale), weight), dtype))
     fd.add_output(scale)
     return inputs
 
@@ -35,6 +40,6 @@ def backward(fd, dtype, width):
     normal, weighted = fd.ops.mul(x, scale), fd.ops.mul(gradient, weight)
     along = fd.ops.div(fd.ops.sum(fd.ops.mul(weighted, normal), [1], keepdim=True), width)
     across = fd.ops.sub(weighted, fd.ops.mul(normal, along))
-    fd.add_output(fd.ops.cast(fd.ops.mul(across, scale), dtype))
-    fd.add_output(fd.ops.cast(fd.ops.sum(fd.ops.mul(gradient, normal), [0]), dtype))
+    fd.add_output(narrowed(fd, fd.ops.mul(across, scale), dtype))
+    fd.add_output(narrowed(fd, fd.ops.sum(fd.ops.mul(gradient, normal), [0]), dtype))
     return inputs

@@ -13,7 +13,8 @@ def rotate_both(fd, dtype, static, rotate):
     inputs = [torch.randn(shape, dtype=dtype, device="cuda") for shape in shapes]
     query, key, cos, sin = (fd.from_pytorch(each, static_sizes=static) for each in inputs)
     for x, heads in zip((query, key), HEADS, strict=True):
-        fd.add_output(fd.ops.cast(rotate(x, cos, sin, [BATCH, heads, TOKENS]), dtype))
+        wide = rotate(x, cos, sin, [BATCH, heads, TOKENS])
+        fd.add_output(wide if dtype == torch.float else fd.ops.cast(wide, dtype))
     return inputs
 
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support import line_of, run, run_cases, write_cases
+from support import ROOT, line_of, run, run_cases, write_cases
 
 import fusionlab
 
@@ -112,3 +112,10 @@ def test_the_api_gives_sizes_to_a_bare_definition(tmp_path):
 def test_the_api_raises_for_a_wrong_call(tmp_path):
     with pytest.raises(fusionlab.UsageError, match="No such file"):
         fusionlab.run(tmp_path / "missing.py")
+
+
+@pytest.mark.compiler
+def test_the_shipped_cases_meet_theirs_in_float_as_their_reports_do_in_half(tmp_path):
+    files = [ROOT / "cases" / f"{name}.py" for name in ("longformer_window", "rms_norm", "rope")]
+    ran = run(tmp_path, *files, "--dtype=float", "--param=width=4096", "--param=static=True")
+    assert (ran.status, len(ran.results)) == (0, 9), ran.err

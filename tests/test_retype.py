@@ -1,7 +1,7 @@
 """--dtype on fusions that have no dtype parameter."""
 
 import pytest
-from support import run, run_cases
+from support import run, run_cases, schedulers
 
 pytestmark = pytest.mark.compiler
 
@@ -97,3 +97,27 @@ def test_an_update_keeps_the_type_of_the_input_that_it_overwrites(ran):
 
 def test_the_terminal_says_whose_note_it_is(ran):
     assert "note: traced[dtype=half]: `--dtype` changed 1 input and 1 cast" in ran.err
+
+
+def test_casts_that_change_nothing_any_more_do_not_cut_the_fusion(tmp_path):
+    body = """
+    @case
+    def wide(fd):
+        x = cuda(64, 32, dtype=torch.half)
+        up = fd.ops.cast(fd.from_pytorch(x), torch.float)
+        fd.add_output(fd.ops.cast(fd.ops.exp(up), torch.half))
+        fd.add_output(fd.ops.cast(fd.ops.sum(up, [1]), torch.half))
+        return [x]
+
+    @case
+    def both(fd):
+        x = cuda(64, 32, dtype=torch.half)
+        wide = fd.ops.exp(fd.from_pytorch(x))
+        fd.add_output(wide)
+        fd.add_output(fd.ops.cast(wide, torch.half))
+        return [x]
+    """
+    ran = run_cases(tmp_path, body, "--dtype", "float")
+    assert schedulers(ran["wide"]) == ["reduction"]
+    assert "It dropped 3 casts" in ran["wide"]["notes"][0]
+    assert len({output["value"] for output in ran["both"]["program"]["outputs"]}) == 2

@@ -49,6 +49,7 @@ class _Retyper:
         self.types: dict[int, str] = {}
         self.changes: dict[str, list[Op]] = defaultdict(list)
         self.cast_values: dict[tuple[int, str], int] = {}
+        self.made_by = program.producers()
         self.computed_with = _computed_with(program)
 
     def visit(self, op: Op) -> None:
@@ -57,6 +58,12 @@ class _Retyper:
             self.changes["inputs" if op.is_input else "casts"].append(op)
             if isinstance(given := self.builder.given.get(op.defines[0]), TensorInput):
                 self.builder.given[op.defines[0]] = replace(given, dtype=self.dtype)
+        op = self.builder.redirected(op)
+        if self._became_idle(op):
+            self.builder.stand_ins[op.defines[0]] = op.operands[0]
+            self.types[op.defines[0]] = self.types[op.operands[0]]
+            self.changes["idle"].append(op)
+            return
         floating = {value: self.types[value] for value in op.operands if value in self.types}
         if required := self._required(op, set(floating.values())):
             casts = {
@@ -76,12 +83,25 @@ class _Retyper:
 
     def fitted(self, output: Output) -> Output:
         """nvFuser would write an update of another dtype into its input without a word."""
+        maker = self.made_by[output.value]
+        output = replace(output, value=self.builder.stand_ins.get(output.value, output.value))
         wanted = None if output.alias is None else self.types.get(output.alias)
         if wanted is None or self.types.get(output.value, wanted) == wanted:
             return output
-        maker = self.program.producers()[output.value]
         self.changes["updates"].append(maker)
         return replace(output, value=self._cast(output.value, wanted, maker.line))
+
+    def _became_idle(self, op: Op) -> bool:
+        """nvFuser takes a cast that changes nothing for a view, and may cut the fusion at it."""
+        if op.name != "cast" or not op.operands or op.operands[0] not in self.types:
+            return False
+        source, made = op.operands[0], op.defines[0]
+        was = [self.program.values[v].dtype for v in (self.made_by[made].operands[0], made)]
+        is_idle = op.arg(1, "dtype") == DType(self.types[source]) and was[0] != was[1]
+        # An output must stay a tensor of its own.
+        outputs = {self.builder.stand_ins.get(o.value, o.value) for o in self.program.outputs}
+        is_needed = made in outputs and (source in outputs or self.made_by[source].is_input)
+        return is_idle and not is_needed
 
     def _retypes(self, op: Op) -> bool:
         if op.name not in {"define_tensor", "cast", *ops.FACTORIES}:
@@ -123,6 +143,8 @@ class _Retyper:
             if before := self.changes[key]:
                 names = listed(sorted({op.name for op in before}))
                 said.append(f"It put {what} before {names}{_lines(before)}.")
+        if idle := self.changes["idle"]:
+            said.append(f"It dropped {count(len(idle), 'cast')} that no longer changed anything.")
         if updates := self.changes["updates"]:
             said.append(f"What overwrites an input is cast to {self.dtype}{_lines(updates)}.")
         returned = enumerate(self.program.returned)
