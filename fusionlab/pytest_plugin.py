@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from fusionlab.cases import declared
 from fusionlab.errors import UsageError
 
 if TYPE_CHECKING:
@@ -42,6 +43,12 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
     return [CaseFile.from_parent(parent, path=file_path), *(others if has_tests else ())]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(obj: object) -> list[pytest.Item] | None:
+    """A case is no ordinary test, even if it is named like one."""
+    return [] if any(obj is case.function for case in declared) else None
+
+
 def _nodes(path: Path) -> list[ast.AST]:
     with contextlib.suppress(OSError, SyntaxError, ValueError):
         if path.suffix == ".py" and b"fusionlab" in (data := path.read_bytes()):
@@ -55,10 +62,13 @@ def _cases(nodes: list[ast.AST]) -> set[ast.FunctionDef]:
     for node in nodes:
         if isinstance(node, ast.alias) and node.name in ("case", "fusionlab") and node.asname:
             names.add(node.asname if node.name == "case" else f"{node.asname}.case")
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+    tests = (each for each in functions if each.name.startswith("test"))
+    in_tests = {node for test in tests for line in test.body for node in ast.walk(line)}
     return {
         node
-        for node in nodes
-        if isinstance(node, ast.FunctionDef)
+        for node in functions
+        if node not in in_tests
         if any(ast.unparse(getattr(mark, "func", mark)) in names for mark in node.decorator_list)
     }
 

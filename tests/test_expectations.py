@@ -27,11 +27,11 @@ MIXED = """
 import fusionlab as lab
 
 def test_plain():
-    assert lab.__version__
+    assert lab.case(lambda fd: None)
 
 if True:
     @lab.case
-    def inside(fd):
+    def test_inside(fd):
         import torch
         x = torch.ones(8, device="cuda")
         fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
@@ -77,9 +77,12 @@ def test_an_expectation_of_nothing_or_of_a_wrong_type_is_refused(wrong):
 def test_pytest_collects_a_case_file_beside_ordinary_tests(tmp_path):
     write_cases(tmp_path, BODY)
     (tmp_path / "test_mixed.py").write_text(MIXED)
+    (tmp_path / "test_own.py").write_text(
+        "from fusionlab import case\ndef test_api():\n    @case\n    def local(fd): ...\n"
+    )
     command = [sys.executable, "-m", "pytest", "-v", "--fusionlab-gpu=h100"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert "1 failed, 4 passed" in done.stdout
+    assert "1 failed, 5 passed in" in done.stdout
     assert "test_mixed.py::test_plain PASSED" in done.stdout
     assert "cases.py::apart[n=2] FAILED" in done.stdout
     assert "; ".join(MISSED) in done.stdout

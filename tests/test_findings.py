@@ -95,6 +95,11 @@ def heads(fd):
     return finish(fd, fd.ops.matmul(q, k))
 
 @case
+def small_operand_with_bias(fd):
+    fd.given = [cuda(64, 2048)[:, ::2], cuda(4096, 1024), cuda(4096)]
+    return finish(fd, fd.ops.linear(*map(fd.from_pytorch, fd.given)))
+
+@case
 def biased(fd):
     return finish(fd, fd.ops.linear(*start(fd, (8, 64, 32), (1, 32), (1,))))
 
@@ -247,6 +252,8 @@ class TestKinds:
     def test_the_copies_before_a_product_are_counted(self, ran):
         (copied,) = ran["heads"]["findings"]
         assert (copied["launches_saved"], copied["bytes_saved"]) == (2, 2 * 2 * 4 << 21)
+        (small,) = ran["small_operand_with_bias"]["findings"]
+        assert (small["launches_saved"], small["bytes_saved"]) == (1, 2 * 4 * 64 * 1024)
 
     def test_the_report_says_what_a_fill_is_for(self, ran):
         assert "1 ATen fill: before each launch, nvFuser zeroes" in ran.report

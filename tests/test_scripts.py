@@ -290,25 +290,36 @@ TESTS = """```python
     def test_method(self):
         def method(fd):
             fd.add_output(fd.ops.neg(fd.define_tensor([-1], [True])))
-        out, _ = self.exec_nvfuser(method, [torch.ones(8, device="cuda")])
+        with self.subTest(n=8):
+            x = torch.ones(8, device="cuda")
+            out, _ = self.exec_nvfuser(method, [x], _disable_options=["fma"])
         self.assertEqual(out[0], -1)
 ```
 And with pytest:
 ```python
+def test_fixture(nvfuser_direct_test):
+    def fixture(fd):
+        fd.add_output(fd.define_tensor([-1], [True]).exp())
+    def go():
+        return nvfuser_direct_test.exec_nvfuser(fixture, [torch.ones(16, device="cuda")])
+    assert go()[0][0].sum().item() == 43.5
+
 def test_broken():
     FusionDefinition().execute(missing)
 
-def test_fixture(nvfuser_direct_test):
-    def fixture(fd):
-        fd.add_output(fd.ops.exp(fd.define_tensor([-1], [True])))
-    nvfuser_direct_test.exec_nvfuser(fixture, [torch.ones(16, device="cuda")])
+def test_swept(dtype):
+    plain(dtype)
+
+def plain(dtype=torch.float):
+    x = torch.ones(32, device="cuda", dtype=dtype)
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.abs(fd.from_pytorch(x)))
+    FusionDefinition(fd.id()).execute([x])
 
 class TestIssue:
+    @torch.no_grad()
     def test_plain(self):
-        x = torch.ones(32, device="cuda")
-        with FusionDefinition() as fd:
-            fd.add_output(fd.ops.abs(fd.from_pytorch(x)))
-        fd.execute([x])
+        plain()
 ```
 """
 
@@ -317,8 +328,11 @@ def test_repros_that_are_written_as_tests_are_called(tmp_path):
     (tmp_path / "issue.md").write_text(TESTS)
     ran = run(tmp_path, "issue.md")
     moved = [(each["case"], each["segments"][0]["bytes"]) for each in ran.results]
-    assert moved == [("method", 64), ("fixture", 128), ("test_plain", 256)]
-    assert (ran.status, "stopped at line 11" in ran.report) == (1, True)
+    assert moved == [("method", 64), ("fixture", 128), ("plain", 256)]
+    assert ran["plain"]["calls"] == 1
+    assert ran["method"]["program"]["disable"] == ["fma"]
+    assert "never calls `test_swept`" in ran.report
+    assert (ran.status, "stopped at line 20" in ran.report) == (1, True)
 
 
 def test_a_scripts_own_timing_shows_no_number_and_does_not_stop_it(tmp_path):
@@ -332,3 +346,16 @@ print("GB/s:", 1 / start.elapsed_time(end))
     ran = script(tmp_path, START + timing, "--input", "0=4")
     assert (ran.status, "GB/s: nan" in ran.err) == (0, True)
     assert "`--input` was not used" in ran.results[0]["notes"][0]
+
+
+def test_sizes_go_to_the_definitions_that_lack_them_and_wrong_ones_are_refused(tmp_path):
+    fixed = "def fixed(fd):\n    fd.add_output(fd.ops.neg(fd.define_tensor([8], [True])))\n"
+    (tmp_path / "two.py").write_text(fixed.replace("fixed", "free").replace("8", "-1") + fixed)
+    assert [r["case"] for r in run(tmp_path, "two.py").results] == ["fixed"]
+    (tmp_path / "one.py").write_text(fixed)
+    ran = run(tmp_path, "two.py", "one.py", "--input", "0=4", "--input", "3=1")
+    assert [(r["case"], r["segments"][0]["bytes"]) for r in ran.results] == [
+        ("free", 32),
+        ("fixed", 64),
+    ]
+    assert "one.py: --input 3: the fusion has 1 input" in ran.err

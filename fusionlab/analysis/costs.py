@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from math import prod
 
 from fusionlab.analysis import misses, times
 from fusionlab.model import dtypes, ops
@@ -53,16 +54,7 @@ def view_copies(result: Result) -> Iterator[Finding]:
 
 
 def _copied_operands(result: Result) -> Iterator[Finding]:
-    """What ATen launches for a product without a bias only lays its operands out for cuBLAS."""
-    found: dict[int, list[int]] = {}  # of each segment, the most bytes that its copies could hold
-    for index, segment in enumerate(result.segments):
-        copies = sum(
-            each.origin == "aten" and each.name.partition("<")[0] == "elementwise_kernel"
-            for each in segment.launches
-        )
-        is_product = any(op.op in ("matmul", "linear") for op in segment.ops)
-        if copies and is_product and len(segment.inputs) <= 2:
-            found[index] = sorted((t.bytes for t in segment.inputs), reverse=True)[:copies]
+    found = {i: some for i, segment in enumerate(result.segments) if (some := _copies(segment))}
     if sizes := [each for some in found.values() for each in some]:
         summary = (
             f"Views became copies: ATen copies {count(len(sizes), 'operand')} of matrix products "
@@ -71,6 +63,25 @@ def _copied_operands(result: Result) -> Iterator[Finding]:
         finding = _in_bytes("view-copy", found, summary, 2 * sum(sizes), result)
         us = finding.stake_us + len(sizes) * times.LAUNCH_US
         yield replace(finding, launches_saved=len(sizes), stake_us=us)
+
+
+def _copies(segment: Segment) -> list[int]:
+    """The bytes of each copy with which ATen lays a product's operands out for cuBLAS."""
+    if not any(op.op in ("matmul", "linear") for op in segment.ops) or not segment.outputs:
+        return []
+    product = segment.outputs[0]
+    per_thread = max(8, _bits(product.dtype) // 4)  # bytes: four elements of 16 bits, or two wider
+    sizes = []
+    has_bias = len(segment.inputs) > 2
+    for launch in segment.launches:
+        if launch.name.partition("<")[0] == "elementwise_kernel" and launch.grid and launch.block:
+            per_block = prod(launch.block) * per_thread
+            copied = prod(launch.grid) * per_block
+            if has_bias and 0 <= copied - product.bytes < per_block:
+                has_bias = False  # this one only puts the bias into the product
+            else:
+                sizes.append(copied)
+    return sizes
 
 
 def aten_fallbacks(result: Result) -> Iterator[Finding]:

@@ -24,7 +24,7 @@ def main() -> None:
         try:
             app(prog_name="fusionlab")
         finally:
-            sys.stdout.flush()
+            print(end="", flush=True)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise

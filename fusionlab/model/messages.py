@@ -63,6 +63,7 @@ class ScriptEnd:
     stop: Failure | None = None
     excused: bool = False  # the stop is the virtual GPU's doing, or a variant's row tells of it
     read_values: bool = False
+    skipped: tuple[str, ...] = ()  # functions that execute fusions, but were not called
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from fusionlab.errors import UsageError
 from fusionlab.model.codec import decode
 from fusionlab.model.messages import Executed, Failure, Recording, ScriptEnd
 from fusionlab.model.result import Result
+from fusionlab.model.words import listed
 from fusionlab.runner.selection import Selection
 from fusionlab.runner.targets import Target
 from fusionlab.runner.variants import Print, Variant, placed, retyped
@@ -47,14 +48,17 @@ class Script:
                     record = partial(retyped, partial(_recording, executed), dtype)
                     yield number, Variant(blank, self.target, record)
         if not found:
-            nothing = Failure(
-                "error", "no fusion found: the script defines none, and executes none"
-            )
+            why = "the script defines none, and executes none"
+            if self.end.skipped:
+                why = f"nothing calls {listed(self.end.skipped)}; add a call, with its arguments"
+            nothing = Failure("error", f"no fusion found: {why}")
             raise UsageError(placed(self.source, self.end.stop or nothing))
 
     def notes(self) -> list[str]:
         stop, name = self.end.stop, f"`{self.source.shown}`"
         notes = [f"{name} {_READ_VALUES}."] if self.end.read_values else []
+        if skipped := listed([f"`{each}`" for each in self.end.skipped]):
+            notes.append(f"{name} never calls {skipped}, and fusionlab has no arguments for that.")
         if stop:
             where = f" at line {stop.line}" if stop.line else ""
             cause = stop.message.partition("\n")[0].replace("`", "'")

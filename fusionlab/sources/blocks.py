@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 _PROVIDED = {"torch", "FusionDefinition", "DataType", *dir(builtins)}  # by the worker
+EXECUTES = re.compile(r"\.(execute|validate|exec_nvfuser)\(")
 _OPENS = re.compile(r"^\s*(?:def |class |with )", re.M)
 
 
@@ -27,7 +28,7 @@ class Block:
 
     @property
     def executes(self) -> bool:
-        return bool(re.search(r"\.(execute|validate|exec_nvfuser)\(", self.text))
+        return bool(EXECUTES.search(self.text))
 
     @cached_property
     def names(self) -> tuple[set[str], set[str]]:

@@ -44,7 +44,7 @@ def _in_path(path: Path) -> list[Source]:
         content = "" if hidden or not file.is_file() else _read(file)
         if (
             _HAS_CASES.search(content)
-            or (".execute(" in content and _MENTIONS_FUSION.search(content))
+            or (blocks.EXECUTES.search(content) and _MENTIONS_FUSION.search(content))
             or "def nvfuser_fusion" in content
         ):
             sources += in_text(file, content)

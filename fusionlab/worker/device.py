@@ -31,9 +31,9 @@ def is_virtual() -> bool:
     return "FUSIONLAB_VIRTUAL_RUN" in os.environ
 
 
-def values_were_read() -> bool:
-    """Whether the host has read memory of a virtual GPU, which holds nothing that was computed."""
-    return is_virtual() and bool(_process.fusionlab_device_reads())
+def reads() -> int:
+    """How often the host has read a virtual GPU's memory, which holds nothing that was computed."""
+    return int(_process.fusionlab_device_reads()) if is_virtual() else 0
 
 
 def not_implemented() -> str:

@@ -140,6 +140,13 @@ def require_match(program: Program) -> None:
 def declared(program: Program, given: dict[str, Any]) -> tuple[TensorInput | ScalarInput, ...]:
     """Inputs for a definition that has none: as it declares them, or as `given` by position."""
     ops = program.input_ops
+    for position, sizes in given.items():
+        if int(position) >= len(ops):
+            has = count(len(ops), "input")
+            raise Refusal(f"--input {position}: the fusion has {has}, numbered from 0")
+        is_tensor = ops[int(position)].name == "define_tensor"
+        if is_tensor and not all(isinstance(size, int) and size >= 0 for size in sizes):
+            raise Refusal(f"--input {position}: a tensor's sizes are whole numbers from 0 up")
     made = [_declared(op, given.get(str(position))) for position, op in enumerate(ops)]
     if lacking := [position for position, each in enumerate(made) if each is None]:
         wishes = [
@@ -158,6 +165,13 @@ def declared(program: Program, given: dict[str, Any]) -> tuple[TensorInput | Sca
             ops[lacking[0]].line,
         )
     return tuple(each for each in made if each)
+
+
+def still_open(program: Program, given: dict[str, Any]) -> dict[str, Any]:
+    """What of `given` is for inputs whose sizes or values this definition does not fix."""
+    ops = enumerate(program.input_ops)
+    open_ = {str(position) for position, op in ops if -1 in op.kwargs.get("shape", [-1])}
+    return {position: sizes for position, sizes in given.items() if position in open_}
 
 
 def _declared(op: Op, given: Sequence[Any] | None) -> TensorInput | ScalarInput | None:
@@ -215,7 +229,7 @@ def _mismatch(op: Op, given: TensorInput | ScalarInput) -> str | None:
         return "it is a scalar, not a tensor"
     shape, dtype = op.kwargs["shape"], op.kwargs["dtype"].name
     if len(shape) != len(given.shape):
-        return f"it has {len(given.shape)} dimensions, not {len(shape)}"
+        return f"it has {count(len(given.shape), 'dimension')}, not {len(shape)}"
     if given.dtype.removesuffix("_x2") != dtype.removesuffix("_x2").replace("index", "int64"):
         return f"it is {given.dtype}, not {dtype}"
     fits = (want in (-1, 1, size) for want, size in zip(shape, given.shape, strict=True))

@@ -1,6 +1,7 @@
 """The tensors and scalars that the recorder hands to users' code."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from fusionlab.worker.failures import Refusal
@@ -34,6 +35,8 @@ class Proxy:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name not in _QUERIES and hasattr(self._recorder.ops, name):  # as a method, in 2023
+            return partial(getattr(self._recorder.ops, name), self)
         found = getattr(self._real, name)
         return found if name in _QUERIES else lambda *args, **kwargs: refuse_schedule(f"{name}()")
 

@@ -7,6 +7,8 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import compress
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -67,6 +69,9 @@ class FusionDefinition(Recorder):
     def __init__(self, fusion: Any = None, *args: Any, **kwargs: Any) -> None:
         if isinstance(fusion, shims.OldFusion):
             fusion.definition = self
+        elif type(fusion) is int and 0 <= fusion < len(_script.defined):  # another one's id()
+            same = _script.defined[fusion]
+            self._noted, self._name, self._line = same._noted, same._name, same._line
 
     def __enter__(self) -> "FusionDefinition":
         super().__enter__()
@@ -163,7 +168,7 @@ class FusionDefinition(Recorder):
     def _count(self, program: Program, notes: Sequence[str] = ()) -> int:
         def describe() -> Executed:
             recording = self._recording(program)
-            stale = [_STALE] if device.values_were_read() else []
+            stale = [_STALE] if device.reads() else []
             every = (*recording.notes, *notes, *stale)
             frame = user_frame()
             line = frame.f_lineno if frame else self._line
@@ -205,38 +210,42 @@ def run_script(
     _script = _Script(send, skip, has_sizes=bool(given))
     module = userfile.prepare(file, source, "__main__", shims.install(FusionDefinition))
     stop, excused = _attempt(lambda: userfile.run(module, source))
-    if not _script.calls and stop is None:
-        stops = [_attempt(test) for test in list(uncalled.tests(module, FusionDefinition))]
+    tests = [] if _script.calls else uncalled.tests(module)
+    if tests and (stop is None or "unittest.main(" in source):  # which lacks nvFuser's harness
+        calls = [partial(uncalled.call, each, FusionDefinition) for each in tests]
+        stops = [_attempt(call) for call in compress(calls, map(uncalled.can_call, tests))]
         stopped = [each for each in stops if each != _WENT_ON]
         stop, excused = min(stopped, key=itemgetter(1), default=_WENT_ON)  # unexcused ones first
     if not _script.calls and (stop is None or _script.defined):
         try:
-            _run_definitions(module, given, stop)
-        except Refusal:
+            _run_definitions(module, given)
+        except Refusal as refusal:
             if stop is None:
-                raise
-    return ScriptEnd(tuple(_script.calls), stop, excused, device.values_were_read())
+                stop, excused = _stop(refusal, False)
+    skipped = tuple(each.__name__ for each in tests if not uncalled.can_call(each))
+    return ScriptEnd(tuple(_script.calls), stop, excused, bool(device.reads()), skipped)
 
 
 def _attempt(code: Callable[[], Any]) -> tuple[Failure | None, bool]:
+    reads = device.reads()
     try:
         code()
     except BaseException as error:
-        return _stop(error)
+        return _stop(error, device.reads() > reads)
     return _WENT_ON
 
 
-def _stop(error: BaseException) -> tuple[Failure | None, bool]:
+def _stop(error: BaseException, read_values: bool) -> tuple[Failure | None, bool]:
     """Where the script stopped, if it stopped early, and whether that is no fault of its own."""
     if isinstance(error, SystemExit) and not error.code:
         return _WENT_ON
     failure = failures.describe(error, userfile.running)
     if isinstance(error, _Reported) or getattr(error, "fusionlab_reported", False):
         return replace(failure, message="the fusion there failed", details=None), True
-    return failure, device.values_were_read() and not isinstance(error, Refusal)
+    return failure, read_values and not isinstance(error, Refusal)
 
 
-def _run_definitions(module: types.ModuleType, given: dict[str, Any], stop: Failure | None) -> None:
+def _run_definitions(module: types.ModuleType, given: dict[str, Any]) -> None:
     """Nothing was executed, so report what is only defined, on inputs that are made for it."""
     if not _script.defined:
         for function in uncalled.definitions(module):
@@ -246,18 +255,28 @@ def _run_definitions(module: types.ModuleType, given: dict[str, Any], stop: Fail
             except RuntimeError as error:
                 if not getattr(error, "fusionlab_reported", False):
                     raise
-    for fd in _script.defined:
-        if not fd._noted.outputs:
-            continue
-        if not given and isinstance(own := vars(module).get("inputs"), list | tuple):
-            with contextlib.suppress(Refusal):
-                fd._count(fd._program(own), ["It is never executed; its `inputs` were used."])
-                continue
-        bare = fd._definition()
-        program = replace(bare, inputs=inputs.declared(bare, given))
-        inputs.require_match(program)
-        source = "its declared shapes and --input" if given else "its declared shapes"
-        fd._count(program, [f"It is never executed, so inputs were made from {source}."])
+    whole = [fd for fd in _script.defined if fd._noted.outputs]
+    refusals = []
+    for fd in whole:
+        own = inputs.still_open(fd._definition(), given) if len(whole) > 1 else given
+        try:
+            _run_definition(fd, own, vars(module).get("inputs"))
+        except Refusal as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
+
+
+def _run_definition(fd: FusionDefinition, given: dict[str, Any], own_inputs: Any) -> None:
+    if not given and isinstance(own_inputs, list | tuple):
+        with contextlib.suppress(Refusal):
+            fd._count(fd._program(own_inputs), ["It is never executed; its `inputs` were used."])
+            return
+    bare = fd._definition()
+    program = replace(bare, inputs=inputs.declared(bare, given))
+    inputs.require_match(program)
+    source = "its declared shapes and --input" if given else "its declared shapes"
+    fd._count(program, [f"It is never executed, so inputs were made from {source}."])
 
 
 @contextlib.contextmanager

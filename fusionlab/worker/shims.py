@@ -24,6 +24,11 @@ class OldFusion:
 
     definition: Any = None
 
+    @classmethod
+    def get(cls, *args: Any, **kwargs: Any) -> "OldFusion":
+        """As `FusionManager`, its name for a while in 2022."""
+        return cls()
+
     def execute(self, *args: Any, **kwargs: Any) -> Any:
         return self.definition.execute(*args, **kwargs)
 
@@ -70,7 +75,7 @@ def install(definition: type) -> dict[str, Any]:
         "Scalar": proxies.Scalar,
         "Val": proxies.Proxy,
         "Vector": proxies.Vector,
-        "Fusion": OldFusion,
+        **dict.fromkeys(["Fusion", "FusionManager"], OldFusion),
         "FusionCache": _OldCache,
         "LruFusionCache": lambda *args, **kwargs: lambda function: function,
         **{

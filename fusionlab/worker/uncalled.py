@@ -1,12 +1,14 @@
 """The functions of a script that it never calls itself: bare definitions, and tests."""
 
+import contextlib
 import inspect
 import types
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 from fusionlab.worker import userfile
+
+Function = Callable[..., Any]
 
 _HARNESSES = {"self", "nvfuser_direct_test"}  # the parameters that nvFuser's own tests take
 _EXECUTIONS = {"execute", "validate", "exec_nvfuser"}
@@ -18,41 +20,73 @@ class _Harness:
     def __init__(self, definition: type) -> None:
         self._definition = definition
 
-    def exec_nvfuser(self, define: Callable[[Any], Any], inputs: Any, *_: Any, **__: Any) -> Any:
+    def exec_nvfuser(self, define: Function, inputs: Any, *_: Any, **options: Any) -> Any:
         with self._definition() as fd:
             define(fd)
-        return fd.execute(inputs), fd
+        return fd.execute(inputs, **options), fd
 
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("assert") or name.startswith("assertRaises"):
-            raise AttributeError(f"a test is run without its class, and so has no self.{name}")
-        return lambda *args, **kwargs: None
+    def __getattr__(self, name: str) -> Function:
+        if name == "subTest":
+            return lambda *args, **kwargs: contextlib.nullcontext()
+        if name.startswith("assertRaises"):
+            return lambda *args, **kwargs: contextlib.suppress(Exception)
+        if name.startswith("assert"):
+            return lambda *args, **kwargs: None
+        raise AttributeError(f"a test is run without its class, and so has no self.{name}")
 
 
-def tests(module: types.ModuleType, definition: type) -> Iterator[Callable[[], Any]]:
-    """The functions, and the methods named as tests, that execute a fusion and need nothing."""
+def tests(module: types.ModuleType) -> list[Function]:
+    """The functions, and the methods named as tests, that lead to an execution."""
     classes = [each for each in vars(module).values() if isinstance(each, type)]
     methods = [m for each in classes for name, m in vars(each).items() if name.startswith("test")]
-    for function in filter(_is_own, [*vars(module).values(), *methods]):
-        needed = _needed(function)
-        if set(needed) <= _HARNESSES and not _EXECUTIONS.isdisjoint(function.__code__.co_names):
-            yield partial(function, **dict.fromkeys(needed, _Harness(definition)))
+    used = {each: _names(each) for each in filter(_is_own, [*vars(module).values(), *methods])}
+    leading, found = set(_EXECUTIONS), 0
+    while found < (found := len(leading)):
+        leading |= {each.__name__ for each, names in used.items() if names & leading}
+    helpers = {name for each, names in used.items() for name in names - {each.__name__}}
+    return [
+        each for each, names in used.items() if names & leading and each.__name__ not in helpers
+    ]
 
 
-def definitions(module: types.ModuleType) -> list[Callable[[Any], Any]]:
+def can_call(test: Function) -> bool:
+    return set(_needed(test)) <= _HARNESSES
+
+
+def call(test: Function, definition: type) -> None:
+    test(**dict.fromkeys(_needed(test), _Harness(definition)))
+
+
+def definitions(module: types.ModuleType) -> list[Function]:
     """The functions that take `fd` alone, and add outputs to it."""
     return [
         function
         for function in filter(_is_own, vars(module).values())
-        if function.__code__.co_argcount and "add_output" in function.__code__.co_names
-        if set(_needed(function)) <= {function.__code__.co_varnames[0]}
+        if (first := list(inspect.signature(function).parameters)[:1])
+        if _needed(function) in ([], first) and "add_output" in _code(function).co_names
     ]
 
 
 def _is_own(function: Any) -> bool:
-    return inspect.isfunction(function) and function.__code__.co_filename == userfile.running
+    is_function = inspect.isfunction(function) and inspect.isfunction(inspect.unwrap(function))
+    return is_function and _code(function).co_filename == userfile.running
 
 
-def _needed(function: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return [each.name for each in parameters if each.default is each.empty]
+def _code(function: Function) -> types.CodeType:
+    return inspect.unwrap(function).__code__  # type: ignore[no-any-return]
+
+
+def _names(function: Function) -> set[str]:
+    """The globals and attributes that it uses, in nested functions too."""
+    codes = [_code(function)]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    return {name for code in codes for name in code.co_names}
+
+
+def _needed(function: Function) -> list[str]:
+    return [
+        each.name
+        for each in inspect.signature(function).parameters.values()
+        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
