@@ -175,6 +175,12 @@ class TestReasons:
             "an inner and an outer reduction share a kernel only if no op depends on both"
         )
 
+    def test_the_refusal_beside_an_op_with_two_results_is_found(self, ran):
+        for cut in ran["top_then_sum"]["cuts"]:
+            assert cut["reason"]["source"] == "refused"
+            assert "only sizes that the definition fixes" in cut["reason"]["text"]
+        assert "gatherTopK" in [launch["name"] for launch in launches(ran["top_then_sum"])]
+
     def test_a_row_that_does_not_fit(self, ran):
         assert "it does not fit" in reasons(ran["long_rows"])[0, 1]["text"]
 
@@ -258,6 +264,10 @@ class TestKinds:
     def test_the_report_says_what_a_fill_is_for(self, ran):
         assert "1 ATen fill: before each launch, nvFuser zeroes" in ran.report
 
+    def test_a_grouped_products_offsets_are_replayed(self, ran):
+        assert ran["experts"]["error"] is None
+        assert "torch.tensor([16, 32, 64], dtype=torch.int32" in ran["experts"]["script"]
+
     def test_fail_on_takes_them(self, ran):
         assert ran.status == 1
         assert all(result["status"] == "ok" for result in ran.results)
@@ -277,13 +287,3 @@ def test_findings_are_ranked_and_trifles_are_told_apart():
         ("not-vectorized", False),
         ("register-spill", True),
     ]
-
-    def test_the_refusal_beside_an_op_with_two_results_is_found(self, ran):
-        for cut in ran["top_then_sum"]["cuts"]:
-            assert cut["reason"]["source"] == "refused"
-            assert "only sizes that the definition fixes" in cut["reason"]["text"]
-        assert "gatherTopK" in [launch["name"] for launch in launches(ran["top_then_sum"])]
-
-    def test_a_grouped_products_offsets_are_replayed(self, ran):
-        assert ran["experts"]["error"] is None
-        assert "torch.tensor([16, 32, 64], dtype=torch.int32" in ran["experts"]["script"]
