@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fusionlab.errors import UsageError
+from fusionlab.model import limits
 from fusionlab.model.result import Result
 
 Several = str | Sequence[str] | None
@@ -22,7 +23,7 @@ def run(
     python: str | os.PathLike[str] | None = None,
     inputs: Mapping[int, Sequence[int] | float] | None = None,
     packages: Sequence[str] = (),
-    timeout: float = 300,
+    timeout: float = limits.TIMEOUT,
 ) -> list[Result]:
     """Run fusions as `fusionlab run` does, and return the results in place of writing a report.
 

@@ -24,6 +24,16 @@ def cuda(*shape, dtype=torch.float32):
     return torch.randn(shape, dtype=dtype, device="cuda")
 
 """
+FIRST = """
+def fine(fd):
+    x = cuda(64)
+    fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
+    return [x]
+
+@case
+def first(fd):
+    return fine(fd)
+"""
 
 
 @dataclass

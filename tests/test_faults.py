@@ -8,22 +8,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import COMMAND, DATA, fusionlab, is_alive, run_cases, wait_until, write_cases
+from support import COMMAND, DATA, FIRST, fusionlab, is_alive, run_cases, wait_until, write_cases
 
 from fusionlab.cli import saving
 from fusionlab.errors import UsageError
 
-STUCK = """
+STUCK = (
+    FIRST
+    + """
 import os, pathlib, subprocess, time
-
-def fine(fd):
-    x = cuda(64)
-    fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
-    return [x]
-
-@case
-def first(fd):
-    return fine(fd)
 
 @case(n=[0, 1])
 def stuck(fd, n):
@@ -36,6 +29,7 @@ def stuck(fd, n):
     os.rename(f"pids{n}.tmp", f"pids{n}")
     time.sleep(1000)
 """
+)
 
 
 def start_stuck(folder):

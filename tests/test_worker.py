@@ -5,7 +5,7 @@ import pty
 import subprocess
 
 import pytest
-from support import COMMAND, fusionlab, line_of, run, run_cases, write_cases
+from support import COMMAND, FIRST, fusionlab, line_of, run, run_cases, write_cases
 
 pytestmark = pytest.mark.compiler
 
@@ -134,18 +134,6 @@ def test_no_secret_or_path_reaches_the_report(ran):
         assert "hunter2" not in text
         assert str(ran.folder) not in text
         assert "/site-packages/" not in text
-
-
-FIRST = """
-def fine(fd):
-    x = cuda(64)
-    fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
-    return [x]
-
-@case
-def first(fd):
-    return fine(fd)
-"""
 
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):

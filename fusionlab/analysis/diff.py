@@ -49,13 +49,15 @@ def pairs(before: Sequence[Result], after: Sequence[Result]) -> list[Pair]:
         free = sorted(index for indices in waiting.values() for index in indices)
     # Where a case has one variant on each side, or each run has just one, those two are meant.
     for index, result in enumerate(after):
+        if index in partners:
+            continue
         same = [
             i
             for i, other in enumerate(before)
             if other.case == result.case or len(before) == len(after) == 1
         ]
         is_alone = sum(other.case == result.case for other in after) == 1
-        if index not in partners and is_alone and len(same) == 1 and same[0] in free:
+        if is_alone and len(same) == 1 and same[0] in free:
             partners[index] = same[0]
             free.remove(same[0])
     matched = [Pair(before[partners[i]] if i in partners else None, r) for i, r in enumerate(after)]

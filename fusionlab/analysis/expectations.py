@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fusionlab.analysis.sweeps import place
 from fusionlab.model.messages import Expectation
 from fusionlab.model.result import Result
 
@@ -15,10 +16,8 @@ def missed(result: Result, expectations: Sequence[Expectation]) -> tuple[str, ..
 
 
 def _applies(expectation: Expectation, result: Result) -> bool:
-    facts = {"gpu": result.gpu.name, "toolchain": result.toolchain.name, **result.params}
-
     def holds(conditions: dict[str, tuple[Any, ...]]) -> bool:
-        return all(facts.get(name) in values for name, values in conditions.items())
+        return all(place(result, name) in values for name, values in conditions.items())
 
     return holds(expectation.when) and not (expectation.unless and holds(expectation.unless))
 

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from fusionlab.cli import options
+from fusionlab.model import limits
 from fusionlab.version import __version__
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def run(
     python: options.Python = None,
     given: options.Input = None,
     packages: options.With = None,
-    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    timeout: options.Timeout = limits.TIMEOUT,
     out: options.Out = Path("reports"),
     json: Annotated[
         str | None,
@@ -96,7 +97,7 @@ def fix(
     python: options.Python = None,
     given: options.Input = None,
     packages: options.With = None,
-    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    timeout: options.Timeout = limits.TIMEOUT,
     tries: Annotated[int, Option(metavar="N", min=1, help="The most rewrites to try.")] = 40,
     budget: options.Budget = 120,
 ) -> None:
@@ -123,7 +124,7 @@ def reduce(
     python: options.Python = None,
     given: options.Input = None,
     packages: options.With = None,
-    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    timeout: options.Timeout = limits.TIMEOUT,
     budget: options.Budget = 300,
 ) -> None:
     """Shrink a variant while it keeps its error or crash, a finding, or its segment count."""
@@ -148,7 +149,7 @@ def extract(
     python: options.Python = None,
     given: options.Input = None,
     packages: options.With = None,
-    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    timeout: options.Timeout = limits.TIMEOUT,
 ) -> None:
     """Write one segment of a variant as a script of its own."""
     from fusionlab.cli import extract as command

@@ -5,8 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-DEFAULT_TIMEOUT = 300.0
-
 Paths = Annotated[
     list[Path],
     Argument(

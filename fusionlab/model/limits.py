@@ -1,5 +1,6 @@
-"""What fusionlab refuses at once, well above real use."""
+"""What fusionlab refuses at once or gives up on, well above real use."""
 
 FILE_BYTES = 20_000_000
 OPS = 50_000  # in one fusion, constants included
 VARIANTS = 5_000  # in one run
+TIMEOUT = 300.0  # seconds for each step of a variant, unless the user says otherwise

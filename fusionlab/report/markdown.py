@@ -83,8 +83,7 @@ def _variants(
     """A variant that was cut just as an earlier one of its case is folded away below that one."""
     sections: dict[object, list[Part]] = {}
     for number, (result, label) in enumerate(zip(results, labels, strict=True)):
-        is_plain = result.status == "ok" and not result.missed
-        key = (case_of(result), segmentation(result)) if is_plain else number
+        key = (case_of(result), segmentation(result)) if result.passed else number
         if key in sections:
             sections[key].append(variant.repeated(result, label, shorten))
         else:

@@ -80,6 +80,12 @@ def observe(program: Program, blank: Result, target: Target) -> Result:
     return replace(result, findings=tuple(found))
 
 
+def observe_changed(program: Program, original: Result, target: Target) -> Result:
+    """A rewrite or a part of a variant's program, under that variant's name."""
+    blank = Result(original.case, original.params, original.gpu, original.toolchain)
+    return observe(program, blank, target)
+
+
 def _eager(result: Result, target: Target) -> Eager:
     try:
         return times.eager(target.ask("eager", EagerRun, program=result.program), result.gpu)

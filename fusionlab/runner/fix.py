@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from textwrap import shorten
@@ -11,8 +10,8 @@ from textwrap import shorten
 from fusionlab.analysis import misses
 from fusionlab.model.result import Check, Result
 from fusionlab.model.words import count
-from fusionlab.runner.evaluate import observe
-from fusionlab.runner.targets import Target, parallel_forks
+from fusionlab.runner.evaluate import observe_changed
+from fusionlab.runner.targets import Target, in_parallel
 from fusionlab.runner.workers import JobFailed
 from fusionlab.transforms.rewrites import Rewrite, rewrites
 
@@ -72,11 +71,7 @@ class Search:
         return every
 
     def _mend(self, candidates: list[Rewrite]) -> bool:
-        pool = ThreadPoolExecutor(parallel_forks())
-        try:
-            tries = [each for each in pool.map(self._try, candidates) if each]
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        tries = [each for each in in_parallel(self._try, candidates) if each]
         best = None
         for each in sorted(tries, key=lambda each: _merit(each.result, self.before)):
             fault = each.fault or (
@@ -93,8 +88,7 @@ class Search:
             return None
         self.on_try(rewrite.title)
         target = replace(self.target, timeout=min(self.target.timeout, left))
-        blank = Result(self.before.case, self.before.params, self.before.gpu, self.before.toolchain)
-        result = observe(rewrite.program, blank, target)
+        result = observe_changed(rewrite.program, self.before, target)
         if result.status == "timeout" and left < self.target.timeout:
             return Try(rewrite.title, result, "--budget ran out while it was compiled")
         return Try(rewrite.title, result, _fault(result, self.after))

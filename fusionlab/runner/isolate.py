@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fusionlab.model.program import Output, Program
+from fusionlab.model.program import Output
 from fusionlab.model.result import Result, Segment, Tensor
 from fusionlab.model.words import size, tally
-from fusionlab.runner.evaluate import observe
+from fusionlab.runner.evaluate import observe_changed
 from fusionlab.runner.targets import Target
 from fusionlab.transforms.extract import is_symbolic, of_segments
 
@@ -16,7 +16,7 @@ def isolate(whole: Result, index: int, target: Target) -> tuple[Result, list[str
     assert whole.program
     segment, tried = _with_strides(whole, index, target), []
     for symbolic in dict.fromkeys([is_symbolic(whole.program), False]):
-        alone = _observe(of_segments(whole.program, [segment], symbolic), whole, target)
+        alone = observe_changed(of_segments(whole.program, [segment], symbolic), whole, target)
         tried.append((alone, list(_differences(segment, alone))))
         if not tried[-1][1]:
             break
@@ -36,15 +36,11 @@ def _with_strides(whole: Result, index: int, target: Target) -> Segment:
         assert whole.program
         program = replace(whole.program, outputs=(Output(tensor.value),))
         only = replace(_with_strides(whole, maker, target), outputs=(tensor,))
-        made = _observe(of_segments(program, [only]), whole, target).outputs
+        made = observe_changed(of_segments(program, [only]), whole, target).outputs
         return replace(tensor, strides=made[0].strides) if made else tensor
 
     segment = whole.segments[index]
     return replace(segment, inputs=tuple(map(known, segment.inputs)))
-
-
-def _observe(program: Program, whole: Result, target: Target) -> Result:
-    return observe(program, Result(whole.case, whole.params, whole.gpu, whole.toolchain), target)
 
 
 def _differences(segment: Segment, alone: Result) -> Iterator[str]:

@@ -1,13 +1,12 @@
 """The one variant that fix, reduce and extract work on."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from fusionlab.errors import UsageError
 from fusionlab.model.result import Result
 from fusionlab.runner.evaluate import record_and_observe
 from fusionlab.runner.run import Search
-from fusionlab.runner.targets import Target, parallel_forks
+from fusionlab.runner.targets import Target, in_parallel
 
 _MOST_LISTED = 10
 _MOST_LOOKED_AT = 24
@@ -20,11 +19,7 @@ def pick(search: Search, suits: Callable[[Result], bool]) -> tuple[Result, Targe
     variants = [v for v in variants if v.blank.label == search.selection.keyword] or variants
     if len(variants) > _MOST_LOOKED_AT:
         raise _ambiguous([variant.blank for variant in variants])
-    pool = ThreadPoolExecutor(parallel_forks())
-    try:
-        results = list(zip(pool.map(record_and_observe, variants), variants, strict=True))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    results = list(zip(in_parallel(record_and_observe, variants), variants, strict=True))
     suitable = [pair for pair in results if suits(pair[0])] or results[:1]
     if len(suitable) > 1:
         raise _ambiguous([result for result, _ in suitable])

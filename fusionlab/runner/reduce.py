@@ -4,7 +4,6 @@ import contextlib
 import json
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -12,7 +11,7 @@ from itertools import islice
 from fusionlab.model.codec import encode
 from fusionlab.model.program import Program
 from fusionlab.runner.keeping import Kept
-from fusionlab.runner.targets import Target, parallel_forks
+from fusionlab.runner.targets import Target, in_parallel, parallel_forks
 from fusionlab.runner.workers import JobFailed
 from fusionlab.transforms import shrinking
 from fusionlab.transforms.extract import is_symbolic
@@ -103,11 +102,7 @@ class Search:
         self.tries += len(batch)
         self.on_try(self)
         target = replace(self.target, timeout=min(self.target.timeout, left))
-        pool = ThreadPoolExecutor(len(batch))
-        try:
-            return list(pool.map(lambda each: self.kept.holds(each[1], target), batch))
-        finally:
-            pool.shutdown(wait=False)
+        return in_parallel(lambda each: self.kept.holds(each[1], target), batch)
 
 
 def _key(program: Program) -> int:

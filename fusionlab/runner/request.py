@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fusionlab.model import limits
 from fusionlab.model.result import Result
 from fusionlab.runner.selection import Selection
 
@@ -15,7 +16,7 @@ class Request:
     toolchains: tuple[str, ...] = ()
     python: str | None = None
     packages: tuple[str, ...] = ()
-    timeout: float = 300
+    timeout: float = limits.TIMEOUT
 
     def selecting(self, result: Result) -> tuple[str, ...]:
         """The arguments that pick this one variant of the request for another command."""

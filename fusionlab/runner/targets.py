@@ -5,7 +5,8 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ from fusionlab.virtual_gpu import build, table
 from fusionlab.virtual_gpu.table import VirtualGpu
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 _REAL = re.compile(r"cuda(?::(\d+))?", re.I)
 _ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
@@ -73,6 +75,15 @@ class Target:
 def parallel_forks() -> int:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return max(1, min(len(os.sched_getaffinity(0)), memory // _BYTES_PER_FORK, _MOST_FORKS))
+
+
+def in_parallel(work: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    """On Ctrl-C, what is still running is not waited for: it ends with its worker."""
+    pool = ThreadPoolExecutor(parallel_forks())
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def virtual_gpus() -> dict[str, VirtualGpu]:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 _PROVIDED = {"torch", "FusionDefinition", "DataType", *dir(builtins)}  # by the worker
-EXECUTES = re.compile(r"\.(execute|validate|exec_nvfuser)\(")
+EXECUTIONS = ("execute", "validate", "exec_nvfuser")  # the methods that run a fusion
+EXECUTES = re.compile(rf"\.({'|'.join(EXECUTIONS)})\(")
 _OPENS = re.compile(r"^\s*(?:def |class |with )", re.M)
 
 

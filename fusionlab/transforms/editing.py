@@ -26,6 +26,12 @@ class Builder:
     def redirected(self, op: Op) -> Op:
         return substituted(op, self.stand_ins)
 
+    def outputs(self) -> list[Output]:
+        """The program's own, with their stand-ins."""
+        return [
+            replace(o, value=self.stand_ins.get(o.value, o.value)) for o in self.program.outputs
+        ]
+
     def add(
         self,
         name: str,
@@ -41,10 +47,7 @@ class Builder:
 
     def build(self, outputs: Sequence[Output] | None = None, keep_inputs: bool = True) -> Program:
         """The program, without the ops that no output needs, and with its values numbered anew."""
-        if outputs is None:
-            outputs = [
-                replace(o, value=self.stand_ins.get(o.value, o.value)) for o in self.program.outputs
-            ]
+        outputs = self.outputs() if outputs is None else outputs
         wanted = [v for output in outputs for v in (output.value, output.alias) if v is not None]
         ops = needed(_in_order(self.ops), wanted, keep_inputs)
         numbers = {old: new for new, old in enumerate(v for op in ops for v in op.defines)}

@@ -36,7 +36,8 @@ def retype(program: Program, dtype: str) -> Retyped:
         )
     for op in program.ops:
         retyper.visit(op)
-    outputs = [retyper.fitted(output) for output in program.outputs]
+    made_by = [retyper.made_by[output.value] for output in program.outputs]
+    outputs = list(map(retyper.fitted, retyper.builder.outputs(), made_by))
     return Retyped(retyper.builder.build(outputs), retyper.note())
 
 
@@ -81,10 +82,8 @@ class _Retyper:
             if self.program.values[value].dtype in dtypes.FLOATING and made in dtypes.FLOATING:
                 self.types[value] = made
 
-    def fitted(self, output: Output) -> Output:
+    def fitted(self, output: Output, maker: Op) -> Output:
         """nvFuser would write an update of another dtype into its input without a word."""
-        maker = self.made_by[output.value]
-        output = replace(output, value=self.builder.stand_ins.get(output.value, output.value))
         wanted = None if output.alias is None else self.types.get(output.alias)
         if wanted is None or self.types.get(output.value, wanted) == wanted:
             return output
@@ -97,11 +96,11 @@ class _Retyper:
             return False
         source, made = op.operands[0], op.defines[0]
         was = [self.program.values[v].dtype for v in (self.made_by[made].operands[0], made)]
-        is_idle = op.arg(1, "dtype") == DType(self.types[source]) and was[0] != was[1]
+        if op.arg(1, "dtype") != DType(self.types[source]) or was[0] == was[1]:
+            return False
         # An output must stay a tensor of its own.
-        outputs = {self.builder.stand_ins.get(o.value, o.value) for o in self.program.outputs}
-        is_needed = made in outputs and (source in outputs or self.made_by[source].is_input)
-        return is_idle and not is_needed
+        outputs = {output.value for output in self.builder.outputs()}
+        return made not in outputs or not (source in outputs or self.made_by[source].is_input)
 
     def _retypes(self, op: Op) -> bool:
         if op.name not in {"define_tensor", "cast", *ops.FACTORIES}:

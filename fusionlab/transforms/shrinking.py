@@ -66,8 +66,9 @@ def bypassed(program: Program, indices: Collection[int], choice: int = 0) -> Pro
             operand = alike[choice % len(alike)]
             builder.stand_ins[op.defines[0]] = builder.stand_ins.get(operand, operand)
     given = {op.defines[0] for op in program.input_ops}
-    moved = (replace(o, value=builder.stand_ins.get(o.value, o.value)) for o in program.outputs)
-    return builder.build([o for o in dict.fromkeys(moved) if o.value not in given], False)
+    return builder.build(
+        [o for o in dict.fromkeys(builder.outputs()) if o.value not in given], False
+    )
 
 
 def _alike(program: Program, op: Op) -> list[int]:

@@ -95,10 +95,10 @@ def compare(program: Program, got: list[Any], wanted: list[Any], precise: list[A
                 "differs",
                 f"output {index} has the shape {list(found.shape)}, not {list(expected.shape)}",
             )
-        wrong, far_off = (
-            int(_wrong(found, expected.to(found.dtype), exact, tolerance * factor).sum())
-            for factor in (1, _MAGNIFIED)
-        )
+        expected = expected.to(found.dtype)
+        if not (wrong := int(_wrong(found, expected, exact, tolerance).sum())):
+            continue
+        far_off = int(_wrong(found, expected, exact, tolerance * _MAGNIFIED).sum())
         if wrong > _ILL_CONDITIONED * found.numel() or far_off > flipped * found.numel():
             return Check(
                 "differs", f"{wrong:,} of the {found.numel():,} elements of output {index} differ"

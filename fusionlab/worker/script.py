@@ -8,7 +8,6 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -212,8 +211,8 @@ def run_script(
     stop, excused = _attempt(lambda: userfile.run(module, source))
     tests = [] if _script.calls else uncalled.tests(module)
     if tests and (stop is None or "unittest.main(" in source):  # which lacks nvFuser's harness
-        calls = [partial(uncalled.call, each, FusionDefinition) for each in tests]
-        stops = [_attempt(call) for call in compress(calls, map(uncalled.can_call, tests))]
+        callable_ = filter(uncalled.can_call, tests)
+        stops = [_attempt(partial(uncalled.call, test, FusionDefinition)) for test in callable_]
         stopped = [each for each in stops if each != _WENT_ON]
         stop, excused = min(stopped, key=itemgetter(1), default=_WENT_ON)  # unexcused ones first
     if not _script.calls and (stop is None or _script.defined):

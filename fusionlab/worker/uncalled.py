@@ -6,12 +6,12 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from fusionlab.sources.blocks import EXECUTIONS
 from fusionlab.worker import userfile
 
 Function = Callable[..., Any]
 
 _HARNESSES = {"self", "nvfuser_direct_test"}  # the parameters that nvFuser's own tests take
-_EXECUTIONS = {"execute", "validate", "exec_nvfuser"}
 
 
 class _Harness:
@@ -40,7 +40,7 @@ def tests(module: types.ModuleType) -> list[Function]:
     classes = [each for each in vars(module).values() if isinstance(each, type)]
     methods = [m for each in classes for name, m in vars(each).items() if name.startswith("test")]
     used = {each: _names(each) for each in filter(_is_own, [*vars(module).values(), *methods])}
-    leading, found = set(_EXECUTIONS), 0
+    leading, found = set(EXECUTIONS), 0
     while found < (found := len(leading)):
         leading |= {each.__name__ for each, names in used.items() if names & leading}
     helpers = {name for each, names in used.items() for name in names - {each.__name__}}
