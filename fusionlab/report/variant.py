@@ -76,8 +76,8 @@ def _ops(ops: Sequence[SegmentOp], most_lines: int = 16) -> str:
 
 def _segments(result: Result, shorten: Shorten) -> Iterator[str]:
     kind = "Estimated" if result.gpu.virtual else "Measured"
-    headers = ["Segment", "Scheduler", "Launches", "Moved", f"{kind} time (µs)", "Share"]
-    headers += ["Running share", "At peak (µs)", f"{kind} GB/s"]
+    headers = ["Segment", "Scheduler", "Launches", "Moved", f"{kind} time (µs)"]
+    headers += [f"{kind} share", f"{kind} running share", "At peak (µs)", f"{kind} GB/s"]
     total = sum(_us(segment) or 0 for segment in result.segments)
     rows, running = [], 0.0
     for index, segment in enumerate(result.segments):

@@ -55,9 +55,7 @@ def _in_path(path: Path) -> list[Source]:
 
 def _read(path: Path) -> str:
     if re.match(r"https?:/", str(path)):
-        raise UsageError(
-            "fusionlab downloads nothing: save the page's text to a file, and name that"
-        )
+        raise UsageError("fusionlab reads no URL: save the page's text to a file, and name that")
     try:
         with sys.stdin.buffer if path == STDIN else path.open("rb") as stream:
             data = stream.read(limits.FILE_BYTES + 1)
