@@ -1,6 +1,5 @@
 """The project's checks and reports. `nox` alone runs the three checks that CI runs."""
 
-import ast
 import csv
 import json
 import shlex
@@ -17,19 +16,8 @@ with Path("fusionlab/toolchains/toolchains.csv").open() as table:
     TOOLCHAINS = [row["name"] for row in csv.DictReader(table)]
 PARTS = Path(".nox/cuda-results")  # a folder for each toolchain
 ONE_VALUE_EACH = ["vocabulary=30522", "width=4096", "static=True"]  # so only toolchains vary
-INDEX = """\
-# Reports
-
-One report for each file of [cases/](../cases), in half, with its JSON beside it.
-`nox -s reports` writes them and this page.
-
-| Report | Case | Verdict |
-|---|---|---|
-{rows}
-[toolchains](toolchains.md) sets all cases side by side on every toolchain, CUDA 13 with
-[a caveat](../docs/toolchains.md#cuda-13). `nox -s cuda` writes it, and its uncut version, which is
-not kept in git.
-"""
+EXAMPLES = "reports/examples"
+EXAMPLE_CASES = ["cases/bart_attn.py", "cases/longformer_window.py"]
 
 
 @nox.session
@@ -66,7 +54,8 @@ def cuda(session, toolchain):
     if not session.posargs:
         session.run("fusionlab", "toolchains", "install", toolchain)
     session.notify("cuda_report")
-    session.run("pytest", "tests/test_any_toolchain.py", env={"FUSIONLAB_TEST_ON": shlex.join(on)})
+    tests = "tests/compiler/test_any_toolchain.py"
+    session.run("pytest", tests, env={"FUSIONLAB_TEST_ON": shlex.join(on)})
     saved = PARTS / f"{toolchain}.json"
     options = ["--dtype", "half", "--gpu", "h100", "--out", PARTS / toolchain, "--json", saved]
     options += [f"--param={setting}" for setting in ONE_VALUE_EACH]
@@ -78,29 +67,23 @@ def cuda(session, toolchain):
 
 @nox.session
 def cuda_report(session):
-    """Set the results of the cuda sessions side by side, in reports/toolchains.md."""
+    """Set the results of the cuda sessions side by side, in the example toolchains.md."""
     session.install("-e", ".")
     saved = [file for name in TOOLCHAINS if (file := PARTS / f"{name}.json").exists()]
-    session.run("fusionlab", "report", *saved, "--out", "reports", "--name", "toolchains")
+    session.run("fusionlab", "report", *saved, "--out", EXAMPLES, "--name", "toolchains")
 
 
 @nox.session
 def reports(session):
-    """Write a report for each case file, in half, and their index."""
+    """Write the example reports again."""
     session.install("-e", ".")
-    rows = []
-    for file in sorted(Path("cases").glob("*.py")):
-        session.run("fusionlab", "run", file, "--dtype", "half")
-        report = Path("reports", f"{file.stem}-half.md")
-        about = ast.get_docstring(ast.parse(file.read_text())).splitlines()[0]
-        verdict = report.read_text().split("**")[1]
-        rows.append(f"| [{file.stem}]({report.name}) | {about} | {verdict} |\n")
-    Path("reports/README.md").write_text(INDEX.format(rows="".join(rows)))
+    for file in EXAMPLE_CASES:
+        session.run("fusionlab", "run", file, "--dtype", "half", "--out", EXAMPLES)
 
 
 @nox.session
 def bench(session):
-    """Time fusionlab against today's way; names after -- pick some of the benchmarks."""
+    """Time fusionlab against plain scripts; names after -- pick some of the benchmarks."""
     session.install(".", env={"UV_COMPILE_BYTECODE": "1"})
     session.run("python", "benchmarks/bench.py", *session.posargs)
 

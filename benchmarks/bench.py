@@ -1,4 +1,4 @@
-"""fusionlab beside today's way: one `NVFUSER_DUMP=segmented_fusion python script.py` a variant.
+"""Times fusionlab against a baseline: `NVFUSER_DUMP=segmented_fusion python script.py`.
 
 Usage: bench.py [NAME...]. Each figure is a ratio within this run; see docs/benchmarks.md.
 """
@@ -18,7 +18,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 import fusionlab
-from fusionlab import places
+from fusionlab import folders
 from fusionlab.analysis import findings, times
 from fusionlab.model import saved
 from fusionlab.report import markdown
@@ -38,9 +38,9 @@ RESULTS = Path("results.json")
 
 @cache
 def toolchain():
-    """Its Python, and the environment in which that has a virtual H100."""
-    python = probe.require(str(Installer(print, print).python(table.find(table.DEFAULT))))
-    library = build.library(python.header_folders(), places.cache())
+    """Return its Python, and the environment in which that has a virtual H100."""
+    python = probe.require(str(Installer(print, print).install(table.find(table.DEFAULT))))
+    library = build.library(python.header_folders(), folders.cache())
     virtual = build.preload_environment(library) | load()["h100"].environment()
     return python.executable, os.environ | virtual
 
@@ -59,20 +59,22 @@ def run(*arguments, allowed=(0,)):
 
 
 def baseline():
-    """Today's way, for the variants of the last run."""
+    """Time the scripts of the last run, each in a process of its own."""
     python, environment = toolchain()
     dumping = environment | {"NVFUSER_DUMP": "segmented_fusion"}
     return sum(seconds([python, "-c", r.script], dumping) for r in saved.load(RESULTS).results)
 
 
 def medians(*commands, rounds=ROUNDS):
-    """They take turns, so that a slow spell of the machine is shared."""
+    """Return the median time of each command. They take turns, to share any slow spell."""
     taken = [[command() for command in commands] for _ in range(rounds)]
     return map(statistics.median, zip(*taken, strict=True))
 
 
 def row(what, ours, theirs, target, unit="s"):
-    verdict = "" if target is None else "met" if ours / theirs <= target else "MISSED"
+    verdict = ""
+    if target is not None:
+        verdict = "met" if ours / theirs <= target else "MISSED"
     figures = [f"{ours:.2f} {unit}", f"{theirs:.2f} {unit}", f"{ours / theirs:.2f}"]
     return [what, *figures, target or "", verdict]
 
@@ -101,9 +103,9 @@ def thirty():
 
 
 def own_seconds(case, n):
-    """Recording and parsing in the toolchain, then analysis and rendering of the last run."""
+    """Time recording and parsing in the toolchain, then analysis and rendering of the last run."""
     python, environment = toolchain()
-    package = {"PYTHONPATH": str(HERE.parent), "FUSIONLAB_VIRTUAL_RUN": "1"}
+    package = {"PYTHONPATH": str(HERE.parent)}
     total, program = 0, None
     for step in ("record", "read"):
         command = [python, HERE / "own_share.py", step, case, str(n)]
@@ -112,7 +114,7 @@ def own_seconds(case, n):
         total, program = total + answer["seconds"], answer.get("program")
     (result,) = saved.load(RESULTS).results
     began = time.perf_counter()
-    findings.find(times.estimated(result))
+    findings.find(times.with_estimates(result))
     result = replace(result, script=to_script(result.program))
     saved.to_json(saved.Run((result,)))
     markdown.render(saved.Run((result,), fusionlab.__version__), "report")
@@ -131,7 +133,7 @@ def large():
 
 
 def memory_mb(pid):
-    """Of a process, and of it with all below it. Shared pages are divided among their users."""
+    """Return the memory of a process, and that with its descendants. Shared pages are divided."""
     own = below = 0
     with contextlib.suppress(OSError, IndexError):
         own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1e3

@@ -7,32 +7,31 @@ import json
 import os
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 
-from fusionlab.dumps import segments
+from fusionlab.model.answers import Observation
 from fusionlab.model.codec import decode, encode
-from fusionlab.model.messages import Observation
 from fusionlab.model.program import Program
-from fusionlab.worker.jobs import casefile, inspection, warm_up
+from fusionlab.worker.jobs import observe, warm_up
+from fusionlab.worker.record import case_file
 
 FILE = Path(__file__).with_name("cases") / "sizes.py"
 
 
 def record(case, n):
     source = FILE.read_text()
-    index = source.partition(f"def {case}(")[0].count("@case") - 1
     began = time.perf_counter()
-    program = encode(casefile.record_case(str(FILE), source, index, {}, {"n": n}).program)
+    cases = {each.function.__name__: each for each in case_file.load_cases(str(FILE), source)}
+    program = encode(case_file.record_case(cases[case], {}, {"n": n}).program)
     decode(Program, json.loads(json.dumps(program)))
     return {"seconds": time.perf_counter() - began, "program": program}
 
 
 def read(case, n):
-    captured, seen = inspection.capture(decode(Program, json.load(sys.stdin)))
+    observation, dumps = observe.capture(decode(Program, json.load(sys.stdin)))
     began = time.perf_counter()
-    seen = replace(seen, **vars(segments.read(seen.program, captured)))
-    decode(Observation, json.loads(json.dumps(encode(seen))))
+    observation = observe.with_segments(observation, dumps)
+    decode(Observation, json.loads(json.dumps(encode(observation))))
     return {"seconds": time.perf_counter() - began}
 
 

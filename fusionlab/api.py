@@ -1,8 +1,9 @@
 """`fusionlab.run`, for programs."""
 
+import numbers
 import os
-import sys
-from collections.abc import Mapping, Sequence
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,64 +11,104 @@ from fusionlab.errors import UsageError
 from fusionlab.model import limits
 from fusionlab.model.result import Result
 
-Several = str | Sequence[str] | None
+# Workers import this file with the package, and have only the standard library. So the functions
+# here import the rest of fusionlab themselves.
+
+Names = str | Sequence[str] | None
 
 
 def run(
     *paths: str | os.PathLike[str],
-    dtype: Several = None,
+    dtype: Names = None,
     params: Mapping[str, Any] | None = None,
     keyword: str | None = None,
-    gpu: Several = None,
-    toolchain: Several = None,
+    gpu: Names = None,
+    toolchain: Names = None,
     python: str | os.PathLike[str] | None = None,
     inputs: Mapping[int, Sequence[int] | float] | None = None,
     packages: Sequence[str] = (),
     timeout: float = limits.TIMEOUT,
 ) -> list[Result]:
-    """Run fusions as `fusionlab run` does, and return the results in place of writing a report.
+    """Run fusions as `fusionlab run` does, and return the results instead of writing a report.
 
     In `params`, a list is swept and anything else is one value, as in `@case`. A variant that
     fails is a result. A wrong call or a file that gives no variant raises `UsageError`.
     """
-    # Not above: workers import this package where only the standard library is to be had.
-    from fusionlab.runner import run as runner
-    from fusionlab.runner import targets
+    from fusionlab.client.targets import TargetOptions
+    from fusionlab.runner import pipeline
+    from fusionlab.runner.listener import Listener
     from fusionlab.runner.request import Request
-    from fusionlab.runner.selection import Selection, split
+    from fusionlab.runner.selection import Selection
     from fusionlab.sources import files
-    from fusionlab.toolchains.install import Installer
-
-    def listed(values: Several) -> list[str]:
-        return split(
-            [str(values)]
-            if not isinstance(values, list | tuple | None)
-            else [*map(str, values or ())]
-        )
 
     if not paths:
         raise UsageError("name a file or a folder to run")
-    settings = [
-        f"{name}={value!r}" if name != "dtype" else f"dtype={value}"
-        for name, values in (params or {}).items()
-        for value in (values if isinstance(values, list) else [values])
-    ]
-    sizes = [f"{position}={given}".replace(",)", ")") for position, given in (inputs or {}).items()]
-    request = Request(
-        paths=tuple(map(Path, paths)),
-        selection=Selection.parse(listed(dtype), settings, keyword, sizes),
-        gpus=tuple(listed(gpu)),
-        toolchains=tuple(listed(toolchain)),
-        python=None if python is None else os.fspath(python),
-        packages=tuple(packages),
-        timeout=timeout,
-    )
-    sources = files.find(request.paths)
-    installer = Installer(say=lambda text: print(text, file=sys.stderr), progress=lambda line: None)
-    with targets.opened(request, installer) as opened:
-        outcome = runner.run(sources, opened, request, runner.Watcher())
-    if outcome.interrupted:
+    sizes = [_input_sizes(position, each) for position, each in (inputs or {}).items()]
+    selection = Selection.of(_sweeps(dtype, params or {}), keyword, sizes)
+    executable = None if python is None else os.fspath(python)
+    targets = TargetOptions(_names(gpu), _names(toolchain), executable, tuple(packages), timeout)
+    request = Request(tuple(map(Path, paths)), selection, targets)
+    summary = pipeline.run(files.find(request.paths), request, Listener())
+    if summary.interrupted:
         raise KeyboardInterrupt
-    if outcome.unreadable:
-        raise UsageError("\n".join(outcome.unreadable))
-    return list(outcome.run.results)
+    if summary.errors:
+        raise UsageError("\n".join(summary.errors))
+    return list(summary.results)
+
+
+def _names(given: object) -> tuple[str, ...]:
+    """Return the names in a list, or in one comma-separated text. A torch.dtype is a name too."""
+    from fusionlab.runner.arguments import split_commas
+
+    if given is None:
+        return ()
+    return split_commas(map(str, given if isinstance(given, list | tuple) else [given]))
+
+
+def _sweeps(dtype: Names, params: Mapping[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+    """Yield each parameter that has values, with those."""
+    from fusionlab.runner.arguments import parse_dtypes
+
+    for name, given in [("dtype", list(_names(dtype))), *params.items()]:
+        values = given if isinstance(given, list) else [given]
+        if values and name == "dtype":
+            yield name, parse_dtypes(_names(values))
+        elif values:
+            yield name, [_for_worker(name, value) for value in values]
+
+
+def _for_worker(name: str, value: Any) -> Any:
+    """Return a parameter's value in the form in which the case gets it, in another process."""
+    value = _with_builtin_types(value)
+    try:
+        pickle.dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"params[{name!r}]: a case runs in another process, so its values must pickle: {error}"
+        ) from None
+    return value
+
+
+def _with_builtin_types(value: Any) -> Any:
+    """Turn lists into tuples, as `--param` does, and NumPy's numbers into Python's."""
+    if type(value) in (list, tuple):
+        return tuple(map(_with_builtin_types, value))
+    if type(value).__module__ == "numpy" and isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return value
+
+
+def _input_sizes(position: int, given: object) -> tuple[int, tuple[Any, ...]]:
+    """Return an input's position with its sizes, or with its one value if it is a scalar."""
+    from fusionlab.runner.arguments import parse_input
+
+    if isinstance(given, str):  # as --input takes it
+        return parse_input(f"{position}={given}")
+    sizes = _with_builtin_types(tuple(given) if isinstance(given, Sequence) else (given,))
+    are_numbers = bool(sizes) and all(isinstance(size, int | float) for size in sizes)
+    if not str(position).isdecimal() or not are_numbers:
+        raise UsageError(
+            f"inputs[{position!r}]: give a position from 0 its sizes, as in {{0: (128, 1024)}}, "
+            "or a number for a scalar"
+        )
+    return int(position), sizes

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
-from fusionlab.model.messages import Expectation
+from fusionlab.model.answers import Expectation
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -59,12 +59,16 @@ def expect(
     ):
         if value is not None and type(value) is not kind:
             raise TypeError(f"@expect's {name} must be of the type {kind.__name__}, not {value!r}")
-    if (kernels, segments, schedulers, miss) == (None,) * 4:
+    if all(value is None for value in (kernels, segments, schedulers, miss)):
         raise TypeError("@expect needs kernels, segments, schedulers or miss")
     names = [schedulers] if isinstance(schedulers, str) else schedulers
-    conditions = [{k: tuple(_sweep(v)) for k, v in (each or {}).items()} for each in (when, unless)]
     expectation = Expectation(
-        kernels, segments, None if names is None else tuple(names), miss, *conditions
+        kernels=kernels,
+        segments=segments,
+        schedulers=None if names is None else tuple(names),
+        miss=miss,
+        when={name: tuple(_sweep(value)) for name, value in (when or {}).items()},
+        unless={name: tuple(_sweep(value)) for name, value in (unless or {}).items()},
     )
 
     def attach(function: Function) -> Function:

@@ -17,8 +17,8 @@ from fusionlab.cases import declared
 from fusionlab.errors import UsageError
 
 if TYPE_CHECKING:
-    from fusionlab.runner.targets import Target
-    from fusionlab.runner.variants import Variant
+    from fusionlab.client.targets import Target
+    from fusionlab.runner.variant import Variant
 
 _TARGETS = pytest.StashKey["list[Target]"]()
 
@@ -45,7 +45,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(obj: object) -> list[pytest.Item] | None:
-    """A case is no ordinary test, even if it is named like one."""
+    """Keep pytest from collecting a case as an ordinary test, even if it is named like one."""
     return [] if any(obj is case.function for case in declared) else None
 
 
@@ -57,7 +57,7 @@ def _nodes(path: Path) -> list[ast.AST]:
 
 
 def _cases(nodes: list[ast.AST]) -> set[ast.FunctionDef]:
-    """The functions that are marked @case, by whatever name the file imports that."""
+    """Return the functions that are marked @case, by whatever name the file imports that."""
     names = {"case", "fusionlab.case"}
     for node in nodes:
         if isinstance(node, ast.alias) and node.name in ("case", "fusionlab") and node.asname:
@@ -74,22 +74,21 @@ def _cases(nodes: list[ast.AST]) -> set[ast.FunctionDef]:
 
 
 def _targets(config: pytest.Config) -> "list[Target]":
-    from fusionlab.runner import targets
-    from fusionlab.runner.request import Request
-    from fusionlab.runner.selection import split
+    """Return the targets of this pytest run, which are opened on first use."""
+    from fusionlab.client.targets import TargetOptions, open_targets
+    from fusionlab.runner.arguments import split_commas
     from fusionlab.toolchains.install import Installer
 
     if _TARGETS not in config.stash:
-        gpus, toolchains = (
-            tuple(split(config.getoption(f"fusionlab_{n}"))) for n in ("gpu", "toolchain")
-        )
-        request = Request(
-            (), gpus=gpus, toolchains=toolchains, python=config.getoption("fusionlab_python")
+        options = TargetOptions(
+            gpus=split_commas(config.getoption("fusionlab_gpu")),
+            toolchains=split_commas(config.getoption("fusionlab_toolchain")),
+            python=config.getoption("fusionlab_python"),
         )
         stack = contextlib.ExitStack()
         config.add_cleanup(stack.close)
         installer = Installer(say=lambda text: _say(config, text), progress=lambda line: None)
-        config.stash[_TARGETS] = stack.enter_context(targets.opened(request, installer))
+        config.stash[_TARGETS] = stack.enter_context(open_targets(options, installer))
     return config.stash[_TARGETS]
 
 
@@ -102,18 +101,19 @@ def _say(config: pytest.Config, text: str) -> None:
 class CaseFile(pytest.File):
     def collect(self) -> Iterator["VariantItem"]:
         from fusionlab.report.phrases import labels
-        from fusionlab.runner.run import Search
+        from fusionlab.runner.discovery import Discovery
         from fusionlab.runner.selection import Selection
         from fusionlab.sources import files
 
         try:
-            search = Search(files.find([self.path]), _targets(self.config), Selection(), print)
-            variants = [found.variant for found in sorted(search, key=lambda found: found.order)]
-            search.require_any(variants)
+            sources = files.find([self.path])
+            discovery = Discovery(sources, _targets(self.config), Selection(), print)
+            variants = [found.variant for found in sorted(discovery, key=lambda found: found.order)]
         except UsageError as error:
             raise self.CollectError(str(error)) from None
-        for variant, label in zip(variants, labels([each.blank for each in variants]), strict=True):
-            yield VariantItem.from_parent(self, name=label, variant=variant)
+        names = labels([variant.identity for variant in variants])
+        for variant, name in zip(variants, names, strict=True):
+            yield VariantItem.from_parent(self, name=name, variant=variant)
 
 
 class VariantItem(pytest.Item):
@@ -123,10 +123,11 @@ class VariantItem(pytest.Item):
 
     def runtest(self) -> None:
         from fusionlab.report.phrases import failure
-        from fusionlab.runner.evaluate import evaluate
+        from fusionlab.runner import pipeline, steps
 
-        if not (result := evaluate(self.variant)).passed:
+        result = steps.apply(pipeline.STEPS, self.variant)
+        if not result.passed:
             pytest.fail(failure(result), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, (self.variant.blank.line or 1) - 1, self.name
+        return self.path, (self.variant.identity.line or 1) - 1, self.name

@@ -1,1 +1,1 @@
-"""Pure functions of a result: what it costs, and what is worth saying about it."""
+"""Pure functions of results: times, findings, expectations, sweeps, diffs and their ranking."""

@@ -1,4 +1,4 @@
-"""A result's times: estimated from its bytes and launches, or summed up from measurements.
+"""Estimating a result's times from its bytes and launches, or summing up its measurements.
 
 docs/timing.md says where the constants come from.
 """
@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fusionlab.model.messages import EagerRun, Samples
+from fusionlab.model.answers import EagerOp, EagerRun, Samples
 from fusionlab.model.ops import PRODUCTS, REDUCTIONS
 from fusionlab.model.result import Eager, Gpu, Launch, Result, Segment, Time
 
@@ -26,18 +26,23 @@ _OTHER_SHARE_OF_PEAK = 0.75
 _ARITHMETIC_SCHEDULERS = {"matmul", "cutlass"}
 
 
+def known_us(result: Result) -> float:
+    """Return a result's time, or 0 if that is not known."""
+    return (result.time.us or 0) if result.time else 0
+
+
 def at_peak_us(size: int, peak_gb_s: float | None) -> float | None:
     return size / peak_gb_s / 1e3 if peak_gb_s else None
 
 
-def moving_us(size: int, scheduler: str, peak_gb_s: float | None) -> float:
-    """The estimated time that a kernel of this scheduler takes to move `size` bytes."""
+def transfer_us(size: int, scheduler: str, peak_gb_s: float | None) -> float:
+    """Estimate the time that a kernel of this scheduler takes to move `size` bytes."""
     share = _SHARE_OF_PEAK.get(scheduler, _OTHER_SHARE_OF_PEAK)
     return (at_peak_us(size, peak_gb_s) or 0) / share
 
 
 def estimate(size: int, scheduler: str, launches: int, peak_gb_s: float | None) -> Time:
-    return _ranged(launches * LAUNCH_US + moving_us(size, scheduler, peak_gb_s))
+    return _with_range(launches * LAUNCH_US + transfer_us(size, scheduler, peak_gb_s))
 
 
 def is_library(segment: Segment) -> bool:
@@ -49,7 +54,8 @@ def is_library(segment: Segment) -> bool:
     return named or any(launch.origin == "library" for launch in segment.launches)
 
 
-def estimated(result: Result) -> Result:
+def with_estimates(result: Result) -> Result:
+    """Add an estimated time to the result and to each of its segments."""
     peak = result.gpu.peak_gb_s
     times = [
         Time("estimated", None, unknown_calls=max(1, _library_calls(segment.launches)))
@@ -57,43 +63,42 @@ def estimated(result: Result) -> Result:
         else estimate(segment.bytes, segment.scheduler, len(segment.launches), peak)
         for segment in result.segments
     ]
-    loose_calls = _library_calls(result.unattributed)
-    unknown = loose_calls + sum(time.unknown_calls for time in times)
+    unattributed_calls = _library_calls(result.unattributed)
+    unknown = unattributed_calls + sum(time.unknown_calls for time in times)
     known = sum(time.us or 0 for time in times)
-    known += (len(result.unattributed) - loose_calls) * LAUNCH_US
+    known += (len(result.unattributed) - unattributed_calls) * LAUNCH_US
     return _with_times(result, _total(known, unknown), times)
 
 
-def measured(result: Result, samples: Samples, saw_all_launches: bool) -> Result:
-    def of(launches: Sequence[Launch]) -> Time:
-        known = [launch.us for launch in launches if launch.us is not None]
-        is_whole = saw_all_launches and len(known) == len(launches)
-        return Time("measured", round(sum(known), 3) if is_whole else None)
+def with_measurements(result: Result, samples: Samples, saw_all_launches: bool) -> Result:
+    """Add the measured time to the result, and the sum of its launches to each segment."""
 
-    return _with_times(result, _summary(samples), [of(each.launches) for each in result.segments])
+    def total(launches: Sequence[Launch]) -> Time:
+        known = [launch.us for launch in launches if launch.us is not None]
+        is_complete = saw_all_launches and len(known) == len(launches)
+        return Time("measured", round(sum(known), 3) if is_complete else None)
+
+    return _with_times(
+        result, _from_samples(samples), [total(each.launches) for each in result.segments]
+    )
 
 
 def eager(run: EagerRun, gpu: Gpu) -> Eager:
+    """Sum up the eager baseline: measured if it has samples, and else estimated op by op."""
+    measured = _from_samples(run.samples) if run.samples else None
     if run.ops is None:
-        return Eager(time=_summary(run.samples) if run.samples else None)
+        return Eager(time=measured)
     kernels, calls = sum(op.kernels for op in run.ops), sum(op.library_calls for op in run.ops)
-    if run.samples:
-        return Eager(kernels, calls, _summary(run.samples))
-    known = sum(
-        estimate(
-            op.bytes,
-            "reduction" if op.name in REDUCTIONS else "pointwise",
-            op.kernels,
-            gpu.peak_gb_s,
-        ).us
-        or 0
-        for op in run.ops
-        if not op.library_calls
-    )
-    return Eager(kernels, calls, _total(known, calls))
+    known = sum(_eager_op_us(op, gpu) for op in run.ops if not op.library_calls)
+    return Eager(kernels, calls, measured or _total(known, calls))
 
 
-def _summary(samples: Samples) -> Time:
+def _eager_op_us(op: EagerOp, gpu: Gpu) -> float:
+    scheduler = "reduction" if op.name in REDUCTIONS else "pointwise"
+    return estimate(op.bytes, scheduler, op.kernels, gpu.peak_gb_s).us or 0
+
+
+def _from_samples(samples: Samples) -> Time:
     low, *_, high = statistics.quantiles(samples.device_us, n=10, method="inclusive")
     return Time(
         "measured",
@@ -108,7 +113,7 @@ def _summary(samples: Samples) -> Time:
 
 
 def _total(known_us: float, unknown_calls: int) -> Time:
-    total = _ranged(known_us) if known_us or not unknown_calls else Time("estimated", None)
+    total = _with_range(known_us) if known_us or not unknown_calls else Time("estimated", None)
     return replace(total, unknown_calls=unknown_calls)
 
 
@@ -120,7 +125,7 @@ def _with_times(result: Result, total: Time, times: Sequence[Time]) -> Result:
     return replace(result, time=total, segments=tuple(segments))
 
 
-def _ranged(us: float) -> Time:
+def _with_range(us: float) -> Time:
     return Time("estimated", round(us, 2), round(us * _LOW, 2), round(us * _HIGH, 2))
 
 

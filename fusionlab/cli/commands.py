@@ -38,21 +38,24 @@ def fusionlab(
 
 
 def _request(paths: list[Path], context: typer.Context) -> "Request":
-    """From the options with which run, fix, reduce and extract all pick their variants."""
+    """Build the request from the options that run, fix, reduce and extract share."""
+    from fusionlab.client.targets import TargetOptions
+    from fusionlab.runner.arguments import parse_dtypes, parse_input, parse_param, split_commas
     from fusionlab.runner.request import Request
-    from fusionlab.runner.selection import Selection, split
+    from fusionlab.runner.selection import Selection
 
-    one = context.params
-    many = {name: value or () for name, value in one.items()}
-    return Request(
-        paths=tuple(paths),
-        selection=Selection.parse(many["dtype"], many["param"], one["keyword"], many["given"]),
-        gpus=tuple(split(many["gpu"])),
-        toolchains=tuple(split(many["toolchain"])),
-        python=one["python"],
-        packages=tuple(many["packages"]),
-        timeout=one["timeout"],
+    given = context.params
+    params = [("dtype", parse_dtypes(given["dtype"]))] if given["dtype"] else []
+    params += map(parse_param, given["param"] or ())
+    selection = Selection.of(params, given["keyword"], map(parse_input, given["inputs"] or ()))
+    targets = TargetOptions(
+        gpus=split_commas(given["gpu"] or ()),
+        toolchains=split_commas(given["toolchain"] or ()),
+        python=given["python"],
+        packages=tuple(given["packages"] or ()),
+        timeout=given["timeout"],
     )
+    return Request(tuple(paths), selection, targets)
 
 
 @app.command()
@@ -65,7 +68,7 @@ def run(
     gpu: options.Gpu = None,
     toolchain: options.Toolchain = None,
     python: options.Python = None,
-    given: options.Input = None,
+    inputs: options.Input = None,
     packages: options.With = None,
     timeout: options.Timeout = limits.TIMEOUT,
     out: options.Out = Path("reports"),
@@ -95,16 +98,16 @@ def fix(
     gpu: options.Gpu = None,
     toolchain: options.Toolchain = None,
     python: options.Python = None,
-    given: options.Input = None,
+    inputs: options.Input = None,
     packages: options.With = None,
     timeout: options.Timeout = limits.TIMEOUT,
     tries: Annotated[int, Option(metavar="N", min=1, help="The most rewrites to try.")] = 40,
     budget: options.Budget = 120,
 ) -> None:
     """Search for a rewrite that removes a variant's horizontal misses."""
-    from fusionlab.cli import fix as command
+    from fusionlab.cli import searching
 
-    raise typer.Exit(command.fix(_request([path], context), output, tries, budget))
+    raise typer.Exit(searching.fix(_request([path], context), output, tries, budget))
 
 
 @app.command()
@@ -122,15 +125,15 @@ def reduce(
     gpu: options.Gpu = None,
     toolchain: options.Toolchain = None,
     python: options.Python = None,
-    given: options.Input = None,
+    inputs: options.Input = None,
     packages: options.With = None,
     timeout: options.Timeout = limits.TIMEOUT,
     budget: options.Budget = 300,
 ) -> None:
     """Shrink a variant while it keeps its error or crash, a finding, or its segment count."""
-    from fusionlab.cli import reduce as command
+    from fusionlab.cli import searching
 
-    raise typer.Exit(command.reduce(_request([path], context), keep, output, budget))
+    raise typer.Exit(searching.reduce(_request([path], context), keep, output, budget))
 
 
 @app.command()
@@ -147,14 +150,14 @@ def extract(
     gpu: options.Gpu = None,
     toolchain: options.Toolchain = None,
     python: options.Python = None,
-    given: options.Input = None,
+    inputs: options.Input = None,
     packages: options.With = None,
     timeout: options.Timeout = limits.TIMEOUT,
 ) -> None:
     """Write one segment of a variant as a script of its own."""
-    from fusionlab.cli import extract as command
+    from fusionlab.cli import searching
 
-    raise typer.Exit(command.extract(_request([path], context), segment, output))
+    raise typer.Exit(searching.extract(_request([path], context), segment, output))
 
 
 @app.command()

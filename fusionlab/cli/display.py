@@ -1,10 +1,11 @@
-"""What the terminal shows while a command works. All of it goes to standard error."""
+"""Showing a command's progress in the terminal. All of it goes to standard error."""
 
 import contextlib
 import sys
 import time
 from collections.abc import Iterator
 
+from rich.console import Console
 from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
@@ -15,23 +16,20 @@ from rich.progress import (
 )
 from rich.text import Text
 
-from fusionlab.cli.screen import console
 from fusionlab.model.result import Result
 from fusionlab.report import markup
-from fusionlab.runner.run import Watcher
-from fusionlab.toolchains.install import Installer
+from fusionlab.runner.listener import Listener
 
 _LOG_SECONDS = 2
 
 
-class Display(Watcher):
+class Display(Listener):
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._task = progress.add_task("starting nvFuser", total=None)
         self._total = 0
         self._seen: set[str] = set()
-        self._logged, self._quiet = "", 0.0
-        self.installer = Installer(self.say, self._installing)
+        self._logged, self._quiet_until = "", 0.0
 
     def say(self, text: str) -> None:
         self._progress.console.print(Text(text), soft_wrap=True)
@@ -40,17 +38,21 @@ class Display(Watcher):
         self._progress.update(self._task, description=markup.plain(text)[:60])
 
     def progress(self, reached: str, effort: str) -> None:
-        """A search's state. A log gets a line when more is reached, but not a flood of them."""
+        """Show the status. Without a terminal, log a line when more is reached, but not often."""
         self.status(f"{reached}, {effort}")
-        if self._progress.disable and reached != self._logged and time.monotonic() > self._quiet:
-            self._logged, self._quiet = reached, time.monotonic() + _LOG_SECONDS
+        if (
+            self._progress.disable
+            and reached != self._logged
+            and time.monotonic() > self._quiet_until
+        ):
+            self._logged, self._quiet_until = reached, time.monotonic() + _LOG_SECONDS
             self.say(f"  {reached}, {effort}")
 
-    def found(self) -> None:
+    def variant_found(self) -> None:
         self._total += 1
         self._progress.update(self._task, total=self._total, description="running")
 
-    def finished(self, result: Result) -> None:
+    def variant_finished(self, result: Result) -> None:
         self.status(result.label)
         self._progress.advance(self._task)
 
@@ -60,10 +62,16 @@ class Display(Watcher):
             self._seen.add(text)
             self._progress.console.print(Text(text.rstrip(), "dim"), soft_wrap=True)
 
-    def _installing(self, line: str) -> None:
+    def installing(self, line: str) -> None:
         self.status(line)
         if self._progress.disable and line.startswith(("Downloading", "Prepared", "Installed")):
             self.say(f"  {line}")
+
+
+def console(stderr: bool = False) -> Console:
+    """Return a console for standard output or error. A log or a pipe gets a fixed width."""
+    on_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(stderr=stderr, highlight=False, markup=False, width=None if on_terminal else 160)
 
 
 @contextlib.contextmanager

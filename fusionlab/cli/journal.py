@@ -1,4 +1,4 @@
-"""Each result on disk as soon as it is finished, so that even a run that is killed loses none."""
+"""Saving each result as soon as it is finished, so that even a run that is killed loses none."""
 
 import contextlib
 import itertools
@@ -9,31 +9,31 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from fusionlab.cli import saving
+from fusionlab.cli import writing
 from fusionlab.errors import UsageError
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run, to_json
 from fusionlab.version import __version__
 
-_MARK = "-unfinished-"
+_INFIX = "-unfinished-"
 
 
 class Journal:
     """A folder with a whole JSON file for each result. `fusionlab report` takes it as it is."""
 
     def __init__(self, out: Path, name: str) -> None:
-        self._folder = out / f"{name}{_MARK}{os.getpid()}"
+        self._folder = out / f"{name}{_INFIX}{os.getpid()}"
         self._numbers = itertools.count()
 
     def add(self, result: Result) -> None:
         file = self._folder / f"{next(self._numbers):04}.json"
         with contextlib.suppress(OSError, UsageError):  # the end of the run tells of a full disk
             self._folder.mkdir(exist_ok=True)
-            saving.write(file, to_json(Run((result,), __version__)))
+            writing.write(file, to_json(Run((result,), __version__)))
 
     @contextlib.contextmanager
-    def pointed_to_if_interrupted(self) -> Iterator[None]:
-        """A second Ctrl-C stops even the writing of the report."""
+    def mentioned_on_interrupt(self) -> Iterator[None]:
+        """Tell the user of the folder if a second Ctrl-C stops even the writing of the report."""
         try:
             yield
         except KeyboardInterrupt:
@@ -50,16 +50,17 @@ def advice(folder: Path) -> str:
 
 
 def abandoned(out: Path) -> Iterator[Path]:
-    for folder in sorted(out.glob(f"*{_MARK}*")):
-        pid = folder.name.rpartition(_MARK)[2]
+    """Yield the journals in this folder whose runs are no longer alive."""
+    for folder in sorted(out.glob(f"*{_INFIX}*")):
+        pid = folder.name.rpartition(_INFIX)[2]
         if folder.is_dir() and pid.isdecimal() and not Path("/proc", pid).exists():
             yield folder
 
 
 def rescue(data: str, name: str) -> Path | None:
-    """Save results that their own folder refused, in the machine's temporary one."""
+    """Save results in a temporary folder, when their own folder cannot be written."""
     with contextlib.suppress(OSError, UsageError):
         file = Path(tempfile.mkdtemp(prefix="fusionlab-"), f"{name}.json")
-        saving.write(file, data)
+        writing.write(file, data)
         return file
     return None

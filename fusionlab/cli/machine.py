@@ -1,13 +1,13 @@
-"""The commands that are about this machine."""
+"""`fusionlab gpus` and `toolchains`."""
 
 from tabulate import tabulate
 
-from fusionlab import places
+from fusionlab import folders
 from fusionlab.cli.display import display
-from fusionlab.errors import UsageError, unknown
-from fusionlab.model.words import size
-from fusionlab.runner.selection import split
-from fusionlab.runner.targets import virtual_gpus
+from fusionlab.client.devices import virtual_gpus
+from fusionlab.errors import UsageError, unknown_name
+from fusionlab.formatting import format_bytes
+from fusionlab.runner.arguments import split_commas
 from fusionlab.toolchains import install, table
 
 
@@ -21,24 +21,27 @@ def gpus() -> None:
     ]
     headers = ["Name", "GPU", "Capability", "SMs", "GiB", "Peak GB/s", "Figures from"]
     print(tabulate(rows, headers, floatfmt=".1f"))
-    print(f"\nAdd your own as rows of {places.config() / 'gpus.csv'}: see docs/virtual-gpu.md.")
+    print(f"\nAdd your own as rows of {folders.config() / 'gpus.csv'}: see docs/virtual-gpu.md.")
 
 
 def toolchains(action: str, names: list[str]) -> None:
     if action not in (actions := ("list", "install", "remove")):
-        raise UsageError(unknown("action", action, actions))
-    recipes = [table.find(name) for name in split(names)]
+        raise UsageError(unknown_name("action", action, actions))
+    recipes = [table.find(name) for name in split_commas(names)]
     if action != "list" and not recipes:
         raise UsageError(f"name the toolchains to {action}; `fusionlab toolchains` lists them")
-    with display() as shown:
-        for recipe in recipes if action != "list" else ():
-            (shown.installer.python if action == "install" else shown.installer.remove)(recipe)
+    with display() as listener:
+        for recipe in recipes:
+            if action == "install":
+                listener.installer.install(recipe)
+            elif action == "remove":
+                listener.installer.remove(recipe)
     rows = [
         [
-            recipe.name + " (default)" * (recipe.name == table.DEFAULT),
+            f"{recipe.name} (default)" if recipe.name == table.DEFAULT else recipe.name,
             *(pin.rpartition("==")[2] for pin in (recipe.nvfuser, recipe.torch)),
             *(recipe.cuda, " or ".join(recipe.pythons)),
-            size(installed) if (installed := install.size(recipe)) else "no",
+            format_bytes(installed) if (installed := install.size(recipe)) else "no",
         ]
         for recipe in recipes or table.load().values()
     ]
@@ -48,5 +51,5 @@ def toolchains(action: str, names: list[str]) -> None:
         )
     )
     print(
-        f"\nThey are kept in {places.cache() / 'toolchains'}. Add your own to {table.user_file()}."
+        f"\nThey are kept in {folders.cache() / 'toolchains'}. Add your own to {table.user_file()}."
     )

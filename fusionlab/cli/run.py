@@ -1,81 +1,84 @@
-"""`fusionlab run`."""
+"""`fusionlab run`: running the pipeline, and writing and showing its report."""
 
 import sys
-from dataclasses import replace
+from collections.abc import Collection
 from pathlib import Path
 
 from fusionlab.analysis import findings
-from fusionlab.cli import INTERRUPTED, journal, saving
-from fusionlab.cli.display import display
-from fusionlab.cli.screen import console
-from fusionlab.errors import UsageError, unknown
+from fusionlab.cli import INTERRUPTED, journal, writing
+from fusionlab.cli.display import console, display
+from fusionlab.cli.journal import Journal
+from fusionlab.errors import UsageError, unknown_name
 from fusionlab.model.saved import Run, to_json
 from fusionlab.report import terminal
-from fusionlab.runner import run as runner
+from fusionlab.runner import pipeline
+from fusionlab.runner.arguments import split_commas
+from fusionlab.runner.pipeline import RunSummary
 from fusionlab.runner.request import Request
-from fusionlab.runner.selection import split
-from fusionlab.runner.targets import opened
 from fusionlab.sources import files
 
 
 def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> int:
-    failing = _finding_kinds(fail_on)
+    failing_kinds = _finding_kinds(fail_on)
     sources = files.find(request.paths)
-    for folder in [out, Path(json).parent] if json not in (None, "-") and json else [out]:
-        saving.require_writable(folder)
-    name = saving.report_name(request)
-    kept = journal.Journal(out, name)
-    with kept.pointed_to_if_interrupted():
-        with display() as shown, opened(request, shown.installer) as targets:
+    writing.require_writable(out)
+    if json and json != "-":
+        writing.require_writable(Path(json).parent)
+    name = writing.report_name(request)
+    finished = Journal(out, name)
+    with finished.mentioned_on_interrupt():
+        with display() as listener:
             for folder in journal.abandoned(out):
-                shown.say(f"note: a run that was killed left {journal.advice(folder)}")
-            outcome = runner.run(sources, targets, request, shown, kept.add)
-        if outcome.run.results:
-            # What was cut short must not replace a whole report.
-            _publish(outcome, out, name + "-interrupted" * outcome.interrupted, json, kept)
-    for message in outcome.unreadable:
+                listener.say(f"note: a run that was killed left {journal.advice(folder)}")
+            summary = pipeline.run(sources, request, listener, on_result=finished.add)
+        if summary.interrupted:
+            name += "-interrupted"  # so that it does not replace a whole report
+        if summary.results:
+            _publish(summary, out, name, json, finished)
+    for message in summary.errors:
         print(f"error: {message}", file=sys.stderr)
-    if outcome.interrupted:
-        return INTERRUPTED
-    return 2 if outcome.unreadable else int(outcome.script_failed or _failed(outcome.run, failing))
+    return _exit_status(summary, failing_kinds)
 
 
-def _finding_kinds(names: list[str]) -> set[str]:
-    kinds = {name.lower().replace("_", "-") for name in split(names)}
-    for kind in kinds - findings.KINDS.keys():
-        raise UsageError(unknown("finding", kind, findings.KINDS))
+def _finding_kinds(names: list[str]) -> list[str]:
+    kinds = [name.lower().replace("_", "-") for name in split_commas(names)]
+    if unknown := [kind for kind in kinds if kind not in findings.KINDS]:
+        raise UsageError(unknown_name("finding", unknown[0], findings.KINDS))
     return kinds
 
 
 def _publish(
-    outcome: runner.Outcome, out: Path, name: str, json: str | None, kept: journal.Journal
+    summary: RunSummary, out: Path, name: str, json: str | None, finished: Journal
 ) -> None:
-    """The files come first: a closed pipe must not cost the results."""
-    run, data = outcome.run, to_json(outcome.run)
+    """Write the JSON and the report, and only then print, so a closed pipe loses no result."""
+    run = summary.to_save()
+    data = to_json(run)
     written: list[Path] = []
     try:
-        saving.write(out / f"{name}.json", data)
-        kept.discard()
-        written = saving.write_report(run, out, name)
+        writing.write(out / f"{name}.json", data)
+        finished.discard()
+        written = writing.write_report(run, out, name)
         if json and json != "-":
-            saving.write(Path(json), data)
+            writing.write(Path(json), data)
     except UsageError as error:
         if not (rescued := journal.rescue(data, name)):
             raise
-        kept.discard()
+        finished.discard()
         raise UsageError(
             f"{error}. The results are in {rescued}: give that to `fusionlab report`."
         ) from None
     finally:
         if json == "-":
             sys.stdout.write(data)
-        told_later = len(outcome.unreadable)  # the last notes, which become errors
-        shown = replace(run, notes=run.notes[: len(run.notes) - told_later])
-        terminal.show(shown, written, console(stderr=json == "-"))
+        without_errors = Run(summary.results, notes=summary.notes)  # those are printed last
+        terminal.show(without_errors, written, console(stderr=json == "-"))
 
 
-def _failed(run: Run, failing: set[str]) -> bool:
-    return any(
-        not result.passed or any(finding.kind in failing for finding in result.findings)
-        for result in run.results
-    )
+def _exit_status(summary: RunSummary, failing_kinds: Collection[str]) -> int:
+    if summary.interrupted:
+        return INTERRUPTED
+    if summary.errors:
+        return 2
+    all_passed = all(result.passed for result in summary.results)
+    kinds = {finding.kind for result in summary.results for finding in result.findings}
+    return 0 if all_passed and not summary.script_failed and kinds.isdisjoint(failing_kinds) else 1

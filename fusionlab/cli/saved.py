@@ -1,12 +1,12 @@
-"""The commands that work on saved results."""
+"""`fusionlab report` and `diff`, which work on saved results."""
 
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from fusionlab.analysis.diff import pairs
-from fusionlab.cli import saving
-from fusionlab.cli.screen import console
+from fusionlab.cli import writing
+from fusionlab.cli.display import console
 from fusionlab.errors import UsageError
 from fusionlab.model import saved
 from fusionlab.model.saved import Run
@@ -21,10 +21,10 @@ def report(paths: Sequence[Path], out: Path, name: str | None) -> None:
     results = tuple(result for each in runs for result in each.results)
     notes = tuple(dict.fromkeys(note for each in runs for note in each.notes))
     run = Run(results, runs[-1].fusionlab, notes)
-    saving.require_writable(out)
+    writing.require_writable(out)
     stems = [path.resolve().name if path.is_dir() else path.stem for path in paths]
-    name = name or saving.file_name("+".join(stems), trusted=len(paths) == 1)
-    terminal.show(run, saving.write_report(run, out, name), console())
+    name = name or writing.file_name("+".join(stems), keep_as_is=len(paths) == 1)
+    terminal.show(run, writing.write_report(run, out, name), console())
 
 
 def _files(path: Path) -> list[Path]:
@@ -37,8 +37,8 @@ def diff(before: Path, after: Path, output: Path | None, fail_on_regression: boo
     paired = pairs(saved.load(before).results, saved.load(after).results)
     text = diff_report.render(paired, (before.name, after.name))
     if output:
-        saving.require_writable(output.parent)
-        saving.write(output, text)
+        writing.require_writable(output.parent)
+        writing.write(output, text)
     else:
         sys.stdout.write(text)
     if fail_on_regression and not any(pair.before and pair.after for pair in paired):

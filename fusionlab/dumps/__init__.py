@@ -1,1 +1,1 @@
-"""Reading what nvFuser prints into segments: pure functions of text, so tests need no torch."""
+"""Parsing what nvFuser prints into segments. These are pure functions of text, without torch."""

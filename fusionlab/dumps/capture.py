@@ -1,4 +1,4 @@
-"""Everything that a worker collects of one fusion's executions, before any of it is read."""
+"""The raw output of one fusion's executions, as a worker collects it."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Activity:
     """A kernel, copy or fill, as CUPTI records it."""
 
     name: str
-    place: int | None = None  # how long the trace was, in bytes, when it was launched
+    position: int | None = None  # when it was launched: for nvFuser, the length of its trace
     grid: tuple[int, ...] | None = None
     block: tuple[int, ...] | None = None
     registers: int | None = None
@@ -30,6 +30,8 @@ class Activity:
 
 @dataclass(frozen=True)
 class Execution:
+    """What nvFuser wrote to standard output and to its trace during one execution."""
+
     printed: str
     trace: str
 
@@ -37,7 +39,7 @@ class Execution:
 @dataclass(frozen=True)
 class Capture:
     defined: str  # the IR as the user's ops built it
-    names: tuple[str | None, ...]  # of the program's tensors there
-    first: Execution  # segments and compiles
+    names: tuple[str | None, ...]  # the name there of each of the program's values
+    first: Execution  # this one segments and compiles
     steady: Execution
     activities: tuple[Activity, ...] | None  # of the steady execution; None without CUPTI

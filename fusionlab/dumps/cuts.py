@@ -1,4 +1,4 @@
-"""The cuts between segments, each with what the dumps say of its reason."""
+"""Finding the cuts between segments, and their reasons where the dumps give one."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,38 +10,38 @@ from fusionlab.model.result import Cut, Reason, Segment
 
 def find(
     segments: Sequence[Segment],
-    printed: Sequence[Fusion],
+    fusions: Sequence[Fusion],
     program: Program,
     matched: Match,
     refused: Mapping[tuple[int, ...], Reason],
 ) -> tuple[Cut, ...]:
-    before: list[set[int]] = []
+    """Return a cut for each segment that takes a result of another."""
+    ancestors: list[set[int]] = []
     cuts = []
     for consumer, segment in enumerate(segments):
-        further = set().union(*(before[index] for index in segment.needs))
-        before.append(further | set(segment.needs))
+        indirect = set().union(*(ancestors[index] for index in segment.needs))
+        ancestors.append(indirect | set(segment.needs))
         for producer in segment.needs:
-            made = printed[producer].definitions()
-            crossing = [tensor for tensor in segment.inputs if tensor.name in made]
-            hints = [t.name for t in crossing if made[t.name].kind == "SegmenterSet"]
+            definitions = fusions[producer].definitions()
+            crossing = [tensor for tensor in segment.inputs if tensor.name in definitions]
+            hints = [t.name for t in crossing if definitions[t.name].kind == "SegmenterSet"]
             reason = refused.get((producer, consumer))
             if hints:
-                reason = _hint(hints[0], program, matched)
-            elif reason is None and producer in further:
-                between = next(index for index in segment.needs if producer in before[index])
+                reason = _hint_reason(hints[0], program, matched)
+            elif reason is None and producer in indirect:
+                between = next(index for index in segment.needs if producer in ancestors[index])
                 reason = Reason("between", f"segment {between} has to run between them")
             names = tuple(tensor.name for tensor in crossing)
             cuts.append(Cut(producer, consumer, names, sum(t.bytes for t in crossing), reason))
     return tuple(cuts)
 
 
-def _hint(name: str, program: Program, matched: Match) -> Reason:
+def _hint_reason(name: str, program: Program, matched: Match) -> Reason:
     index = matched.op.get(name)
     if index is not None and program.ops[index].name == "segment_set":
         line = program.ops[index].line
-        return Reason(
-            "hint", f"the `segment_set`{f' on line {line}' if line else ''} asks for this cut"
-        )
+        on_line = f" on line {line}" if line else ""
+        return Reason("hint", f"the `segment_set`{on_line} asks for this cut")
     return Reason(
         "hint",
         "nvFuser itself put a `segment_set` here before segmenting, as it does to keep views out "

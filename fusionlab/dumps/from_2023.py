@@ -1,4 +1,4 @@
-"""The dumps of nvFuser 0.1: no dtypes on tensors, no dump for each segment, numbered kernels."""
+"""Parsing the dumps of nvFuser 0.1, which prints no dtypes and no dump for each segment."""
 
 import re
 from dataclasses import replace
@@ -17,7 +17,7 @@ def has_groups(text: str) -> bool:
 
 
 def segments(text: str) -> list[tuple[Fusion, str, Kernel]]:
-    """Each group with its scheduler, in the order in which their kernels were compiled and run."""
+    """Return the IR, scheduler and kernel of each group, in running order."""
     groups = []
     for scheduler, inputs, outputs, body in _GROUP.findall(text):
         without_numbers = re.sub(r"^\(\d+\)$", "", body, flags=re.M)
@@ -26,30 +26,35 @@ def segments(text: str) -> list[tuple[Fusion, str, Kernel]]:
     for kernel in parse_kernels(text):
         parameters = set(re.findall(r"\bT\d+\b", kernel.cuda.partition(") {")[0]))
         # Not all names need agree: a scheduler may put a copy in an output's place.
-        shares = [_agreement(parameters, {*f.inputs, *f.outputs} & {*f.tensors}) for f, _ in groups]
-        if not any(shares):
+        similarities = [
+            _similarity(parameters, {*f.inputs, *f.outputs} & {*f.tensors}) for f, _ in groups
+        ]
+        if not any(similarities):
             raise DumpError(f"{kernel.name} belongs to none of the segments")
-        group = groups[shares.index(max(shares))]
+        group = groups[similarities.index(max(similarities))]
         groups = [other for other in groups if other is not group]
         ordered.append((*group, kernel))
     return ordered
 
 
-def _agreement(names: set[str], others: set[str]) -> float:
+def _similarity(names: set[str], others: set[str]) -> float:
     return len(names & others) / max(1, len(names | others))
 
 
-def with_dtypes(fusion: Fusion, known: dict[str, str]) -> None:
-    """Every change of dtype is an expression of its own, so the inputs' dtypes give all others."""
+def infer_dtypes(fusion: Fusion, known: dict[str, str]) -> None:
+    """Fill in the dtypes of a fusion's tensors, from those of its inputs.
+
+    That works because every change of dtype is an expression of its own.
+    """
     known = dict(known)
     for expr in fusion.exprs:
-        if found := _dtype(expr, known):
+        if found := _result_dtype(expr, known):
             known.update(dict.fromkeys(expr.outputs, found))
     for name, tensor in fusion.tensors.items():
         fusion.tensors[name] = replace(tensor, dtype=tensor.dtype or known.get(name))
 
 
-def _dtype(expr: Expr, known: dict[str, str]) -> str | None:
+def _result_dtype(expr: Expr, known: dict[str, str]) -> str | None:
     if cast := _CAST.fullmatch(expr.text):
         name = cast[1] or cast[2]
         row = dtypes.BY_CUDA.get(name) or dtypes.BY_CUDA.get(f"__{name}")

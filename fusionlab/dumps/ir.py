@@ -1,4 +1,4 @@
-"""nvFuser's printed fusion IR."""
+"""Parsing nvFuser's printed fusion IR."""
 
 import re
 from collections.abc import Sequence
@@ -53,11 +53,12 @@ class Fusion:
     tensors: dict[str, IrTensor] = field(default_factory=dict)
 
     def definitions(self) -> dict[str, Expr]:
+        """Return the expression that makes each tensor."""
         return {name: expr for expr in self.exprs for name in expr.outputs}
 
 
-def shortened(text: str) -> str:
-    """The text with its tensors cut to their names."""
+def shorten_tensors(text: str) -> str:
+    """Replace each tensor in the text by its name."""
     return _TENSOR.sub(r"\1", text)
 
 
@@ -66,13 +67,14 @@ def is_cast(expr: Expr) -> bool:
 
 
 def parse_tensor(text: str) -> tuple[str, IrTensor]:
+    """Return the name and the type of the first tensor in the text."""
     if not (match := _TENSOR.search(text)):
         raise DumpError(f"expected a tensor, found {text[:80]!r}")
     return match[1], _tensor(match, text[match.end() :])
 
 
 def parse_fusion(text: str) -> Fusion:
-    """The first fusion in `text`: its lists of inputs and outputs, then its `%kernel { }`."""
+    """Parse the first fusion in the text: its inputs, its outputs and its `%kernel { }`."""
     head, found, rest = text.partition("%kernel")
     if not found:
         raise DumpError(f"expected a fusion, found {text[:80]!r}")
@@ -82,17 +84,20 @@ def parse_fusion(text: str) -> Fusion:
 
 
 def parse_defined(text: str, program: Program, names: Sequence[str | None]) -> Fusion:
-    """A program's own IR, where its values have these names. nvFuser 0.1 lists no inputs there."""
+    """Parse the IR of a program as it was defined, in which its values have these names.
+
+    nvFuser 0.1 lists no inputs and outputs there, so they are taken from the program.
+    """
     fusion = parse_fusion(text)
-    fusion.inputs = fusion.inputs or [names[op.defines[0]] or "" for op in program.input_ops]
+    fusion.inputs = fusion.inputs or [names[value] or "" for value in program.input_values]
     fusion.outputs = fusion.outputs or [names[each.value] or "" for each in program.outputs]
     return fusion
 
 
 def parse_parts(inputs: str, outputs: str, body: str) -> Fusion:
     fusion = Fusion()
-    fusion.inputs = _listed(inputs, fusion)
-    fusion.outputs = _listed(outputs, fusion)
+    fusion.inputs = _parse_list(inputs, fusion)
+    fusion.outputs = _parse_list(outputs, fusion)
 
     def shorten(match: re.Match[str]) -> str:
         if match[1] not in fusion.tensors:
@@ -102,18 +107,19 @@ def parse_parts(inputs: str, outputs: str, body: str) -> Fusion:
     for statement in _statements(_TENSOR.sub(shorten, body)):
         left, _, right = statement.partition("= ")
         right = right.strip().removesuffix(";")
-        if made := _known(left, fusion):
-            fusion.exprs.append(Expr(_kind(right), made, _known(right, fusion), right))
+        if results := _tensor_names(left, fusion):
+            fusion.exprs.append(Expr(_kind(right), results, _tensor_names(right, fusion), right))
         elif name := _NAME.search(left):
             fusion.scalars[name[0]] = right
     return fusion
 
 
-def _known(text: str, fusion: Fusion) -> tuple[str, ...]:
+def _tensor_names(text: str, fusion: Fusion) -> tuple[str, ...]:
     return tuple(name for name in _TENSOR_NAME.findall(text) if name in fusion.tensors)
 
 
-def _listed(text: str, fusion: Fusion) -> list[str]:
+def _parse_list(text: str, fusion: Fusion) -> list[str]:
+    """Return the names in a list of inputs or outputs, and add its tensors to the fusion."""
     names = []
     for line in filter(None, map(str.strip, text.splitlines())):
         if _TENSOR.match(line):
@@ -134,7 +140,7 @@ def _tensor(match: re.Match[str], after: str = "") -> IrTensor:
 
 
 def _statements(body: str) -> list[str]:
-    """A statement runs on over indented lines, and until it has an `=` and closed brackets."""
+    """Split into statements. One ends when it has an `=`, closed brackets and no more indent."""
     statements: list[str] = []
     complete = True
     for line in filter(str.strip, body.splitlines()):

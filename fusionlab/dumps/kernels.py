@@ -1,4 +1,4 @@
-"""What nvFuser prints about a generated kernel: its code, ptxas's figures and its arguments."""
+"""Parsing what nvFuser prints about a kernel: its code, ptxas's figures and its arguments."""
 
 import re
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ def _kernel(name: str, cuda: str, ptxas: str) -> Kernel:
     scheduler = _SCHEDULER.match(name)
     registers = re.search(r"Used (\d+) registers", ptxas)
     spills = [int(count) for count in re.findall(r"(\d+) bytes spill stores", ptxas)]
-    # A kernel that moves its data in bulk, by TMA or cp.async, has no width to speak of.
+    # A kernel that moves its data in bulk, by TMA or cp.async, has no vector width.
     unvectorized = None if re.search(r"cpAsync|cp\.async", cuda) else 1
     return Kernel(
         name=name,
@@ -81,7 +81,7 @@ def parse_calls(text: str) -> list[Call]:
 
 
 def _dims(which: str, text: str) -> tuple[int, ...]:
-    """An unused dimension is printed as -1."""
+    """Return the sizes of the grid or the block. nvFuser prints an unused one as -1."""
     return tuple(abs(int(size)) for size in re.findall(rf"{which}Dim\.[xyz] = (-?\d+)", text))
 
 

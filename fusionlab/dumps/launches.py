@@ -1,4 +1,4 @@
-"""Tying each launch of an execution to its segment."""
+"""Attributing each launch of an execution to its segment."""
 
 import re
 from bisect import bisect_right
@@ -17,17 +17,20 @@ _LENGTH = re.compile(r"(\d+)(?=[A-Za-z_])")
 
 
 def origin(name: str) -> Literal["aten", "library"]:
-    """Whose a kernel is that nvFuser did not generate. Only its name tells."""
+    """Classify a kernel that nvFuser did not generate, by its name."""
     return "library" if _LIBRARY.search(name) and not _ATEN.search(name) else "aten"
 
 
 def attribute(
     activities: Sequence[Activity], steady_trace: str, kernels: Sequence[Kernel | None]
 ) -> tuple[list[list[Launch]], list[Launch]]:
-    """The launches of each segment, given its kernel, and those that belong to none."""
+    """Return the launches of each segment, and those that belong to none.
+
+    `kernels` has each segment's generated kernel, or None.
+    """
     spans = trace.spans(steady_trace, trace.RUN)
     starts = [span.start for span in spans] if len(spans) == len(kernels) else []
-    # As a mangled name holds it: after its length.
+    # A mangled name holds the kernel's name after its length.
     generated = {f"{len(k.name)}{k.name}": (index, k) for index, k in enumerate(kernels) if k}
     launches: list[list[Launch]] = [[] for _ in kernels]
     unattributed: list[Launch] = []
@@ -35,16 +38,17 @@ def attribute(
         launch = _launch(activity)
         owner = next((found for key, found in generated.items() if key in activity.name), None)
         if owner:
-            launches[owner[0]].append(describe(launch, owner[1]))
+            launches[owner[0]].append(with_kernel(launch, owner[1]))
             continue
-        place = -1 if activity.place is None else activity.place
-        index = bisect_right(starts, place) - 1
-        inside = index >= 0 and place <= spans[index].end
+        position = -1 if activity.position is None else activity.position
+        index = bisect_right(starts, position) - 1
+        inside = index >= 0 and position <= spans[index].end
         (launches[index] if inside else unattributed).append(launch)
     return launches, unattributed
 
 
-def describe(launch: Launch, kernel: Kernel) -> Launch:
+def with_kernel(launch: Launch, kernel: Kernel) -> Launch:
+    """Add what the dumps say of a generated kernel to its launch."""
     return replace(
         launch,
         origin="generated",
@@ -58,7 +62,7 @@ def describe(launch: Launch, kernel: Kernel) -> Launch:
 def _launch(activity: Activity) -> Launch:
     return Launch(
         origin=origin(activity.name),
-        name=readable(activity.name),
+        name=short_name(activity.name),
         grid=activity.grid,
         block=activity.block,
         registers=activity.registers,
@@ -67,16 +71,18 @@ def _launch(activity: Activity) -> Launch:
     )
 
 
-def readable(name: str) -> str:
-    """The function in a mangled name, and what ATen's catch-all kernels were made for."""
+def short_name(name: str) -> str:
+    """Return the function in a mangled name, with the functor of ATen's generic kernels."""
     if not name.startswith("_Z"):
         return name
     words: list[str] = []
-    at = qualified = 0  # so many of the words are the function's qualified name
-    while number := _LENGTH.search(name, at):
-        qualified += qualified == len(words) and (not words or number.start() == at)
-        at = number.end() + int(number[1])
-        words.append(name[number.end() : at])
+    end = 0
+    qualified = 0  # how many words at the start form the function's qualified name
+    while length := _LENGTH.search(name, end):
+        if qualified == len(words) and (not words or length.start() == end):
+            qualified += 1
+        end = length.end() + int(length[1])
+        words.append(name[length.end() : end])
     function = next((word for word in words if "kernel" in word.lower()), None)
     purpose = next((w for w in words if w.endswith(("Functor", "_kernel_cuda", "Ops"))), None)
     if function is None:

@@ -1,7 +1,7 @@
-"""Which of the user's ops each of nvFuser's expressions came from.
+"""Matching nvFuser's expressions to the user's ops.
 
-nvFuser renames many tensors before it segments. Names that survive, and the positions of the
-outputs, are anchors; the rest is matched by the graph's structure. What stays in doubt gets no op.
+nvFuser renames many tensors before it segments. Names that survive, and the positions of inputs and
+outputs, are anchors; the rest is matched by the graph's structure. What is in doubt gets no op.
 """
 
 from collections import defaultdict
@@ -37,12 +37,12 @@ def match(
     values = {name: value for value, name in reversed(names.items())}
     return Match(
         op={name: matcher.op[name] for name in final.definitions() if name in matcher.op},
-        value={new: values[old] for new, old in matcher.same.items() if old in values},
+        value={new: values[old] for new, old in matcher.old_name.items() if old in values},
     )
 
 
 def _owners(program: Program, names: dict[int, str], defined: Fusion) -> dict[str, int]:
-    """An op owns what lies between its results and the results of earlier ops."""
+    """Return the op that made each tensor of the IR as defined, intermediates included."""
     definitions = defined.definitions()
     owners: dict[str, int] = {}
     for index, op in enumerate(program.ops):
@@ -56,43 +56,45 @@ def _owners(program: Program, names: dict[int, str], defined: Fusion) -> dict[st
 
 
 class _Matcher:
+    """Matches the `new` fusion, as it was segmented, with the `old` one, as it was defined."""
+
     def __init__(self, old: Fusion, new: Fusion, sizes: Sizes, owners: dict[str, int]) -> None:
         self.old, self.new, self.sizes, self.owners = old, new, sizes, owners
         self.old_definition, self.new_definition = old.definitions(), new.definitions()
         self.survivors = {name for name in new.tensors if name in old.tensors or name in owners}
-        self.same = {name: name for name in self.survivors}  # new name: old name
+        self.old_name = {name: name for name in self.survivors}  # new name: old name
         self.op = {name: owners[name] for name in self.survivors if name in owners}
-        for ours, theirs in ((new.inputs, old.inputs), (new.outputs, old.outputs)):
-            if len(ours) == len(theirs):
-                for name, original in zip(ours, theirs, strict=True):
-                    self.same.setdefault(name, original)
+        for new_names, old_names in ((new.inputs, old.inputs), (new.outputs, old.outputs)):
+            if len(new_names) == len(old_names):
+                for name, original in zip(new_names, old_names, strict=True):
+                    self.old_name.setdefault(name, original)
 
     def follow_backwards(self, expr: Expr) -> None:
-        """If it is known what `expr` computes, learn its op and what its operands are."""
-        name = next((name for name in expr.outputs if name in self.same), None)
+        """If the result of `expr` is matched, match its op and its operands."""
+        name = next((name for name in expr.outputs if name in self.old_name), None)
         if name is None:
             return
-        original = self.same[name]
-        while was := self.old_definition.get(original):
+        original = self.old_name[name]
+        while old_expr := self.old_definition.get(original):
             is_copy_of_survivor = original != name and original in self.survivors
-            if is_copy_of_survivor or (expr.kind == "SegmenterSet" and was.kind != expr.kind):
+            if is_copy_of_survivor or (expr.kind == "SegmenterSet" and old_expr.kind != expr.kind):
                 break
-            if was.kind == "reshape" and self._follow_reshape(name, was):
+            if old_expr.kind == "reshape" and self._follow_reshape(name, old_expr):
                 return
-            if was.kind == expr.kind and len(was.inputs) == len(expr.inputs):
-                self._claim(expr, was)
-                for operand, old_operand in zip(expr.inputs, was.inputs, strict=True):
-                    self.same.setdefault(operand, old_operand)
+            if old_expr.kind == expr.kind and len(old_expr.inputs) == len(expr.inputs):
+                self._assign_op(expr, old_expr)
+                for operand, old_operand in zip(expr.inputs, old_expr.inputs, strict=True):
+                    self.old_name.setdefault(operand, old_operand)
                 return
-            if was.kind not in _DROPPABLE or not was.inputs or name in self.survivors:
+            if old_expr.kind not in _DROPPABLE or not old_expr.inputs or name in self.survivors:
                 break
-            original = was.inputs[0]
+            original = old_expr.inputs[0]
         if expr.kind in COPIES and expr.inputs and name not in self.survivors:
-            self.same.setdefault(expr.inputs[0], self.same[name])
+            self.old_name.setdefault(expr.inputs[0], self.old_name[name])
 
-    def _follow_reshape(self, name: str, was: Expr) -> bool:
-        """Walk back over a reshape's parts, until the shape is that of its operand."""
-        goal = self.sizes.shape(self.old.tensors[was.inputs[0]])
+    def _follow_reshape(self, name: str, old_expr: Expr) -> bool:
+        """Match the parts that a reshape became, back to a tensor of its operand's shape."""
+        goal = self.sizes.shape(self.old.tensors[old_expr.inputs[0]])
         parts: list[Expr] = []
         while (part := self.new_definition.get(name)) and part.kind in _RESHAPE_PARTS:
             if not part.inputs or len(parts) == len(_RESHAPE_PARTS):
@@ -101,48 +103,50 @@ class _Matcher:
             name = part.inputs[0]
             if self.sizes.shape(self.new.tensors[name]) == goal:
                 for each in parts:
-                    self._claim(each, was)
-                self.same.setdefault(name, was.inputs[0])
+                    self._assign_op(each, old_expr)
+                self.old_name.setdefault(name, old_expr.inputs[0])
                 return True
             if name in self.survivors:
                 break
         return False
 
     def follow_forwards(self) -> None:
-        """Match what is left with the one expression of the same kind, operands and shape.
+        """Match each remaining expression with the one of equal kind, operands and shape.
 
-        That one may live on: the segmenter copies casts and squeezes for each of their consumers.
+        That one may be matched already: the segmenter copies casts and squeezes for each consumer.
         """
-        taken = set(self.same.values())
+        taken = set(self.old_name.values())
         alike = defaultdict(list)
-        for was in self.old.exprs:
-            alike[was.kind, was.inputs, self._shape(self.old, was)].append(was)
+        for old_expr in self.old.exprs:
+            alike[old_expr.kind, old_expr.inputs, self._shape(self.old, old_expr)].append(old_expr)
         for expr in self.new.exprs:
             if expr.outputs[0] in self.op:
                 continue
-            operands = tuple(self.same.get(name, name) for name in expr.inputs)
+            operands = tuple(self.old_name.get(name, name) for name in expr.inputs)
             candidates = alike[expr.kind, operands, self._shape(self.new, expr)]
             if len(candidates) > 1 or expr.kind in COPIES or not operands:
-                candidates = [was for was in candidates if taken.isdisjoint(was.outputs)]
+                candidates = [
+                    old_expr for old_expr in candidates if taken.isdisjoint(old_expr.outputs)
+                ]
             if len(candidates) == 1:
-                self._claim(expr, candidates[0])
+                self._assign_op(expr, candidates[0])
                 for name, original in zip(expr.outputs, candidates[0].outputs, strict=False):
-                    self.same.setdefault(name, original)
+                    self.old_name.setdefault(name, original)
             elif expr.kind in COPIES and operands:
-                self.same.setdefault(expr.outputs[0], operands[0])
+                self.old_name.setdefault(expr.outputs[0], operands[0])
 
     def find_moved_lookups(self) -> None:
-        """nvFuser moves a gather ahead of casts and squeezes, but never makes one of its own."""
+        """Match a gather that nvFuser moved ahead of casts and squeezes. It never adds one."""
         claimed = set(self.op.values())
         for kind in _LOOKUPS:
-            lost = [e for e in self.old.exprs if e.kind == kind]
-            lost = [e for e in lost if self.owners.get(e.outputs[0]) not in claimed]
+            unmatched = [e for e in self.old.exprs if e.kind == kind]
+            unmatched = [e for e in unmatched if self.owners.get(e.outputs[0]) not in claimed]
             new = [e for e in self.new.exprs if e.kind == kind and e.outputs[0] not in self.op]
-            if len(lost) == len(new) == 1:
-                self._claim(new[0], lost[0])
+            if len(unmatched) == len(new) == 1:
+                self._assign_op(new[0], unmatched[0])
 
     def fill_expansions(self) -> None:
-        """New expressions that feed one op alone, from its own operands, are that op spelled out.
+        """Match new expressions that feed only one op, from its own operands, with that op.
 
         So a Welford that became two sums is still the user's `var_mean`.
         """
@@ -151,17 +155,19 @@ class _Matcher:
             for name in expr.inputs:
                 consumers[name].append(expr.outputs[0])
         allowed: dict[int | None, set[str]] = defaultdict(set)
-        for was in self.old.exprs:
-            allowed[self.owners.get(was.outputs[0])].update(was.inputs, was.outputs)
+        for old_expr in self.old.exprs:
+            allowed[self.owners.get(old_expr.outputs[0])].update(old_expr.inputs, old_expr.outputs)
         guess = dict(self.op)
         for expr in reversed(self.new.exprs):
-            fed = {guess.get(user) for name in expr.outputs for user in consumers[name]}
-            if expr.outputs[0] not in guess and len(fed) == 1 and expr.kind not in COPIES:
-                guess.update((name, op) for name in expr.outputs for op in fed if op is not None)
+            consumer_ops = {guess.get(user) for name in expr.outputs for user in consumers[name]}
+            if expr.outputs[0] not in guess and len(consumer_ops) == 1 and expr.kind not in COPIES:
+                guess.update(
+                    (name, op) for name in expr.outputs for op in consumer_ops if op is not None
+                )
         for expr in self.new.exprs:
             op = guess.get(expr.outputs[0])
             if op is not None and all(
-                self.same.get(name) in allowed[op] or self.op.get(name) == op
+                self.old_name.get(name) in allowed[op] or self.op.get(name) == op
                 for name in expr.inputs
             ):
                 self.op.update(dict.fromkeys(expr.outputs, op))
@@ -169,7 +175,7 @@ class _Matcher:
     def _shape(self, fusion: Fusion, expr: Expr) -> tuple[int, ...] | None:
         return self.sizes.shape(fusion.tensors[expr.outputs[0]])
 
-    def _claim(self, expr: Expr, was: Expr) -> None:
-        if (op := self.owners.get(was.outputs[0])) is not None:
+    def _assign_op(self, expr: Expr, old_expr: Expr) -> None:
+        if (op := self.owners.get(old_expr.outputs[0])) is not None:
             for name in expr.outputs:
                 self.op.setdefault(name, op)

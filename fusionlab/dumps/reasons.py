@@ -1,4 +1,4 @@
-"""Why nvFuser did not merge two segments, from its segmenter's log."""
+"""Reading why nvFuser did not merge segments from its segmenter's log."""
 
 import re
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fusionlab.dumps.ir import Fusion, shortened
+from fusionlab.dumps.ir import Fusion, shorten_tensors
 from fusionlab.model.result import Reason
 
 _ATTEMPT = re.compile(r"^(?:\*\*Segmenter\*\* Considering fusion:|\*\*\*Runtime\*\*\*: )", re.M)
@@ -16,8 +16,8 @@ _VERDICT = re.compile(
 _PAST_EXPRESSIONS = re.compile(r"^(?:Scheduler _|\*\*\*|Inputs:)", re.M)
 # At the start of a line, or as a later result of an op that has several.
 _MADE = re.compile(r"^(?:\( ?)?(T\d+)_|,\s+(T\d+)_(?=[^=\n]*\)\s+= )", re.M)
-WHOLE = "Try to schedule fusion un-segmented"
-_LONGEST_REFUSAL = 600
+_WHOLE_FUSION = "Try to schedule fusion un-segmented"
+_MAX_REFUSAL_LENGTH = 600
 
 _PERSISTENT = ("inner_persistent", "outer_persistent", "inner_outer_persistent", "persistent")
 # The schedulers that could take a fusion, by the first of these kinds of expression that it has.
@@ -31,8 +31,8 @@ _CANDIDATES = (
 # A persistent scheduler for another kind of reduction never could have applied.
 _OTHER_KIND = re.compile(r"doesn't match with reduction type|no reduction tv|needs a reduction op")
 
-# A sign in a scheduler's refusal: what that means.
-_IN_PLAIN_WORDS = {
+# A pattern in a scheduler's refusal, and what it means.
+_PLAIN_WORDS = {
     "Connected fusion graph check":
         "they share no tensor, and a kernel must be one connected graph",
     "only a single expression|No matmul patterns|Matmul ops are not|Has unsupported ops":
@@ -100,19 +100,22 @@ class Attempt:
 
     @property
     def is_whole(self) -> bool:
-        return self.text.startswith(WHOLE)
+        return self.text.startswith(_WHOLE_FUSION)
 
     @cached_property
     def tensors(self) -> frozenset[str]:
+        """The names of the tensors that its expressions make."""
         made = _MADE.findall(_PAST_EXPRESSIONS.split(self.text, maxsplit=1)[0])
         return frozenset(first or later for first, later in made)
 
     @property
     def accepted(self) -> str | None:
+        """The scheduler that took it, if one did."""
         found = re.search(r"\*\*\*Accepted\*\*\* as: (\w+)", self.text)
         return found[1] if found else None
 
     def refusals(self) -> list[tuple[str, str]]:
+        """Return the name and the text of each scheduler that rejected it."""
         _, *parts = _VERDICT.split(self.text)
         pairs = zip(parts[::2], parts[1::2], strict=True)
         return [(name, text.split("\n\n")[0].strip()) for name, text in pairs if name]
@@ -123,47 +126,59 @@ def attempts(log: str) -> list[Attempt]:
 
 
 def refusal(attempt: Attempt, kinds: Collection[str]) -> Reason | None:
-    """The refusals of the schedulers that could have taken expressions of these kinds."""
+    """Summarize the refusals of the schedulers that could take expressions of these kinds."""
     candidates = next(
-        names for sign, names in _CANDIDATES if any(re.fullmatch(sign, k) for k in kinds or [""])
+        names
+        for pattern, names in _CANDIDATES
+        if any(re.fullmatch(pattern, k) for k in kinds or [""])
     )
     refusals = [(name, text) for name, text in attempt.refusals() if name in candidates]
     refusals = [each for each in refusals if not _OTHER_KIND.search(each[1])] or refusals
     if not refusals:
         return None
     # "Needs persistence" and "needs none" only send the fusion on to another scheduler.
-    telling = [t for _, t in refusals if not re.search("need persistent|no persistent", t)]
-    # Here the axes suit the inner-outer scheduler, so that they do not suit another is no news.
-    telling = [text for text in telling if "have shared" in text] or telling
-    texts = telling or [text for _, text in refusals]
-    clauses = dict.fromkeys(filter(None, map(_plain, texts))) or dict.fromkeys(map(_quoted, texts))
-    original = "\n".join(f"{name}: {shortened(text)[:_LONGEST_REFUSAL]}" for name, text in refusals)
+    informative = [t for _, t in refusals if not re.search("need persistent|no persistent", t)]
+    # If the axes suit the inner-outer scheduler, the others' refusals of them say nothing.
+    informative = [text for text in informative if "have shared" in text] or informative
+    texts = informative or [text for _, text in refusals]
+    clauses = dict.fromkeys(filter(None, map(_in_plain_words, texts))) or dict.fromkeys(
+        map(_quoted, texts)
+    )
+    original = "\n".join(
+        f"{name}: {shorten_tensors(text)[:_MAX_REFUSAL_LENGTH]}" for name, text in refusals
+    )
     return Reason("refused", "; ".join(list(clauses)[:2]), original)
 
 
-def _plain(text: str) -> str | None:
-    return next((words for sign, words in _IN_PLAIN_WORDS.items() if re.search(sign, text)), None)
+def _in_plain_words(text: str) -> str | None:
+    return next(
+        (words for pattern, words in _PLAIN_WORDS.items() if re.search(pattern, text)), None
+    )
 
 
 def _quoted(text: str) -> str:
-    return f"`{shortened(text).splitlines()[0][:120] if text else 'no reason given'}`"
+    return f"`{shorten_tensors(text).splitlines()[0][:120] if text else 'no reason given'}`"
 
 
-def refused(log: str, whole: Fusion, segments: Sequence[Fusion]) -> dict[tuple[int, ...], Reason]:
-    """The groups of its final segments that the segmenter tried to merge, and why it could not.
+def refused_groups(
+    log: str, whole: Fusion, segments: Sequence[Fusion]
+) -> dict[tuple[int, ...], Reason]:
+    """Return each group of final segments that the segmenter tried to merge, with the refusal.
 
-    `whole` is the fusion as it got it. A try that held only a part of some segment does not count.
+    `whole` is the fusion before segmenting. An attempt with part of a segment does not count.
     """
     made = [set(segment.definitions()) for segment in segments]
-    every = set().union(*made)
-    optional = _set_aside(whole) | (every - whole.tensors.keys())  # the latter it made itself
+    all_tensors = set().union(*made)
+    optional = _ignored_while_merging(whole) | (
+        all_tensors - whole.tensors.keys()
+    )  # or added by it
     essential = [names - optional or names for names in made]
     owner = {name: index for index, names in enumerate(essential) for name in names}
     found: dict[tuple[int, ...], Reason] = {}
     for attempt in attempts(log):
         if attempt.accepted:
             continue
-        tensors = every if attempt.is_whole else attempt.tensors
+        tensors = all_tensors if attempt.is_whole else attempt.tensors
         group = tuple(sorted({owner[name] for name in tensors if name in owner}))
         if len(group) > 1 and group not in found and all(essential[i] <= tensors for i in group):
             kinds = {expr.kind for index in group for expr in segments[index].exprs}
@@ -172,10 +187,10 @@ def refused(log: str, whole: Fusion, segments: Sequence[Fusion]) -> dict[tuple[i
     return found
 
 
-def _set_aside(whole: Fusion) -> set[str]:
-    """What the segmenter leaves out while it merges, and adds to segments at the end.
+def _ignored_while_merging(whole: Fusion) -> set[str]:
+    """Return the tensors that the segmenter leaves out while merging, and adds at the end.
 
-    These are the chains of one-operand ops straight from an input, and what is made from nothing.
+    These are the chains of one-operand ops straight from an input, and what has no operand.
     """
     uses = Counter(name for expr in whole.exprs for name in expr.inputs)
     found = set(whole.inputs)

@@ -1,4 +1,4 @@
-"""From a capture to segments in running order."""
+"""Parsing a capture into segments, in running order."""
 
 import re
 from dataclasses import dataclass, replace
@@ -17,9 +17,10 @@ from fusionlab.dumps.ir import (
 from fusionlab.dumps.kernels import Call, Kernel, parse_calls, parse_kernels
 from fusionlab.dumps.matching import Match, match
 from fusionlab.dumps.sizes import Sizes
-from fusionlab.dumps.tensors import Tensors
+from fusionlab.dumps.tensors import TensorDescriber
+from fusionlab.model.answers import Segmentation
 from fusionlab.model.program import Program
-from fusionlab.model.result import Cut, Launch, Reason, Segment, SegmentOp
+from fusionlab.model.result import Launch, Segment, SegmentOp
 
 _BEFORE_SEGMENTING = "Fusion IR after pre-segmenter optimization passes:"
 _FUSION_START = re.compile(r"^(?=Inputs:\n(?:  .*\n)*Outputs:\n(?:  .*\n)*\n%kernel_math)", re.M)
@@ -30,24 +31,17 @@ _OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 
 
 @dataclass(frozen=True)
-class Segmentation:
-    segments: tuple[Segment, ...]
-    cuts: tuple[Cut, ...]
-    unattributed: tuple[Launch, ...]
-    refused: tuple[tuple[tuple[int, ...], Reason], ...]
-
-
-@dataclass(frozen=True)
-class _Printed:
+class _SegmentDump:
     fusion: Fusion
     scheduler: str
     kernel: Kernel | None
 
 
 def read(program: Program, capture: Capture) -> Segmentation:
+    """Parse a capture of this program, or raise DumpError."""
     try:
         return _read(program, capture)
-    except (LookupError, ValueError) as error:  # each reader relies on what the last one found
+    except (LookupError, ValueError) as error:  # each parser relies on the ones before it
         raise DumpError(f"its parts do not fit together ({error!r})") from error
 
 
@@ -55,25 +49,25 @@ def _read(program: Program, capture: Capture) -> Segmentation:
     _, found, text = capture.first.printed.partition(_BEFORE_SEGMENTING)
     if not found:
         raise DumpError("nvFuser did not print the fusion that it segmented")
-    if not (printed := _printed_segments(text)):
+    if not (dumps := _segment_dumps(text)):
         raise DumpError("nvFuser printed no segment")
     defined = parse_defined(capture.defined, program, capture.names)
     whole = parse_fusion(text)
-    final = _joined(whole, printed)
+    final = _joined(whole, dumps)
     sizes = Sizes(program.inputs, defined, final)
     names = {value: name for value, name in enumerate(capture.names) if name}
     matched = match(program, names, defined, final, sizes)
 
-    calls = _calls(printed, capture.steady.printed)
-    launched, unattributed = _launches(printed, calls, capture)
+    calls = _calls(dumps, capture.steady.printed)
+    launched, unattributed = _launches(dumps, calls, capture)
     compiles = trace.spans(capture.first.trace, trace.COMPILE)
-    tensors = Tensors(program, final, matched, sizes)
-    makers: dict[str, int] = {}
+    tensors = TensorDescriber(program, final, matched, sizes)
+    producers: dict[str, int] = {}
     segments = []
-    for index, each in enumerate(printed):
-        inputs, outputs = tensors.of(each.fusion, calls[index], bool(launched[index]))
-        needs = {makers[name] for name in each.fusion.inputs if name in makers}
-        makers |= {name: index for name in each.fusion.outputs if name not in each.fusion.inputs}
+    for index, each in enumerate(dumps):
+        inputs, outputs = tensors.describe_segment(each.fusion, calls[index], bool(launched[index]))
+        needs = {producers[name] for name in each.fusion.inputs if name in producers}
+        producers |= {name: index for name in each.fusion.outputs if name not in each.fusion.inputs}
         segments.append(
             Segment(
                 scheduler=each.scheduler,
@@ -84,63 +78,65 @@ def _read(program: Program, capture: Capture) -> Segmentation:
                 reductions=_reductions(each.fusion, sizes),
                 bytes=sum(tensor.bytes for tensor in (*inputs, *outputs)),
                 launches=tuple(launched[index]),
-                compile_s=compiles[index].seconds if len(compiles) == len(printed) else None,
+                compile_s=compiles[index].seconds if len(compiles) == len(dumps) else None,
                 cuda=each.kernel.cuda if each.kernel else None,
             )
         )
-    fusions = [each.fusion for each in printed]
-    refused = reasons.refused(_END_OF_LOG.split(text, maxsplit=1)[0], whole, fusions)
+    fusions = [each.fusion for each in dumps]
+    refused = reasons.refused_groups(_END_OF_LOG.split(text, maxsplit=1)[0], whole, fusions)
     found_cuts = cuts.find(segments, fusions, program, matched, refused)
     return Segmentation(tuple(segments), found_cuts, tuple(unattributed), tuple(refused.items()))
 
 
-def _printed_segments(text: str) -> list[_Printed]:
+def _segment_dumps(text: str) -> list[_SegmentDump]:
     if from_2023.has_groups(text):
-        return [_Printed(*each) for each in from_2023.segments(text)]
+        return [_SegmentDump(*each) for each in from_2023.segments(text)]
     segments = []
     for part in _FUSION_START.split(text)[1:]:
         kernel = next(iter(parse_kernels(part)), None)
         scheduler = (kernel.scheduler or "unknown") if kernel else "expr_eval"
-        segments.append(_Printed(parse_fusion(part), scheduler, kernel))
+        segments.append(_SegmentDump(parse_fusion(part), scheduler, kernel))
     return segments
 
 
-def _joined(whole: Fusion, printed: list[_Printed]) -> Fusion:
-    """The segments as one fusion. The segmenter rewrites ops too, so theirs are the last word."""
-    exprs = {expr.outputs: expr for each in printed for expr in each.fusion.exprs}
+def _joined(whole: Fusion, dumps: list[_SegmentDump]) -> Fusion:
+    """Join the segments into one fusion. Their ops count, as the segmenter rewrites some."""
+    exprs = {expr.outputs: expr for each in dumps for expr in each.fusion.exprs}
     joined = replace(whole, exprs=list(exprs.values()), tensors={})
-    for each in printed:
+    for each in dumps:
         joined.tensors |= each.fusion.tensors
         joined.scalars |= each.fusion.scalars
     joined.tensors |= {name: whole.tensors[name] for name in whole.inputs if name in whole.tensors}
     return joined
 
 
-def _calls(printed: list[_Printed], steady: str) -> list[Call | None]:
+def _calls(dumps: list[_SegmentDump], steady: str) -> list[Call | None]:
+    """Return the call of each segment's generated kernel, where the dump shows it."""
     calls = parse_calls(steady)
-    if len(calls) != sum(each.kernel is not None for each in printed):
-        return [None] * len(printed)
+    if len(calls) != sum(each.kernel is not None for each in dumps):
+        return [None] * len(dumps)
     in_order = iter(calls)
-    return [next(in_order) if each.kernel else None for each in printed]
+    return [next(in_order) if each.kernel else None for each in dumps]
 
 
 def _launches(
-    printed: list[_Printed], calls: list[Call | None], capture: Capture
+    dumps: list[_SegmentDump], calls: list[Call | None], capture: Capture
 ) -> tuple[list[list[Launch]], list[Launch]]:
-    kernels = [each.kernel for each in printed]
+    kernels = [each.kernel for each in dumps]
     if capture.activities is not None:
         return launches.attribute(capture.activities, capture.steady.trace, kernels)
-    # Without CUPTI, only nvFuser's word on its own kernels is left.
+    # Without CUPTI, only the generated kernels are known, from the dumps.
     return [
-        [launches.describe(Launch("generated", grid=call.grid, block=call.block), each.kernel)]
+        [launches.with_kernel(Launch("generated", grid=call.grid, block=call.block), each.kernel)]
         if each.kernel and call and each.scheduler != "no_op"
         else []
-        for each, call in zip(printed, calls, strict=True)
+        for each, call in zip(dumps, calls, strict=True)
     ], []
 
 
 def _ops(segment: Fusion, program: Program, matched: Match) -> tuple[SegmentOp, ...]:
-    indices, others, trifles = set(), [], []
+    """Return the user's ops in a segment, then those that nvFuser added."""
+    indices, added, minor = set(), [], []
     for expr in segment.exprs:
         name = expr.outputs[0]
         index = matched.op.get(name)
@@ -149,19 +145,21 @@ def _ops(segment: Fusion, program: Program, matched: Match) -> tuple[SegmentOp, 
         if index is not None and not only_prepares:
             indices.add(index)
         elif index is None and expr.kind not in COPIES:
-            others.append(_OPERATORS.get(expr.kind, expr.kind))
+            added.append(_OPERATORS.get(expr.kind, expr.kind))
         else:
-            trifles.append(expr.kind)
+            minor.append(expr.kind)
     ops = [SegmentOp(program.ops[i].name, program.ops[i].line, i) for i in sorted(indices)]
-    return (*ops, *map(SegmentOp, others or ([] if ops else trifles)))
+    if not ops and not added:  # a segment never looks empty
+        added = minor
+    return (*ops, *map(SegmentOp, added))
 
 
 def _reductions(segment: Fusion, sizes: Sizes) -> tuple[str, ...]:
+    """Return the input shape of each reduction, with "r" before the reduced sizes."""
     found = set()
     for expr in segment.exprs:
         if expr.kind in _REDUCTIONS:
             axes = segment.tensors[expr.outputs[0]].axes
-            found.add(
-                " ".join(f"{'r' * axis.reduced}{sizes.integer(axis.extent)}" for axis in axes)
-            )
+            extents = [f"{'r' if a.reduced else ''}{sizes.integer(a.extent)}" for a in axes]
+            found.add(" ".join(extents))
     return tuple(sorted(found))

@@ -1,4 +1,4 @@
-"""Concrete sizes for the IR's symbolic ones, which nvFuser prints as formulas of the inputs'."""
+"""Evaluating the IR's symbolic sizes, which nvFuser prints as formulas of the inputs' sizes."""
 
 import math
 import operator
@@ -67,25 +67,26 @@ class Sizes:
     def __init__(self, inputs: Sequence[TensorInput | ScalarInput], *fusions: Fusion) -> None:
         self._known: dict[str, Any] = {"true": True, "false": False}
         for fusion in fusions:
-            for name, given in zip(fusion.inputs, inputs, strict=False):
-                if isinstance(given, ScalarInput):
-                    self._known[name] = given.value
+            for name, each in zip(fusion.inputs, inputs, strict=False):
+                if isinstance(each, ScalarInput):
+                    self._known[name] = each.value
                 elif name in fusion.tensors:
-                    for axis, size in zip(fusion.tensors[name].axes, given.shape, strict=False):
+                    for axis, size in zip(fusion.tensors[name].axes, each.shape, strict=False):
                         if axis.extent.isidentifier():
                             self._known[axis.extent] = size
-            self.learn(fusion)
+            self._evaluate_scalars(fusion)
 
-    def learn(self, fusion: Fusion) -> None:
-        """Work out the fusion's named scalars."""
+    def _evaluate_scalars(self, fusion: Fusion) -> None:
+        """Evaluate the fusion's named scalars."""
         for name, formula in fusion.scalars.items():
-            if name not in self._known and (value := self._try(formula)) is not None:
+            if name not in self._known and (value := self._evaluate_or_none(formula)) is not None:
                 self._known[name] = value
 
     def integer(self, formula: str) -> int | None:
+        """Return a formula's value, or None if that is unknown or not an integer."""
         value = self._known.get(formula)
         if value is None:
-            value = self._known[formula] = self._try(formula)
+            value = self._known[formula] = self._evaluate_or_none(formula)
         return value if isinstance(value, int) else None
 
     def shape(self, tensor: IrTensor) -> tuple[int, ...] | None:
@@ -93,21 +94,21 @@ class Sizes:
         known = tuple(size for size in sizes if size is not None and size >= 0)
         return known if len(known) == len(sizes) else None
 
-    def stored(self, tensor: IrTensor) -> int | None:
-        """How many elements it has, with each expanded dimension counted once."""
+    def stored_elements(self, tensor: IrTensor) -> int | None:
+        """Return a tensor's number of elements, with each expanded dimension counted once."""
         if (shape := self.shape(tensor)) is None:
             return None
         axes = [axis for axis in tensor.axes if not axis.reduced]
         return math.prod(min(n, 1) if a.expanded else n for a, n in zip(axes, shape, strict=True))
 
-    def _try(self, formula: str) -> Any:
+    def _evaluate_or_none(self, formula: str) -> Any:
         try:
             return self._evaluate(formula)
         except (LookupError, TypeError, ValueError, ArithmeticError):
             return None
 
     def _evaluate(self, formula: str) -> Any:
-        """nvFuser brackets every operation, so each closing bracket ends one."""
+        """Evaluate a formula. nvFuser brackets every operation, so there is no precedence."""
         levels: list[list[Any]] = [[]]
         for token in _TOKEN.findall(formula):
             if token == "(":
@@ -131,6 +132,7 @@ class Sizes:
 
 
 def _arguments(items: list[Any]) -> list[Any]:
+    """Evaluate the comma-separated operations between two brackets."""
     groups: list[list[Any]] = [[]]
     for item in items:
         group = groups[-1]

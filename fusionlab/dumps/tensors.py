@@ -1,4 +1,4 @@
-"""The inputs and outputs of segments: what to call them, whose memory they are, what is moved."""
+"""Describing the inputs and outputs of segments: their roles, their memory and the bytes moved."""
 
 from dataclasses import replace
 from math import ceil
@@ -10,21 +10,22 @@ from fusionlab.dumps.sizes import Sizes
 from fusionlab.dumps.traffic import shares_read, slice_ranges
 from fusionlab.model import dtypes
 from fusionlab.model.program import Program, TensorInput, span
-from fusionlab.model.result import Tensor
+from fusionlab.model.result import Role, Tensor
 
 
-class Tensors:
+class TensorDescriber:
     """Describes the tensors of one segment after another, in running order."""
 
     def __init__(self, program: Program, final: Fusion, match: Match, sizes: Sizes) -> None:
         self._program, self._final, self._match, self._sizes = program, final, match, sizes
         self._known: dict[str, Tensor] = {}  # each with all of its bytes
-        self._given = dict(zip(final.inputs, program.inputs, strict=False))
-        self._labels = self._positions()
+        self._inputs = dict(zip(final.inputs, program.inputs, strict=False))
+        self._ends = self._fusion_inputs_and_outputs()
 
-    def of(
+    def describe_segment(
         self, segment: Fusion, call: Call | None, launches_any: bool
     ) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        """Return a segment's inputs and outputs, each with the bytes that the segment moves."""
         arguments = _arguments(segment, call)
         inputs = [name for name in segment.inputs if name in segment.tensors]
         outputs = [name for name in segment.outputs if name in segment.tensors]
@@ -35,18 +36,21 @@ class Tensors:
                 self._known[name] = replace(self._known[name], strides=arguments[name].strides)
         written = []
         for name in outputs:
-            source, part = self._viewed(name, segment)
-            if source and (not launches_any or self._within(name, source, arguments)):
-                of = self._known[source]
+            source, part = self._view_source(name, segment)
+            if source and (not launches_any or self._lies_within(name, source, arguments)):
+                viewed = self._known[source]
                 self._known[name] = replace(
-                    self._known[name], base=of.base, base_bytes=of.base_bytes, part=of.part + part
+                    self._known[name],
+                    base=viewed.base,
+                    base_bytes=viewed.base_bytes,
+                    part=viewed.part + part,
                 )
             elif launches_any:
                 written.append(name)
         shares = shares_read(segment, written, self._sizes)
         return (
             tuple(self._moved(name, shares[name], self._slices(name, segment)) for name in inputs),
-            tuple(self._moved(name, name in written) for name in outputs),
+            tuple(self._moved(name, 1 if name in written else 0) for name in outputs),
         )
 
     def _moved(self, name: str, share: float, part: str = "") -> Tensor:
@@ -57,41 +61,44 @@ class Tensors:
         tensor, value = segment.tensors[name], self._match.value.get(name)
         dtype = tensor.dtype or (None if value is None else self._program.values[value].dtype)
         shape, strides = self._sizes.shape(tensor), None
-        stored = self._sizes.stored(tensor) or 0
-        given = self._given.get(name)
-        if layout := given if isinstance(given, TensorInput) else argument:
+        stored = self._sizes.stored_elements(tensor) or 0
+        fusion_input = self._inputs.get(name)
+        layout = fusion_input if isinstance(fusion_input, TensorInput) else argument
+        if layout:
             strides = layout.strides
             # Where windows overlap, fewer elements are stored than the shape says.
             stored = min(stored, span(layout.shape, strides)) or span(layout.shape, strides)
             shape = layout.shape
         size = ceil(stored * _bits(dtype) / 8)
-        if isinstance(given, TensorInput) and given.device == "cpu":
+        if isinstance(fusion_input, TensorInput) and fusion_input.device == "cpu":
             size = 0  # passed as a kernel's argument
         base = self._first_alias(name)
-        return Tensor(name, self._label(name), dtype, shape, strides, size, value, base, size)
+        role, label = self._ends.get(name) or ("intermediate", self._intermediate_label(name))
+        return Tensor(name, label, dtype, shape, strides, size, value, base, size, role=role)
 
     def _first_alias(self, name: str) -> str:
-        """One tensor may be passed as several inputs."""
-        given = self._given.get(name)
-        if not isinstance(given, TensorInput) or given.storage is None:
+        """Return the first input that is the same tensor as this one, or else its own name."""
+        fusion_input = self._inputs.get(name)
+        if not isinstance(fusion_input, TensorInput) or fusion_input.storage is None:
             return name
-        return next(other for other, same in self._given.items() if same == given)
+        return next(other for other, same in self._inputs.items() if same == fusion_input)
 
-    def _positions(self) -> dict[str, str]:
-        labels: dict[str, str] = {}
+    def _fusion_inputs_and_outputs(self) -> dict[str, tuple[Role, str]]:
+        """Return the role and the label of each input and output of the whole fusion."""
+        ends: dict[str, tuple[Role, str]] = {}
         returned = 0
-        inputs = {op.defines[0]: i for i, op in enumerate(self._program.input_ops)}
+        positions = {value: i for i, value in enumerate(self._program.input_values)}
         for name, output in zip(self._final.outputs, self._program.outputs, strict=False):
             if output.alias is None:
-                labels.setdefault(name, f"output {returned}")
+                ends.setdefault(name, ("output", f"output {returned}"))
                 returned += 1
             else:
-                labels.setdefault(name, f"update of input {inputs.get(output.alias)}")
-        return labels | {name: f"input {i}" for i, name in enumerate(self._final.inputs)}
+                ends.setdefault(name, ("update", f"update of input {positions.get(output.alias)}"))
+        for position, name in enumerate(self._final.inputs):
+            ends[name] = ("input", f"input {position}")
+        return ends
 
-    def _label(self, name: str) -> str:
-        if name in self._labels:
-            return self._labels[name]
+    def _intermediate_label(self, name: str) -> str:
         index, value = self._match.op.get(name), self._match.value.get(name)
         if index is not None:
             op = self._program.ops[index]
@@ -103,8 +110,8 @@ class Tensors:
             return f"copy of input {self._program.input_ops.index(op)}"
         return op.name if op.line is None else f"{op.name}, line {op.line}"
 
-    def _viewed(self, name: str, segment: Fusion) -> tuple[str | None, str]:
-        """The input or output that views alone lead to `name` from, and the slices on the way."""
+    def _view_source(self, name: str, segment: Fusion) -> tuple[str | None, str]:
+        """Return the segment's input or output that `name` is a view of, and the slices taken."""
         definitions, part = segment.definitions(), ""
         if name in segment.inputs:
             return name, ""
@@ -120,7 +127,7 @@ class Tensors:
         slices = [e for e in segment.exprs if e.kind == "slice" and name in e.inputs]
         return "".join(str(slice_ranges(expr, self._sizes)) for expr in slices)
 
-    def _within(self, name: str, source: str, arguments: dict[str, Argument]) -> bool:
+    def _lies_within(self, name: str, source: str, arguments: dict[str, Argument]) -> bool:
         """Whether a kernel's output lies in another of its tensors, and so is only a view."""
         if name not in arguments or source not in arguments:
             return False
@@ -136,7 +143,7 @@ def _bits(dtype: str | None) -> int:
 def _arguments(segment: Fusion, call: Call | None) -> dict[str, Argument]:
     found: dict[str, Argument] = {}
     if call:
-        for names, given in ((segment.inputs, call.inputs), (segment.outputs, call.outputs)):
-            if len(names) == len(given):
-                found |= {name: each for name, each in zip(names, given, strict=True) if each}
+        for names, passed in ((segment.inputs, call.inputs), (segment.outputs, call.outputs)):
+            if len(names) == len(passed):
+                found |= {name: each for name, each in zip(names, passed, strict=True) if each}
     return found

@@ -1,4 +1,4 @@
-"""nvFuser's trace file, whose marks bracket the compiling and the running of each segment."""
+"""Parsing nvFuser's trace, whose marks bracket the compiling and the running of each segment."""
 
 import re
 from dataclasses import dataclass
@@ -9,12 +9,13 @@ RUN = "FusionKernelRuntime::runKernelWithInput"
 
 @dataclass(frozen=True)
 class Span:
-    start: int  # places in the trace, in bytes
+    start: int  # positions in the trace, in bytes
     end: int
     seconds: float
 
 
 def spans(trace: str, scope: str) -> list[Span]:
+    """Return each span from a begin mark to an end mark of this scope."""
     marks = re.finditer(rf'"name": "{scope}", "ph": "([BE])".*?"ts": (\d+)', trace)
     found, begin = [], None
     for mark in marks:

@@ -1,4 +1,4 @@
-"""How much of each input a segment really reads."""
+"""Working out how much of each input a segment really reads."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,7 @@ from math import prod
 from fusionlab.dumps.ir import Expr, Fusion
 from fusionlab.dumps.sizes import Sizes
 
-Box = tuple[tuple[int, int], ...]  # from where to where in each dimension
+Box = tuple[tuple[int, int], ...]  # the start and the stop in each dimension
 
 # Expressions that pick elements, and which of their operands they pick from.
 _LOOKUPS = {
@@ -21,8 +21,8 @@ _RANGE = re.compile(r"\{(-?\w+), (-?\w+), (-?\w+)\}")
 
 
 def shares_read(segment: Fusion, written: Collection[str], sizes: Sizes) -> dict[str, float]:
-    """The share of each tensor, from 0 to 1, that it takes to compute the `written` outputs."""
-    stored = {name: sizes.stored(tensor) or 0 for name, tensor in segment.tensors.items()}
+    """Return the share of each input, from 0 to 1, that the `written` outputs need."""
+    stored = {name: sizes.stored_elements(tensor) or 0 for name, tensor in segment.tensors.items()}
     in_order: dict[str, float] = defaultdict(float, dict.fromkeys(written, 1.0))
     picked: dict[str, float] = defaultdict(float)
     boxes: dict[str, set[Box]] = defaultdict(set)
@@ -46,11 +46,12 @@ def shares_read(segment: Fusion, written: Collection[str], sizes: Sizes) -> dict
 
 
 def slice_ranges(expr: Expr, sizes: Sizes) -> list[tuple[int | None, ...]]:
-    """Start, stop and step in each dimension."""
+    """Return a slice's start, stop and step in each dimension."""
     return [tuple(map(sizes.integer, bounds)) for bounds in _RANGE.findall(expr.text)]
 
 
 def _box(expr: Expr, segment: Fusion, sizes: Sizes) -> Box | None:
+    """Return the part of its operand that a slice takes, if that is a known, dense box."""
     if expr.kind != "slice":
         return None
     axes = [axis for axis in segment.tensors[expr.inputs[0]].axes if not axis.reduced]
@@ -66,7 +67,7 @@ def _box(expr: Expr, segment: Fusion, sizes: Sizes) -> Box | None:
 
 
 def _covered(boxes: set[Box]) -> int:
-    """How many elements lie in at least one of the boxes."""
+    """Return the number of elements that lie in at least one of the boxes."""
     if len(boxes) <= 1:
         return sum(prod(max(0, stop - start) for start, stop in box) for box in boxes)
     edges = sorted({edge for box in boxes for edge in box[0]})

@@ -1,1 +1,1 @@
-"""Plain data, and its JSON: what every other part of fusionlab speaks."""
+"""The data that all parts share: programs, results, the worker's jobs, and their JSON."""

@@ -1,6 +1,6 @@
-"""Dataclasses to JSON data and back, checked against their annotations.
+"""Converting dataclasses to JSON data and back, checked against their annotations.
 
-Written here because workers have only the standard library.
+No library does this here, because workers have only the standard library.
 """
 
 import math
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class DecodeError(ValueError):
-    """Says where in the data the fault is, and what was expected there."""
+    """The data does not fit its type. The message says where, and what was expected."""
 
 
 def encode(value: Any) -> Any:
@@ -33,12 +33,14 @@ def encode(value: Any) -> Any:
         return {"$dtype": value.name}
     if isinstance(value, complex):
         return {"$complex": repr(value)}
-    return {name: encode(getattr(value, name)) for name in _hints(type(value))}  # type: ignore[arg-type]
+    if isinstance(value, bytes):
+        return {"$bytes": value.hex()}
+    return {name: encode(getattr(value, name)) for name in _field_types(type(value))}  # type: ignore[arg-type]
 
 
-def decode(kind: type[T], data: Any, place: str = "") -> T:
-    """Build `kind` from JSON data. Unknown fields are passed over: later releases may add some."""
-    return cast(T, _decode(kind, data, place))
+def decode(kind: type[T], data: Any, path: str = "") -> T:
+    """Build `kind` from JSON data. Unknown fields are ignored: later releases may add some."""
+    return cast(T, _decode(kind, data, path))
 
 
 _TAGGED: dict[str, tuple[type, Any]] = {
@@ -47,80 +49,88 @@ _TAGGED: dict[str, tuple[type, Any]] = {
     "$float": (str, float),
     "$complex": (str, complex),
 }
-_LARGEST = 1e100  # so that no product or quotient in a report overflows
-_WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+_MAX_NUMBER = 1e100  # so that no product or quotient in a report overflows
+_PRIMITIVES = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
 
 
 @cache
-def _hints(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind)
+def _field_types(kind: type) -> dict[str, Any]:
+    """Return the types of a dataclass's fields, without those that it derives itself."""
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in fields(kind) if field.init}
 
 
-def _decode(kind: Any, data: Any, place: str) -> Any:
-    if kind in _WORDS:
-        _require(type(data) is kind or (kind is float and type(data) is int), place, _WORDS[kind])
-        _require(kind is str or abs(data) < _LARGEST, place, "a smaller number")
+def _decode(kind: Any, data: Any, path: str) -> Any:
+    if kind in _PRIMITIVES:
+        _require(
+            type(data) is kind or (kind is float and type(data) is int), path, _PRIMITIVES[kind]
+        )
+        _require(kind is str or abs(data) < _MAX_NUMBER, path, "a smaller number")
         return data
     if kind is type(None):
         return None
+    if kind is bytes:
+        return bytes.fromhex(data["$bytes"])
     if kind is Any:
-        return _decode_any(data, place)
+        return _decode_any(data, path)
     origin, items = get_origin(kind), get_args(kind)
     if origin in (Union, types.UnionType):
-        return _decode_union(items, data, place)
+        return _decode_union(items, data, path)
     if origin is Literal:
-        _require(data in items, place, f"one of {', '.join(items)}")
+        _require(data in items, path, f"one of {', '.join(items)}")
         return data
     if origin is tuple:
-        _require(isinstance(data, list), place, "a list")
+        _require(isinstance(data, list), path, "a list")
         if items[-1] is Ellipsis:
             items = items[:1] * len(data)
-        _require(len(items) == len(data), place, f"a list of {len(items)}")
-        return tuple(_decode(items[i], item, f"{place}[{i}]") for i, item in enumerate(data))
-    _require(isinstance(data, dict), place, "an object")
+        _require(len(items) == len(data), path, f"a list of {len(items)}")
+        return tuple(_decode(items[i], item, f"{path}[{i}]") for i, item in enumerate(data))
+    _require(isinstance(data, dict), path, "an object")
     if origin is dict:
-        return {key: _decode(items[1], item, f"{place}.{key}") for key, item in data.items()}
-    return _decode_dataclass(kind, data, place)
+        return {key: _decode(items[1], item, f"{path}.{key}") for key, item in data.items()}
+    return _decode_dataclass(kind, data, path)
 
 
-def _decode_dataclass(kind: Any, data: dict[str, Any], place: str) -> Any:
+def _decode_dataclass(kind: Any, data: dict[str, Any], path: str) -> Any:
     assert is_dataclass(kind) and isinstance(kind, type)
     values = {}
     for field in fields(kind):
-        inner = f"{place}.{field.name}".lstrip(".")
+        if not field.init:
+            continue
+        inner = f"{path}.{field.name}".lstrip(".")
         if field.name in data:
-            values[field.name] = _decode(_hints(kind)[field.name], data[field.name], inner)
+            values[field.name] = _decode(_field_types(kind)[field.name], data[field.name], inner)
         elif field.default is MISSING and field.default_factory is MISSING:
             raise DecodeError(f"{inner} is missing")
     return kind(**values)
 
 
-def _decode_union(kinds: tuple[Any, ...], data: Any, place: str) -> Any:
+def _decode_union(kinds: tuple[Any, ...], data: Any, path: str) -> Any:
     if data is None and type(None) in kinds:
         return None
     *others, last = [kind for kind in kinds if kind is not type(None)]
     for kind in others:
         try:
-            return _decode(kind, data, place)
+            return _decode(kind, data, path)
         except DecodeError:
             continue
-    return _decode(last, data, place)
+    return _decode(last, data, path)
 
 
-def _decode_any(data: Any, place: str) -> Any:
+def _decode_any(data: Any, path: str) -> Any:
     if isinstance(data, list):
-        return tuple(_decode_any(item, place) for item in data)
+        return tuple(_decode_any(item, path) for item in data)
     if not isinstance(data, dict):
         return data
     if len(data) == 1 and (tag := next(iter(data))) in _TAGGED:
         kind, build = _TAGGED[tag]
         try:
-            return build(_decode(kind, data[tag], place))
+            return build(_decode(kind, data[tag], path))
         except ValueError as error:
-            raise DecodeError(f"{place} holds a wrong {tag}") from error
-    return {key: _decode_any(item, place) for key, item in data.items()}
+            raise DecodeError(f"{path} holds a wrong {tag}") from error
+    return {key: _decode_any(item, path) for key, item in data.items()}
 
 
-def _require(holds: bool, place: str, expected: str) -> None:
-    if not holds:
-        raise DecodeError(f"{place or 'the top level'} should be {expected}")
+def _require(condition: bool, path: str, expected: str) -> None:
+    if not condition:
+        raise DecodeError(f"{path or 'the top level'} should be {expected}")

@@ -1,4 +1,4 @@
-"""What fusionlab refuses at once or gives up on, well above real use."""
+"""The limits on input size and time, which are well above real use."""
 
 FILE_BYTES = 20_000_000
 OPS = 50_000  # in one fusion, constants included

@@ -1,4 +1,4 @@
-"""What kind of thing each op of `fd.ops` does, for the code that reasons about programs."""
+"""What is known of each op of `fd.ops`: its kind, and the names of its parameters."""
 
 VIEWS = {
     *("reshape", "permute", "squeeze", "broadcast", "broadcast_in_dim", "expand", "slice"),
@@ -8,9 +8,56 @@ LOOKUPS = {"gather", "take_along_axis", "index_select", "select", "embedding_fwd
 REDUCTIONS = {"sum", "prod", "max", "min", "var", "var_mean", "welford"}
 SCANS = {"cumsum", "cumprod", "cummax", "cummin"}
 FACTORIES = {"full", "iota", "uniform", "normal"}
-# Arithmetic sets the time of these, and bytes say nothing of it.
+# The time of these depends on their arithmetic, not on their bytes.
 PRODUCTS = {"matmul", "linear", "sdpfa_fwd", "sdpfa_bwd", "grouped_mm", "scaled_mm"}
 NOT_POINTWISE = {
     *(*(VIEWS - {"set"}), *LOOKUPS, *REDUCTIONS, *SCANS, *FACTORIES, *PRODUCTS),
     *("cat", "pad", "triu", "scatter", "topk", "argsort", "size"),
+}
+
+_SCALED = "alpha bias beta dtype output_block_scale_size output_block_scale_dtype output_gamma"
+_SIGNATURES = {
+    "define_scalar": "value dtype",
+    "cast": "arg dtype",
+    # Reductions, scans and sorts
+    "sum prod max min": "arg dims keepdim dtype",
+    "var var_mean": "arg dims correction keepdim",
+    "welford": "arg dims",
+    "cumsum cumprod cummax cummin": "arg dim init",
+    "argsort": "arg dim descending stable",
+    "topk": "arg k dim largest sorted",
+    # Shapes
+    "size": "arg dim",
+    "reshape": "arg new_shape",
+    "permute": "arg dims",
+    "squeeze": "arg dims squeeze_expanded",
+    "broadcast": "arg is_broadcast_dim",
+    "broadcast_in_dim": "arg shape broadcast_dims",
+    "expand": "arg shape",
+    "slice": "arg start_indices end_indices strides manual_normalization",
+    "stride_order": "arg stride_order",
+    "pad": "arg pad_widths value",
+    "cat": "tensors dim manual_padding",
+    "triu": "arg diagonal",
+    # Factories
+    "full": "shape fill_value dtype",
+    "iota": "length start step dtype",
+    "uniform": "minval maxval shape rng_seed rng_offset dtype",
+    "normal": "mean std shape rng_seed rng_offset dtype",
+    # Indexing
+    "gather index_select select take_along_axis": "arg index dim",
+    "scatter": "arg index src dim",
+    "embedding_fwd": "input weight padding_idx max_norm norm_type scale_grad_by_freq sparse",
+    # Products
+    "matmul": "arg1 arg2",
+    "linear": "arg1 arg2 bias",
+    "grouped_mm": f"mat1 mat2 offsets scale1 scale2 {_SCALED}",
+    "scaled_mm": f"mat1 mat2 scale1 scale2 {_SCALED}",
+    "sdpfa_fwd": "query key value bias mask dropout_p is_causal scale",
+    "sdpfa_bwd": "grad_output query key value output logsumexp dropout_p is_causal philox_seed "
+    "philox_offset scale",
+}
+# As `nvfuser_direct` names them. An op that is not here has arg0, arg1 and so on.
+PARAMETERS = {
+    op: tuple(parameters.split()) for ops, parameters in _SIGNATURES.items() for op in ops.split()
 }

@@ -1,11 +1,12 @@
 """A fusion and its inputs, as plain data in today's spelling of nvFuser's API."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
 from fusionlab.model import dtypes
+from fusionlab.model.ops import PARAMETERS, REDUCTIONS
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,11 @@ Arg = Any
 
 @dataclass(frozen=True)
 class Op:
-    """A call of `fd.ops.NAME`, or of `fd.define_tensor` or `fd.define_scalar`."""
+    """A call of `fd.ops.NAME`, or of `fd.define_tensor` or `fd.define_scalar`.
+
+    `args` and `kwargs` are the call as it was written, for replaying and printing it. All other
+    code reads `arguments`, which holds the same values by the names of their parameters.
+    """
 
     name: str
     args: tuple[Arg, ...] = ()
@@ -36,34 +41,44 @@ class Op:
     results: tuple[int | None, ...] = ()
     returns_sequence: bool = False
     line: int | None = None
+    arguments: dict[str, Arg] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "arguments", _bind(self.name, self.args, self.kwargs))
 
     @property
     def is_input(self) -> bool:
-        scalar_input = self.name == "define_scalar" and self.args[0] is None
-        return scalar_input or self.name == "define_tensor"
+        is_scalar_input = self.name == "define_scalar" and self.arguments.get("value") is None
+        return is_scalar_input or self.name == "define_tensor"
+
+    @property
+    def is_constant(self) -> bool:
+        return self.name == "define_scalar" and not self.is_input
 
     @property
     def operands(self) -> list[int]:
-        return list(_refs((*self.args, *self.kwargs.values())))
+        """The values that it takes."""
+        return list(_refs(tuple(self.arguments.values())))
 
     @property
     def defines(self) -> list[int]:
+        """The values that it makes."""
         return [result for result in self.results if result is not None]
 
-    def arg(self, position: int, *names: str, default: Arg = None) -> Arg:
-        """An argument, whether it was passed by position or by one of these names."""
-        if position < len(self.args):
-            return self.args[position]
-        return next((self.kwargs[name] for name in names if name in self.kwargs), default)
+    def with_arguments(self, **changes: Arg) -> "Op":
+        """Return this op with new values for some of its arguments, each passed as before."""
+        values = tuple((self.arguments | changes).values())
+        kwargs = dict(zip(self.kwargs, values[len(self.args) :], strict=True))
+        return replace(self, args=values[: len(self.args)], kwargs=kwargs)
 
     def map_args(self, change: Callable[[Arg], Arg]) -> "Op":
-        """This op with `change` applied to every argument, and to the items of nested tuples."""
+        """Return this op with `change` applied to every argument, and inside nested tuples."""
 
-        def deep(arg: Arg) -> Arg:
-            return tuple(map(deep, arg)) if isinstance(arg, tuple) else change(arg)
+        def apply(arg: Arg) -> Arg:
+            return tuple(map(apply, arg)) if isinstance(arg, tuple) else change(arg)
 
-        kwargs = {name: deep(arg) for name, arg in self.kwargs.items()}
-        return replace(self, args=deep(self.args), kwargs=kwargs)
+        kwargs = {name: apply(arg) for name, arg in self.kwargs.items()}
+        return replace(self, args=apply(self.args), kwargs=kwargs)
 
 
 @dataclass(frozen=True)
@@ -94,7 +109,7 @@ class TensorInput:
 
     @property
     def span(self) -> int:
-        """How many elements its storage must hold."""
+        """The number of elements that its storage must hold."""
         return self.offset + span(self.shape, self.strides)
 
     @property
@@ -121,14 +136,20 @@ class Program:
         return [op for op in self.ops if op.is_input]
 
     @property
+    def input_values(self) -> list[int]:
+        return [op.defines[0] for op in self.input_ops]
+
+    @property
     def returned(self) -> list[int]:
+        """The values that an execution returns: the outputs that overwrite no input."""
         return [output.value for output in self.outputs if output.alias is None]
 
     def producers(self) -> dict[int, Op]:
+        """Return the op that makes each value."""
         return {value: op for op in self.ops for value in op.defines}
 
     def storage_span(self, tensor: TensorInput) -> int:
-        """How many elements hold this input and all that share its storage."""
+        """Return the number of elements that hold this input and all that share its storage."""
         if tensor.storage is None:
             return tensor.span
         tensors = (other for other in self.inputs if isinstance(other, TensorInput))
@@ -136,7 +157,7 @@ class Program:
 
 
 def span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
-    """The distance from a strided tensor's first element to just past its last."""
+    """Return the distance from a strided tensor's first element to just past its last."""
     if 0 in shape:
         return 0
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
@@ -144,6 +165,27 @@ def span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
 
 def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(prod(max(size, 1) for size in shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def memory_order(rank: int, stride_order: Sequence[int]) -> list[int]:
+    """Return the dimensions from the outermost in memory to the innermost, as `contiguity` does."""
+    if len(stride_order) != rank:
+        return list(range(rank))
+    return sorted(range(rank), key=lambda dim: -(stride_order[dim] % rank))
+
+
+def _bind(name: str, args: tuple[Arg, ...], kwargs: dict[str, Arg]) -> dict[str, Arg]:
+    """Return a call's arguments by the names of their parameters, in the order of the call."""
+    parameters = PARAMETERS.get(name, ())
+    if name in REDUCTIONS:  # these also have the overloads (arg, dtype) and (arg, dim, ...)
+        if len(args) == 2 and isinstance(args[1], DType):
+            parameters = ("arg", "dtype")
+        kwargs = {"dims" if key == "dim" else key: arg for key, arg in kwargs.items()}
+    positional = {
+        parameters[position] if position < len(parameters) else f"arg{position}": arg
+        for position, arg in enumerate(args)
+    }
+    return positional | kwargs
 
 
 def _refs(arg: Arg) -> Iterator[int]:

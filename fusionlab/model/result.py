@@ -1,4 +1,4 @@
-"""What became of one variant. These fields are the JSON's; docs/json.md describes them."""
+"""The result of one variant. docs/json.md describes its fields."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +8,9 @@ from fusionlab.model.program import Program
 
 HORIZONTAL_MISS = "horizontal-miss"
 Status = Literal["ok", "error", "crash", "timeout"]
+TimeKind = Literal["measured", "estimated"]
+# What a tensor is to the whole fusion. An update is an output that overwrites an input.
+Role = Literal["input", "output", "update", "intermediate"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,16 @@ class Gpu:
     virtual: bool
     title: str | None = None
     peak_gb_s: float | None = None
+
+    @property
+    def description(self) -> str:
+        """Its name in a sentence, such as "virtual H100 SXM"."""
+        title = self.title or self.name
+        return f"virtual {title}" if self.virtual else title
+
+    @property
+    def time_kind(self) -> TimeKind:
+        return "estimated" if self.virtual else "measured"
 
 
 @dataclass(frozen=True)
@@ -29,7 +42,7 @@ class Toolchain:
 
 @dataclass(frozen=True)
 class Time:
-    kind: Literal["measured", "estimated"]
+    kind: TimeKind
     us: float | None  # None when it is unknown
     low_us: float | None = None
     high_us: float | None = None
@@ -50,14 +63,14 @@ class Launch:
     shared_bytes: int | None = None
     spill_bytes: int | None = None
     vector_width: int | None = None
-    us: float | None = None  # only ever measured
+    us: float | None = None  # measured; never an estimate
 
 
 @dataclass(frozen=True)
 class SegmentOp:
     op: str
     line: int | None = None
-    index: int | None = None  # in the program; None for an op of nvFuser's own making
+    index: int | None = None  # in the program; None for an op that nvFuser added
 
 
 @dataclass(frozen=True)
@@ -65,19 +78,20 @@ class Tensor:
     """A segment's input or output."""
 
     name: str  # nvFuser's, as in the CUDA
-    label: str  # the user's: "input 0", "output 1" or "sum, line 14"
+    label: str  # for display: "input 0", "output 1" or "sum, line 14"
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
     strides: tuple[int, ...] | None = None
-    bytes: int = 0  # that this segment moves of it
+    bytes: int = 0  # how much of it this segment moves
     value: int | None = None  # in the program
     base: str = ""  # the tensor whose memory this is, followed through views
     base_bytes: int = 0
     part: str = ""  # tells apart different slices of one base
+    role: Role = "intermediate"
 
     @property
     def is_output(self) -> bool:
-        return self.label.startswith(("output", "update"))
+        return self.role in ("output", "update")
 
 
 @dataclass(frozen=True)
@@ -124,7 +138,7 @@ class Cut:
 
 @dataclass(frozen=True)
 class Layout:
-    """A returned output, as it lies in memory."""
+    """The shape, dtype and memory layout of a returned output."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -134,7 +148,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Eager:
-    """The torch reference, run op by op."""
+    """The launches and time of the torch reference, run op by op."""
 
     kernels: int | None = None
     library_calls: int | None = None
@@ -144,6 +158,8 @@ class Eager:
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of comparing values with the torch reference."""
+
     outcome: Literal["equal", "differs", "not checked", "not computed"]
     detail: str = ""
 
@@ -163,46 +179,64 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Result:
+class Identity:
+    """Which variant this is: its case and parameters, where it is defined, and where it runs."""
+
     case: str
     params: dict[str, Any]
     gpu: Gpu
     toolchain: Toolchain
-    status: Status = "ok"
-    error: str | None = None
-    segments: tuple[Segment, ...] = ()
-    time: Time | None = None
-    findings: tuple[Finding, ...] = ()
-    cuts: tuple[Cut, ...] = ()
-    unattributed: tuple[Launch, ...] = ()
-    outputs: tuple[Layout, ...] = ()
-    peak_bytes: int | None = None
-    eager: Eager | None = None
-    check: Check | None = None
     file: str = ""
     line: int | None = None
     doc: str = ""
     calls: int | None = None  # how often a script executed it
-    error_line: int | None = None
-    error_details: str | None = None
-    missed: tuple[str, ...] = ()  # the expectations that it does not meet
-    notes: tuple[str, ...] = ()
-    compile_s: float | None = None
-    selected_by: tuple[str, ...] = ()  # the arguments that pick this variant for another command
-    program: Program | None = None
-    script: str | None = None
+    selected_by: tuple[str, ...] = ()  # the arguments that pick it for another command
 
     @property
     def label(self) -> str:
         return variant_label(self.case, self.params)
 
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a variant ended: its error, its value check and its expectations."""
+
+    status: Status = "ok"
+    error: str | None = None
+    error_line: int | None = None
+    error_details: str | None = None
+    check: Check | None = None
+    missed: tuple[str, ...] = ()  # the expectations that it does not meet
+    notes: tuple[str, ...] = ()
+
     @property
     def passed(self) -> bool:
         return self.status == "ok" and not self.missed
 
+
+@dataclass(frozen=True)
+class Profile:
+    """A variant's program, what nvFuser compiled it to, and what that costs."""
+
+    program: Program | None = None
+    script: str | None = None
+    segments: tuple[Segment, ...] = ()
+    cuts: tuple[Cut, ...] = ()
+    unattributed: tuple[Launch, ...] = ()
+    outputs: tuple[Layout, ...] = ()
+    time: Time | None = None
+    peak_bytes: int | None = None
+    compile_s: float | None = None
+    findings: tuple[Finding, ...] = ()
+    eager: Eager | None = None
+
+    @property
+    def horizontal_misses(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.kind == HORIZONTAL_MISS]
+
     @property
     def has_miss(self) -> bool:
-        return any(finding.kind == HORIZONTAL_MISS for finding in self.findings)
+        return bool(self.horizontal_misses)
 
     @property
     def bytes(self) -> int:
@@ -213,9 +247,6 @@ class Result:
         attributed = [launch for segment in self.segments for launch in segment.launches]
         return [*attributed, *self.unattributed]
 
-    def lines(self, segments: Iterable[int]) -> tuple[int, ...]:
-        return tuple(sorted({line for index in segments for line in self.segments[index].lines}))
-
     @property
     def kernels(self) -> int:
         return sum(launch.origin != "library" for launch in self.launches)
@@ -223,6 +254,30 @@ class Result:
     @property
     def library_calls(self) -> int:
         return sum(launch.origin == "library" for launch in self.launches)
+
+    def lines(self, segments: Iterable[int]) -> tuple[int, ...]:
+        """Return the user's lines that these segments hold."""
+        return tuple(sorted({line for index in segments for line in self.segments[index].lines}))
+
+
+@dataclass(frozen=True)
+class _FieldOrder:
+    """Fixes the released order of Result's fields, which its constructor and the JSON follow."""
+
+    __annotations__ = dict.fromkeys(
+        (
+            *("case", "params", "gpu", "toolchain", "status", "error", "segments", "time"),
+            *("findings", "cuts", "unattributed", "outputs", "peak_bytes", "eager", "check"),
+            *("file", "line", "doc", "calls", "error_line", "error_details", "missed", "notes"),
+            *("compile_s", "selected_by", "program", "script"),
+        ),
+        Any,
+    )
+
+
+@dataclass(frozen=True)
+class Result(Profile, Outcome, Identity, _FieldOrder):
+    """Everything that is known of one variant. A new field goes into one of its three parts."""
 
 
 def variant_label(case: str, params: dict[str, Any]) -> str:

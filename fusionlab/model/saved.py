@@ -1,14 +1,16 @@
-"""The JSON file of a run."""
+"""Saving and loading the JSON file of a run."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fusionlab.errors import UsageError
 from fusionlab.model.codec import DecodeError, decode, encode
-from fusionlab.model.result import Result
+from fusionlab.model.result import Result, Role, Segment, Tensor
 
 SCHEMA = 1
+# Schema 1 has no field for a tensor's role: the first word of its label stands for that.
+_SAVED_ROLES: dict[str, Role] = {"input": "input", "output": "output", "update": "update"}
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,14 @@ class Run:
 
 
 def to_json(run: Run) -> str:
-    """One line for each result: `jq` unfolds it, and git shows which variants changed."""
+    """Return a run as JSON, with one line for each result so that git shows which changed."""
     data = encode(run)
-    rows = ",\n".join(json.dumps(result, allow_nan=False) for result in data.pop("results"))
+    results = data.pop("results")
+    for result in results:
+        for segment in result["segments"]:
+            for tensor in (*segment["inputs"], *segment["outputs"]):
+                del tensor["role"]
+    rows = ",\n".join(json.dumps(result, allow_nan=False) for result in results)
     head = json.dumps({"schema": SCHEMA, **data}).removesuffix("}")
     return f'{head}, "results": [\n{rows}\n]}}\n'
 
@@ -36,6 +43,7 @@ def load(file: Path) -> Run:
 
 
 def from_json(text: str | bytes, name: str) -> Run:
+    """Parse saved results. `name` is the file, for messages."""
     try:
         data = json.loads(text)
     except json.JSONDecodeError as error:
@@ -55,14 +63,26 @@ def from_json(text: str | bytes, name: str) -> Run:
         _check_indices(run)
     except (DecodeError, RecursionError) as error:
         raise UsageError(f"{name}: damaged: {error}") from error
-    return run
+    return replace(run, results=tuple(map(_with_roles, run.results)))
+
+
+def _with_roles(result: Result) -> Result:
+    def of_tensor(tensor: Tensor) -> Tensor:
+        first_word = tensor.label.partition(" ")[0]
+        return replace(tensor, role=_SAVED_ROLES.get(first_word, "intermediate"))
+
+    def of_segment(segment: Segment) -> Segment:
+        inputs, outputs = map(of_tensor, segment.inputs), map(of_tensor, segment.outputs)
+        return replace(segment, inputs=tuple(inputs), outputs=tuple(outputs))
+
+    return replace(result, segments=tuple(map(of_segment, result.segments)))
 
 
 def _check_indices(run: Run) -> None:
     for number, result in enumerate(run.results):
-        named = [index for finding in result.findings for index in finding.segments]
-        named += [index for segment in result.segments for index in segment.needs]
-        named += [index for cut in result.cuts for index in (cut.producer, cut.consumer)]
-        for index in named:
+        indices = [index for finding in result.findings for index in finding.segments]
+        indices += [index for segment in result.segments for index in segment.needs]
+        indices += [index for cut in result.cuts for index in (cut.producer, cut.consumer)]
+        for index in indices:
             if not 0 <= index < len(result.segments):
                 raise DecodeError(f"results[{number}] names a segment {index} that it lacks")

@@ -1,1 +1,1 @@
-"""What people read, rendered from a run's JSON data alone."""
+"""Rendering results as markdown, graphs, plots and terminal output. `analysis` ranks them."""

@@ -1,18 +1,20 @@
-"""The markdown of `fusionlab diff`."""
+"""Rendering the markdown of `fusionlab diff`."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from fusionlab.analysis import diff
 from fusionlab.analysis.diff import Pair
+from fusionlab.formatting import format_bytes, pluralize, tally
 from fusionlab.model.result import Result
-from fusionlab.model.words import count, size, tally
 from fusionlab.report import fitting, markup, phrases
-from fusionlab.report.fitting import Part, Rank, Shorten
+from fusionlab.report.fitting import ListLimit, Part, Rank
 
-_MOST_ROWS = 150
+_MAX_ROWS = 150
 
 
-def _of_kernels(field: str) -> Callable[[Result], str]:
+def _kernel_figures(field: str) -> Callable[[Result], str]:
+    """Return a function that lists this field of every generated launch."""
+
     def shown(result: Result) -> str:
         figures = [getattr(each, field) for each in result.launches if each.origin == "generated"]
         return ", ".join(tally("missing" if n is None else str(n) for n in figures)) or "–"
@@ -21,45 +23,46 @@ def _of_kernels(field: str) -> Callable[[Result], str]:
 
 
 _ROWS: dict[str, Callable[[Result], str]] = {
-    "GPU": lambda r: f"{'virtual ' * r.gpu.virtual}{r.gpu.title or r.gpu.name}",
+    "GPU": lambda r: r.gpu.description,
     "nvFuser": lambda r: f"{r.toolchain.nvfuser} ({r.toolchain.name})",
     "Status": lambda r: r.status,
-    "Kernels": phrases.kernels,
+    "Kernels": phrases.kernel_count,
     "Schedulers": phrases.schedulers,
     "Findings": lambda r: ", ".join(tally(sorted(each.kind for each in r.findings))) or "none",
-    "Registers": _of_kernels("registers"),
-    "Vector width": _of_kernels("vector_width"),
-    "Moved": lambda r: size(r.bytes),
+    "Registers": _kernel_figures("registers"),
+    "Vector width": _kernel_figures("vector_width"),
+    "Moved": lambda r: format_bytes(r.bytes),
     "Time (µs)": lambda r: phrases.time(r.time, name_kind=True),
 }
 _ALWAYS_KNOWN = ("GPU", "nvFuser", "Status")
 
 
 def render(pairs: Sequence[Pair], names: tuple[str, str]) -> str:
-    """It always fits in a GitHub comment."""
+    """Return the comparison of two files with these names. It always fits in a GitHub comment."""
     labels = phrases.labels(list(filter(None, (pair.after or pair.before for pair in pairs))))
     regressed = sum(bool(pair.regressions()) for pair in pairs)
     matched = sum(bool(pair.before and pair.after) for pair in pairs)
-    verdict = (
-        f"{regressed} of {count(matched, 'variant')} regressed."
-        if regressed
-        else f"No regression in {count(matched, 'variant')}."
-    )
-    rows, more = Shorten(_MOST_ROWS)(
+    if regressed:
+        verdict = f"{regressed} of {pluralize(matched, 'variant')} regressed."
+    elif matched:
+        verdict = f"No regression in {pluralize(matched, 'variant')}."
+    else:
+        verdict = "No variant is in both files."
+    rows, more = ListLimit(_MAX_ROWS)(
         [_row(pair, label) for pair, label in zip(pairs, labels, strict=True)], "variants"
     )
     headers = ["Variant", "Kernels", "Moved", "Time", "Regression"]
     head = [
         f"# nvFuser results: {markup.code(names[0])} → {markup.code(names[1])}",
-        f"**{verdict if matched else 'No variant is in both files.'}**",
+        f"**{verdict}**",
         markup.table(headers, rows, left=headers),
         *more,
     ]
     sections = [[Part(Rank.HEAD, text)] for text in head]
     sections += [list(_details(pair, label)) for pair, label in zip(pairs, labels, strict=True)]
-    whole = fitting.joined(sections)
+    whole = fitting.join(sections)
     notice = [Part(Rank.HEAD, "Some details are left out, to fit a GitHub comment.")]
-    return whole if fitting.fits(whole) else fitting.fitted([*sections, notice])
+    return whole if fitting.fits(whole) else fitting.join_to_fit([*sections, notice])
 
 
 def _row(pair: Pair, label: str) -> list[str]:

@@ -11,7 +11,7 @@ COMMENT_LIMIT = 65_536  # characters, for GitHub; bytes are counted here, which 
 
 
 class Rank(IntEnum):
-    """What goes last when a report is too long comes first here."""
+    """The priority of a part. When a report is too long, the highest numbers go first."""
 
     HEAD = 0
     VARIANT = 1
@@ -29,18 +29,18 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Shorten:
-    """Cuts long lists, with a line that says so."""
+class ListLimit:
+    """Cuts a long list. A call returns the items to show, and a line on the rest if any."""
 
-    most: int | None = None
+    max_items: int | None = None
 
     def __call__(self, items: Sequence[T], noun: str) -> tuple[Sequence[T], list[str]]:
-        if self.most is None or len(items) <= self.most:
+        if self.max_items is None or len(items) <= self.max_items:
             return items, []
-        return items[: self.most], [f"… and {len(items) - self.most} more {noun}."]
+        return items[: self.max_items], [f"… and {len(items) - self.max_items} more {noun}."]
 
 
-def joined(sections: Sequence[Sequence[Part]]) -> str:
+def join(sections: Sequence[Sequence[Part]]) -> str:
     return "\n\n".join(part.text for section in sections for part in section if part.text) + "\n"
 
 
@@ -48,14 +48,14 @@ def fits(text: str) -> bool:
     return len(text.encode()) <= COMMENT_LIMIT
 
 
-def fitted(sections: Sequence[Sequence[Part]]) -> str:
-    """As much as fits, by rank. Where a section's first part is left out, so is the rest of it."""
+def join_to_fit(sections: Sequence[Sequence[Part]]) -> str:
+    """Join as many parts as fit, by rank. A section without its first part is left out whole."""
     room = COMMENT_LIMIT
     kept: set[tuple[int, int]] = set()
-    places = [(i, j) for i, section in enumerate(sections) for j in range(len(section))]
-    for i, j in sorted(places, key=lambda place: sections[place[0]][place[1]].rank):
+    positions = [(i, j) for i, section in enumerate(sections) for j in range(len(section))]
+    for i, j in sorted(positions, key=lambda position: sections[position[0]][position[1]].rank):
         cost = len(sections[i][j].text.encode()) + 2
         if cost <= room and (j == 0 or (i, 0) in kept):
             kept.add((i, j))
             room -= cost
-    return joined([[sections[i][j] for i, j in sorted(kept)]])
+    return join([[sections[i][j] for i, j in sorted(kept)]])

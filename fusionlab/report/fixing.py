@@ -1,30 +1,33 @@
-"""What `fix` found: before and after, or what was tried."""
+"""Rendering what `fix` tried, and the fusion before and after it."""
 
 from collections.abc import Iterator, Sequence
 
 from tabulate import tabulate
 
+from fusionlab.formatting import format_bytes
 from fusionlab.model.result import Check, Layout, Result
-from fusionlab.model.words import size
 from fusionlab.report import phrases
 
 
-def before_and_after(before: Result, after: Result, check: Check | None) -> str:
+def before_and_after(before: Result, after: Result, check: Check | None, kernels_ran: bool) -> str:
+    """Return a table of both versions, with changed layouts and how values were checked."""
+
     def column(result: Result) -> list[str]:
-        moved = size(result.bytes)
-        figures = [phrases.kernels(result), phrases.schedulers(result), moved]
-        return [*figures, phrases.time(result.time), size(result.peak_bytes or 0)]
+        moved = format_bytes(result.bytes)
+        figures = [phrases.kernel_count(result), phrases.schedulers(result), moved]
+        return [*figures, phrases.time(result.time), format_bytes(result.peak_bytes or 0)]
 
     names = ["Kernels", "Schedulers", "Moved", phrases.time_header([before]), "Peak memory"]
     rows = zip(names, column(before), column(after), strict=True)
     table = tabulate(list(rows), ["", "Before", "After"], disable_numparse=True)
     changes = list(_layout_changes(before.outputs, after.outputs))
     layouts = changes or ["The outputs keep their shapes, dtypes, strides and aliasing."]
-    return "\n".join([table, "", *layouts, _values(check, before.gpu.virtual)])
+    return "\n".join([table, "", *layouts, _value_check(check, kernels_ran)])
 
 
 def tried(tries: Sequence[tuple[str, str | None]]) -> str:
-    return "\n".join(f"- {title}: {fault or 'kept'}" for title, fault in tries)
+    """List the title of each attempt, with why it was rejected."""
+    return "\n".join(f"- {title}: {rejection or 'kept'}" for title, rejection in tries)
 
 
 def _layout_changes(before: Sequence[Layout], after: Sequence[Layout]) -> Iterator[str]:
@@ -36,8 +39,8 @@ def _layout_changes(before: Sequence[Layout], after: Sequence[Layout]) -> Iterat
             yield f"Output {index}: its storage was {had}, and is {has}."
 
 
-def _values(check: Check | None, virtual: bool) -> str:
+def _value_check(check: Check | None, kernels_ran: bool) -> str:
     if check is None or check.outcome != "equal":
-        return f"Values: not checked{f', as {check.detail}' if check else ''}."
-    ran = "nvFuser's kernels did not run: the GPU is virtual" if virtual else "So are nvFuser's"
+        return f"Values: not checked, as {check.detail}." if check else "Values: not checked."
+    ran = "So are nvFuser's" if kernels_ran else "nvFuser's kernels did not run: the GPU is virtual"
     return f"Values: equal, by the torch reference of both versions on the CPU.\n{ran}."

@@ -1,4 +1,4 @@
-"""GitHub's markdown, written so that text stays text."""
+"""Writing GitHub's markdown, escaped so that a user's text stays text."""
 
 import html
 import re
@@ -13,16 +13,17 @@ _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 
 
 def plain(raw: str) -> str:
-    """One line, with nothing in it that a terminal would act on."""
+    """Return the text as one line, without characters that a terminal would act on."""
     return " ".join(_CONTROL.sub("", raw).split())
 
 
 def text(raw: str) -> str:
+    """Escape text for one line of markdown."""
     return _escape(plain(raw))
 
 
 def prose(raw: str) -> str:
-    """Like `text`, but what stands in backticks is shown as code."""
+    """Escape like `text`, but show what is in backticks as code."""
     parts = _CODE_SPAN.split(plain(raw))
     return "".join(code(part) if i % 2 else _escape(part) for i, part in enumerate(parts))
 
@@ -50,10 +51,10 @@ def folded(summary: str, body: str) -> str:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Iterable[str]) -> str:
-    """Cells are markdown already. Columns whose headers are not in `left` hold numbers."""
+    """Return a table of cells that are markdown already. Only `left` columns are not numbers."""
     cells = [[re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in row] for row in rows]
-    words = set(left)
-    align = ["left" if header in words else "right" for header in headers]
+    left_aligned = set(left)
+    align = ["left" if header in left_aligned else "right" for header in headers]
     padded = tabulate(
         cells, headers, "pipe", disable_numparse=True, colalign=align if cells else None
     )

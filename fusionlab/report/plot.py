@@ -1,15 +1,15 @@
-"""An SVG plot of a numeric sweep: time above, kernels below.
+"""Drawing a numeric sweep as an SVG plot: time above, kernels below.
 
-Drawn by hand, because a plotting library would weigh more than all the rest of fusionlab.
+No plotting library is used, as one would be larger than all the rest of fusionlab.
 """
 
 import html
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from fusionlab.analysis.sweeps import Sweep, place
+from fusionlab.analysis.sweeps import Sweep, axis_value
+from fusionlab.formatting import format_number
 from fusionlab.model.result import Result
-from fusionlab.model.words import figure
 from fusionlab.report import markup, phrases
 
 Scale = Callable[[float], float]
@@ -23,9 +23,9 @@ _LABEL_GAP = 55
 
 
 def svg(sweep: Sweep, axis: str) -> str:
-    lines = sweep.lines(axis)[: len(_COLOURS)]
+    lines = sweep.series(axis)[: len(_COLOURS)]
     results = [result for line in lines for result in line]
-    values = sorted({place(result, axis) for result in results})
+    values = sorted({axis_value(result, axis) for result in results})
     x = _x_scale(values)
     times = [r.time.high_us or r.time.us or 0 for r in results if r.time]
     parts = [_text(_LEFT, 22, f"{results[0].case} by {axis}", 'font-weight="bold"')]
@@ -34,26 +34,24 @@ def svg(sweep: Sweep, axis: str) -> str:
     last = -math.inf
     for value in values:
         if x(value) - last >= _LABEL_GAP:
-            parts.append(
-                _text(last := x(value), _KERNELS[0] + 18, f"{value:.10g}", 'text-anchor="middle"')
-            )
-    logarithmic = " (logarithmic)" * _is_logarithmic(values)
+            last = x(value)
+            parts.append(_text(last, _KERNELS[0] + 18, f"{value:.10g}", 'text-anchor="middle"'))
+    logarithmic = " (logarithmic)" if _is_logarithmic(values) else ""
     parts.append(
         _text((_LEFT + _RIGHT) / 2, _KERNELS[0] + 38, axis + logarithmic, 'text-anchor="middle"')
     )
     for number, (line, colour) in enumerate(zip(lines, _COLOURS, strict=False)):
-        parts += _series([(x(place(r, axis)), r) for r in line], y_time, y_kernels, colour)
+        parts += _series([(x(axis_value(r, axis)), r) for r in line], y_time, y_kernels, colour)
         others = ", ".join(
-            f"{other}={place(line[0], other)}" for other in sweep.axes if other != axis
+            f"{other}={axis_value(line[0], other)}" for other in sweep.axes if other != axis
         )
         parts.append(
-            _text(_LEFT, _LEGEND + 18 * number, others and f"● {others}", f'fill="{colour}"')
+            _text(_LEFT, _LEGEND + 18 * number, f"● {others}" if others else "", f'fill="{colour}"')
         )
-    left_out = len(sweep.lines(axis)) - len(lines)
-    note = (
-        "Bars show each time's range; × marks a failed variant."
-        + f" {left_out} more lines are left out." * bool(left_out)
-    )
+    left_out = len(sweep.series(axis)) - len(lines)
+    note = "Bars show each time's range; × marks a failed variant."
+    if left_out:
+        note += f" {left_out} more lines are left out."
     height = _LEGEND + 18 * (len(lines) if len(sweep.axes) > 1 else 0)
     parts.append(_text(_LEFT, height + 4, note, 'fill="#555"'))
     return (
@@ -91,7 +89,7 @@ def _series(
 def _panel(
     parts: list[str], title: str, most: float, bottom: int, top: int, whole: bool = False
 ) -> Scale:
-    """Draw a panel's title and grid, and return where a value lies in it."""
+    """Draw a panel's title and grid, and return its scale from a value to a y coordinate."""
     rough = max(most / 4, 1 if whole else 1e-3)
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
@@ -103,7 +101,7 @@ def _panel(
     parts.append(_text(_LEFT, top - 10, title))
     for tick in (step * number for number in range(steps + 1)):
         parts.append(f'<path d="M{_LEFT} {y(tick):.1f}H{_RIGHT}" stroke="#ddd"/>')
-        label = f"{tick:,.0f}" if step >= 1 else figure(tick)
+        label = f"{tick:,.0f}" if step >= 1 else format_number(tick)
         parts.append(_text(_LEFT - 8, y(tick) + 4, label, 'text-anchor="end"'))
     return y
 
@@ -113,9 +111,9 @@ def _is_logarithmic(values: Sequence[float]) -> bool:
 
 
 def _x_scale(values: Sequence[float]) -> Scale:
-    warp: Scale = math.log if _is_logarithmic(values) else float
-    first, length = warp(values[0]), warp(values[-1]) - warp(values[0]) or 1
-    return lambda value: _LEFT + 15 + (_RIGHT - _LEFT - 30) * (warp(value) - first) / length
+    transform: Scale = math.log if _is_logarithmic(values) else float
+    first, length = transform(values[0]), transform(values[-1]) - transform(values[0]) or 1
+    return lambda value: _LEFT + 15 + (_RIGHT - _LEFT - 30) * (transform(value) - first) / length
 
 
 def _text(x: float, y: float, words: str, style: str = "") -> str:

@@ -1,16 +1,16 @@
-"""Findings, cuts and their reasons in a variant's part of a report."""
+"""Rendering a variant's findings and cuts, with their reasons."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from fusionlab.analysis import findings, misses
-from fusionlab.model.result import Cut, Finding, Reason, Result, Segment
-from fusionlab.model.words import count, listed, numbered, size, tally
+from fusionlab.analysis import ranking
+from fusionlab.formatting import format_bytes, format_ranges, join_with_and, pluralize, tally
+from fusionlab.model.result import HORIZONTAL_MISS, Cut, Finding, Reason, Result, Segment
 from fusionlab.report import markup, phrases
-from fusionlab.report.fitting import Shorten
+from fusionlab.report.fitting import ListLimit
 
-_MOST_CUTS_IN_THE_OPEN = 8
+_MAX_UNFOLDED_CUTS = 8
 _NEVER_TRIED = "The segmenter never tried to merge just these"
-_OPENINGS = {
+_SENTENCE_BY_SOURCE = {
     "refused": "nvFuser refused to merge them: {}.",
     "hint": "They are never merged: {}.",
     "between": _NEVER_TRIED + ": {}.",
@@ -20,95 +20,88 @@ _OPENINGS = {
 }
 
 
-def of_findings(result: Result, shorten: Shorten) -> Iterator[str]:
-    shown, more = shorten(result.findings, "findings")
+def findings(result: Result, limit: ListLimit) -> Iterator[str]:
+    """Yield the paragraphs on a variant's findings, with the minor ones folded."""
+    shown, more = limit(result.findings, "findings")
+    minor: list[str] = []
     for finding in shown:
-        if not findings.is_trifle(finding):
-            yield from _finding(finding, result, shorten)
-    trifles = [
-        text for f in shown if findings.is_trifle(f) for text in _finding(f, result, shorten)
-    ]
-    if trifles:
-        yield markup.folded(count(len(trifles), "minor finding"), "\n\n".join(trifles))
+        if ranking.is_minor(finding):
+            minor += _finding(finding, result, limit)
+        else:
+            yield from _finding(finding, result, limit)
+    if minor:
+        yield markup.folded(pluralize(len(minor), "minor finding"), "\n\n".join(minor))
     yield from more
 
 
-def of_cuts(result: Result, shorten: Shorten) -> Iterator[str]:
-    """Those that move the most come first. Cuts after views cost nothing, and are folded away."""
-    cuts, more = shorten(sorted(result.cuts, key=lambda cut: -_cost(cut, result)), "cuts")
-    open_ = [cut for cut in cuts[:_MOST_CUTS_IN_THE_OPEN] if _cost(cut, result)]
-    rest = cuts[len(open_) :]
-    if open_:
+def cuts(result: Result, limit: ListLimit) -> Iterator[str]:
+    """Yield the paragraphs on a variant's cuts, with those that move nothing folded."""
+    shown, more = limit(ranking.cuts_by_cost(result), "cuts")
+    unfolded = [cut for cut, cost in shown[:_MAX_UNFOLDED_CUTS] if cost]
+    folded = shown[len(unfolded) :]
+    if unfolded:
         yield "**Why it was cut**"
-        yield "\n".join(_cut(cut, result) for cut in open_)
-    if rest:
-        free = not any(_cost(cut, result) for cut in rest)
-        title = (
-            f"{count(len(rest), 'cut')} at views, which move nothing"
-            if free
-            else count(len(rest), "more cut")
-        )
-        yield markup.folded(title, "\n".join(_cut(cut, result) for cut in rest))
+        yield "\n".join(_cut(cut, result) for cut in unfolded)
+    if folded:
+        if any(cost for _, cost in folded):
+            title = pluralize(len(folded), "more cut")
+        else:
+            title = f"{pluralize(len(folded), 'cut')} at views, which move nothing"
+        yield markup.folded(title, "\n".join(_cut(cut, result) for cut, _ in folded))
     yield from more
-    quoted = [(f"{c.producer} and {c.consumer}", c.reason) for c in cuts]
-    quoted += [(listed(list(map(str, f.segments))), f.reason) for f in result.findings]
+    yield from _original_refusals([cut for cut, _ in shown], result.findings, limit)
+
+
+def _original_refusals(
+    cuts: Sequence[Cut], findings: Sequence[Finding], limit: ListLimit
+) -> Iterator[str]:
+    reasons: list[tuple[Sequence[int], Reason | None]] = [
+        *(((cut.producer, cut.consumer), cut.reason) for cut in cuts),
+        *((finding.segments, finding.reason) for finding in findings),
+    ]
     originals = [
-        f"Segments {which}\n{reason.original}"
-        for which, reason in quoted
+        f"Segments {join_with_and([str(index) for index in segments])}\n{reason.original}"
+        for segments, reason in reasons
         if reason and reason.original
     ]
     if originals:
-        yield markup.folded(
-            "The schedulers' own words", markup.fenced("\n\n".join(shorten(originals, "")[0]))
-        )
-
-
-def _cost(cut: Cut, result: Result) -> int:
-    """A cut costs bytes if what crosses it, or what that is a view of, was written by a kernel."""
-    crossing = [t for t in result.segments[cut.consumer].inputs if t.name in cut.tensors]
-    given = {t.base for s in result.segments for t in s.inputs if t.label.startswith("input")}
-    return sum(tensor.bytes for tensor in crossing if tensor.base not in given)
+        shown, _ = limit(originals, "refusals")
+        yield markup.folded("The schedulers' own words", markup.fenced("\n\n".join(shown)))
 
 
 def _cut(cut: Cut, result: Result) -> str:
-    crossing = [t for t in result.segments[cut.consumer].inputs if t.name in cut.tensors]
-    what = (
-        listed([f"{tensor.label} ({phrases.tensor_type(tensor)})" for tensor in crossing])
-        or "a scalar"
-    )
-    read = f", {size(cut.bytes)} read" if cut.bytes else ""
-    return (
-        f"- Segment {cut.producer} → {cut.consumer}: {markup.text(what)}{read}. {_why(cut.reason)}"
-    )
+    tensors = ranking.crossing_tensors(cut, result)
+    what = join_with_and([f"{t.label} ({phrases.tensor_type(t)})" for t in tensors]) or "a scalar"
+    read = f", {format_bytes(cut.bytes)} read" if cut.bytes else ""
+    reason = _reason(cut.reason)
+    return f"- Segment {cut.producer} → {cut.consumer}: {markup.text(what)}{read}. {reason}"
 
 
-def _why(reason: Reason | None) -> str:
-    return markup.prose(_OPENINGS[reason.source].format(reason.text)) if reason else ""
+def _reason(reason: Reason | None) -> str:
+    return markup.prose(_SENTENCE_BY_SOURCE[reason.source].format(reason.text)) if reason else ""
 
 
-def _finding(finding: Finding, result: Result, shorten: Shorten) -> Iterator[str]:
+def _finding(finding: Finding, result: Result, limit: ListLimit) -> Iterator[str]:
     name = markup.text(finding.kind.replace("-", " ").capitalize().replace("Aten", "ATen"))
-    said = markup.prose(phrases.headline(finding, result))
-    where = numbered("segment", finding.segments)
-    if finding.kind != misses.KIND:
-        lines = f", {numbered('line', finding.lines)}" if finding.lines else ""
-        yield f"**{name}** ({where}{lines}). {said}"
+    summary = markup.prose(phrases.finding_summary(finding, result))
+    segments = format_ranges("segment", finding.segments)
+    if finding.kind != HORIZONTAL_MISS:
+        lines = f", {format_ranges('line', finding.lines)}" if finding.lines else ""
+        yield f"**{name}** ({segments}{lines}). {summary}"
         return
-    saved = count(finding.launches_saved, "launch", "launches")
-    saved += (
-        f" and {size(finding.bytes_saved)} of reads" if finding.bytes_saved else " and no bytes"
-    )
-    yield f"**{name}** ({where}, {finding.relation}). {said} It would save {saved}."
-    yield _why(finding.reason)
-    members, more = shorten(finding.segments, "segments")
-    yield "\n".join(f"- Segment {index}: {_briefly(result.segments[index])}" for index in members)
+    launches = pluralize(finding.launches_saved, "launch", "launches")
+    reads = f"{format_bytes(finding.bytes_saved)} of reads" if finding.bytes_saved else "no bytes"
+    saving = f"It would save {launches} and {reads}."
+    yield f"**{name}** ({segments}, {finding.relation}). {summary} {saving}"
+    yield _reason(finding.reason)
+    members, more = limit(finding.segments, "segments")
+    yield "\n".join(f"- Segment {i}: {_ops_and_lines(result.segments[i])}" for i in members)
     yield from more
-    last = [each for each in result.findings if each.kind == misses.KIND][-1]
-    if result.selected_by and finding is last:  # one command mends them all
+    if result.selected_by and finding is result.horizontal_misses[-1]:  # one command fixes all
         yield "To search for a rewrite that merges them:"
         yield markup.fenced(phrases.fix_command(result), "sh")
 
 
-def _briefly(segment: Segment) -> str:
-    names = listed(tally(markup.code(op.op) for op in segment.ops))
-    return f"{names} ({numbered('line', segment.lines)})" if segment.lines else names
+def _ops_and_lines(segment: Segment) -> str:
+    names = join_with_and(tally(markup.code(op.op) for op in segment.ops))
+    return f"{names} ({format_ranges('line', segment.lines)})" if segment.lines else names

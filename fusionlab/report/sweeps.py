@@ -1,104 +1,99 @@
-"""The matrix and the cliffs with which the report of a sweep opens."""
+"""Rendering the matrix and the cliffs with which the report of a sweep opens."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fusionlab.analysis import sweeps
-from fusionlab.analysis.sweeps import Sweep, place
+from fusionlab.analysis.sweeps import Sweep, axis_value
+from fusionlab.formatting import format_number, join_with_and, pluralize
 from fusionlab.model.result import Result, variant_label
-from fusionlab.model.words import count, figure, listed
 from fusionlab.report import markup, phrases
-from fusionlab.report.fitting import Shorten
+from fusionlab.report.fitting import ListLimit
 
-_MOST_COLUMNS = 8
-_MOST_CLIFFS = 8
+_MAX_COLUMNS = 8
+_MAX_UNFOLDED_CLIFFS = 8
+_SELF_EXPLANATORY_AXES = ("gpu", "toolchain", "dtype")
 
 
-def matrices(found: Sequence[Sweep], shorten: Shorten) -> Iterator[str]:
-    """Cases that are swept over the same values share a table."""
-    tables: dict[tuple[str, ...], list[list[str]]] = {}
-    for sweep, name in _named(found):
-        across = min(
-            reversed(sweep.axes), key=lambda axis: len(_values(sweep, axis)) > _MOST_COLUMNS
-        )
-        columns = _values(sweep, across)
-        if len(columns) > _MOST_COLUMNS:
-            rows = [
-                [_label(name, sweep, each, None), _cell(each)]
-                for line in sweep.lines(across)
-                for each in line
-            ]
-            tables.setdefault(("Result",), []).extend(rows)
-            continue
-        for line in sweep.lines(across):
-            cells = {repr(place(result, across)): _cell(result) for result in line}
-            row = [
-                _label(name, sweep, line[0], across),
-                *(cells.get(repr(value), "–") for value in columns),
-            ]
-            named = across in ("gpu", "toolchain", "dtype")
-            headers = tuple(
-                markup.text(f"{value}" if named else f"{across}={value}") for value in columns
-            )
-            tables.setdefault(headers, []).append(row)
+def matrices(found: Sequence[Sweep], limit: ListLimit) -> Iterator[str]:
+    """Yield the tables of kernels and times. Cases swept over the same values share one."""
+    tables: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
+    for sweep, name in _with_names(found):
+        headers, rows = _matrix(sweep, name)
+        tables[headers] += rows
     for headers, rows in tables.items():
-        shown, more = shorten(rows, "rows")
+        shown, more = limit(rows, "rows")
         yield markup.table(["Case", *headers], shown, left=["Case", *headers])
         yield from more
 
 
-def cliffs(found: Sequence[Sweep], shorten: Shorten) -> Iterator[str]:
-    """The same change at the same step is told once, with all the places where it happens."""
-    told: dict[tuple[str, str, str], list[str]] = {}
-    for sweep, name in _named(found):
+def cliffs(found: Sequence[Sweep], limit: ListLimit) -> Iterator[str]:
+    """Yield the list of cliffs. The same change at the same step is listed once."""
+    settings: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for sweep, name in _with_names(found):
         for cliff in sweeps.cliffs(sweep):
-            step = (
-                f"{cliff.axis} {place(cliff.before, cliff.axis)} → {place(cliff.after, cliff.axis)}"
-            )
-            others = [f"{a}={place(cliff.before, a)}" for a in sweep.axes if a != cliff.axis]
-            told.setdefault((name, step, "; ".join(cliff.changes)), []).append(", ".join(others))
-    lines = [
-        f"- {markup.code(case)}, {markup.text(step)}"
-        + (f" (at {listed([markup.code(each) for each in places])})" if any(places) else "")
-        + f": {markup.text(changes)}"
-        for (case, step, changes), places in told.items()
-    ]
-    shown, more = shorten(lines, "cliffs")
-    if found:
-        yield (
-            "**Cliffs**"
-            if lines
-            else "No cliff: neighbouring variants are cut alike and vectorize alike."
-        )
-    yield "\n".join(shown[:_MOST_CLIFFS])
-    if shown[_MOST_CLIFFS:]:
-        yield markup.folded(
-            count(len(shown) - _MOST_CLIFFS, "more cliff"), "\n".join(shown[_MOST_CLIFFS:])
-        )
+            before, after = (axis_value(each, cliff.axis) for each in (cliff.before, cliff.after))
+            others = [f"{a}={axis_value(cliff.before, a)}" for a in sweep.axes if a != cliff.axis]
+            step = f"{cliff.axis} {before} → {after}"
+            settings[name, step, "; ".join(cliff.changes)].append(", ".join(others))
+    lines = []
+    for (case, step, changes), where in settings.items():
+        at = f" (at {join_with_and([markup.code(each) for each in where])})" if any(where) else ""
+        lines.append(f"- {markup.code(case)}, {markup.text(step)}{at}: {markup.text(changes)}")
+    if lines:
+        yield "**Cliffs**"
+    elif found:
+        yield "No cliff: neighbouring variants are cut alike and vectorize alike."
+    shown, more = limit(lines, "cliffs")
+    yield "\n".join(shown[:_MAX_UNFOLDED_CLIFFS])
+    if folded := shown[_MAX_UNFOLDED_CLIFFS:]:
+        yield markup.folded(pluralize(len(folded), "more cliff"), "\n".join(folded))
     yield from more
 
 
-def _named(found: Sequence[Sweep]) -> list[tuple[Sweep, str]]:
+def _matrix(sweep: Sweep, name: str) -> tuple[tuple[str, ...], list[list[str]]]:
+    """Return a sweep's headers and rows. Its last axis with few values gives the columns."""
+    narrow = [axis for axis in sweep.axes if len(_axis_values(sweep, axis)) <= _MAX_COLUMNS]
+    if not narrow:
+        results = [result for series in sweep.series(sweep.axes[-1]) for result in series]
+        return ("Result",), [[_label(name, sweep, each, None), _cell(each)] for each in results]
+    axis = narrow[-1]
+    columns = _axis_values(sweep, axis)
+    rows = []
+    for series in sweep.series(axis):
+        cells = {repr(axis_value(result, axis)): _cell(result) for result in series}
+        label = _label(name, sweep, series[0], axis)
+        rows.append([label, *(cells.get(repr(value), "–") for value in columns)])
+    prefix = "" if axis in _SELF_EXPLANATORY_AXES else f"{axis}="
+    return tuple(markup.text(f"{prefix}{value}") for value in columns), rows
+
+
+def _with_names(found: Sequence[Sweep]) -> list[tuple[Sweep, str]]:
     names = phrases.case_names([sweep.results[0] for sweep in found])
     return [(sweep, names[sweep.results[0].file, sweep.results[0].case]) for sweep in found]
 
 
-def _values(sweep: Sweep, axis: str) -> list[Any]:
-    values = list({repr(place(each, axis)): place(each, axis) for each in sweep.results}.values())
-    return sorted(values) if sweep.is_numeric(axis) else values
+def _axis_values(sweep: Sweep, axis: str) -> list[Any]:
+    values = [axis_value(result, axis) for result in sweep.results]
+    distinct = list({repr(value): value for value in values}.values())
+    return sorted(distinct) if sweep.is_numeric(axis) else distinct
 
 
 def _label(name: str, sweep: Sweep, result: Result, without: str | None) -> str:
-    others = {axis: place(result, axis) for axis in sweep.axes if axis != without}
-    call = {"call": call} if (call := sweeps.case_of(result)[2]) else {}
-    return markup.code(variant_label(name, call | others))
+    call = sweeps.call_number(result)
+    params: dict[str, Any] = {"call": call} if call else {}
+    params |= {axis: axis_value(result, axis) for axis in sweep.axes if axis != without}
+    return markup.code(variant_label(name, params))
 
 
 def _cell(result: Result) -> str:
     if result.status != "ok":
         return f"**{result.status}**"
-    cell = phrases.launched(result.launches)
+    cell = phrases.launch_count(result.launches)
     if result.time and result.time.us:
-        cell += f", {'est. ' * (result.time.kind == 'estimated')}{figure(result.time.us)} µs"
-        cell += " + unknown" * bool(result.time.unknown_calls)
-    return cell + (", miss" if result.has_miss else "")
+        mark = "est. " if result.time.kind == "estimated" else ""
+        cell += f", {mark}{format_number(result.time.us)} µs"
+        if result.time.unknown_calls:
+            cell += " + unknown"
+    return f"{cell}, miss" if result.has_miss else cell

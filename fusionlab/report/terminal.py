@@ -1,8 +1,7 @@
-"""The short form of a report, for the terminal."""
+"""Printing the short form of a report in the terminal."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from rich import box
@@ -10,77 +9,90 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from fusionlab.analysis import misses
-from fusionlab.analysis.findings import is_trifle
+from fusionlab.analysis import ranking
+from fusionlab.formatting import join_with_and
+from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
-from fusionlab.model.words import listed
 from fusionlab.report import markup, phrases
-from fusionlab.report.fitting import Shorten
+from fusionlab.report.fitting import ListLimit
 
-_MOST_SENTENCES = 10
+_MAX_SENTENCES = 10
 
 
 def show(run: Run, written: Sequence[Path], console: Console) -> None:
+    """Print a row for each variant, its failures, misses and notes, and the files written."""
     if run.results:
-        _results(run, console)
+        _show_results(ranking.in_report_order(run.results), run.notes, console)
     if written:
-        beside = f", with {listed([file.name for file in written[1:]])}" * (len(written) > 1)
-        console.print(Text(f"Report: {written[0]}{beside}"), soft_wrap=True)
+        report, *others = written
+        beside = f", with {join_with_and([file.name for file in others])}" if others else ""
+        console.print(Text(f"Report: {report}{beside}"), soft_wrap=True)
 
 
-def _results(run: Run, console: Console) -> None:
-    run = replace(run, results=phrases.ranked(run.results))
-    labels = [markup.plain(label) for label in phrases.labels(run.results)]
-    time_header = phrases.time_header(run.results)
-    numbers = [Column(name, justify="right") for name in ("Segments", "Kernels", time_header)]
-    names = Column("Variant", overflow="fold")
-    table = Table(
-        names, *numbers, Column("Findings", overflow="fold"), box=box.SIMPLE_HEAD, pad_edge=False
-    )
-    sentences = []
-    for result, label in zip(run.results, labels, strict=True):
-        time = phrases.time(result.time, name_kind=time_header.startswith("Time"))
-        cells = [str(len(result.segments)), phrases.kernels(result), time]
-        style = (
-            "red"
-            if not result.passed
-            else "yellow"
-            if not all(map(is_trifle, result.findings))
-            else ""
-        )
-        outcome = Text(phrases.outcome(result), style)
-        calls = f", {result.calls} calls" if (result.calls or 0) > 1 else ""
-        table.add_row(Text(label + calls), *(cells if result.segments else "–––"), outcome)
-        if not result.passed:
-            sentences.append(
-                (0, markup.plain(phrases.failure(replace(result, case=label, params={}))))
-            )
-        missed = [finding for finding in result.findings if finding.kind == misses.KIND]
-        sentences += [(1, f"{label}: {phrases.headline(miss, result)}") for miss in missed[:1]]
-    console.print(table)
-    said = [sentence for _, sentence in sorted(sentences, key=lambda pair: pair[0])]
-    notes = [*_few(_notes(run, labels)), *run.notes]
-    for line in [*_few(said), *(f"note: {markup.plain(note)}" for note in notes)]:
+def _show_results(results: Sequence[Result], run_notes: Sequence[str], console: Console) -> None:
+    labels = [markup.plain(label) for label in phrases.labels(results)]
+    console.print(_table(results, labels))
+    lines = _limited(_failures_and_misses(results, labels))
+    for note in [*_limited(_notes(results, labels)), *run_notes]:
+        lines.append(f"note: {markup.plain(note)}")
+    for line in lines:
         console.print(Text(line), soft_wrap=True)
-    virtual = any(result.gpu.virtual for result in run.results)
-    where = f"{phrases.where_run(run.results)}{' No kernel ran: times are estimates.' * virtual}"
+    where = phrases.where_run(results)
+    if any(result.gpu.time_kind == "estimated" for result in results):
+        where += " No kernel ran: times are estimates."
     console.print(Text(where, "dim"), soft_wrap=True)
 
 
-def _notes(run: Run, labels: Sequence[str]) -> list[str]:
-    """Each once, and with its variant unless all have it."""
-    whose = defaultdict(list)
-    for result, label in zip(run.results, labels, strict=True):
+def _table(results: Sequence[Result], labels: Sequence[str]) -> Table:
+    numeric = ("Segments", "Kernels", phrases.time_header(results))
+    table = Table(
+        Column("Variant", overflow="fold"),
+        *(Column(name, justify="right") for name in numeric),
+        Column("Findings", overflow="fold"),
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+    )
+    name_kind = phrases.has_mixed_times(results)
+    for result, label in zip(results, labels, strict=True):
+        cells = ["–"] * len(numeric)
+        if result.segments:
+            time = phrases.time(result.time, name_kind)
+            cells = [str(len(result.segments)), phrases.kernel_count(result), time]
+        calls = f", {result.calls} calls" if (result.calls or 0) > 1 else ""
+        table.add_row(Text(label + calls), *cells, Text(phrases.outcome(result), _colour(result)))
+    return table
+
+
+def _colour(result: Result) -> str:
+    if not result.passed:
+        return "red"
+    return "" if all(map(ranking.is_minor, result.findings)) else "yellow"
+
+
+def _failures_and_misses(results: Sequence[Result], labels: Sequence[str]) -> list[str]:
+    failures, misses = [], []
+    for result, label in zip(results, labels, strict=True):
+        if not result.passed:
+            failures.append(markup.plain(phrases.failure(result, label)))
+        if result.has_miss:
+            summary = phrases.finding_summary(result.horizontal_misses[0], result)
+            misses.append(f"{label}: {summary}")
+    return failures + misses
+
+
+def _notes(results: Sequence[Result], labels: Sequence[str]) -> list[str]:
+    """Return each distinct note, after its variant unless all variants have it."""
+    variants_by_note = defaultdict(list)
+    for result, label in zip(results, labels, strict=True):
         for note in result.notes:
-            whose[note].append(label)
-    return [
-        note
-        if len(some) == len(labels)
-        else f"{some[0]}{f' and {len(some) - 1} more' * (len(some) > 1)}: {note}"
-        for note, some in whose.items()
-    ]
+            variants_by_note[note].append(label)
+    lines = []
+    for note, variants in variants_by_note.items():
+        more = f" and {len(variants) - 1} more" if len(variants) > 1 else ""
+        lines.append(note if len(variants) == len(labels) else f"{variants[0]}{more}: {note}")
+    return lines
 
 
-def _few(sentences: Sequence[str]) -> list[str]:
-    shown, more = Shorten(_MOST_SENTENCES)(sentences, "in the report")
+def _limited(sentences: Sequence[str]) -> list[str]:
+    shown, more = ListLimit(_MAX_SENTENCES)(sentences, "in the report")
     return [*shown, *more]

@@ -1,22 +1,23 @@
-"""One variant's part of a report."""
+"""Rendering one variant's section of a report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from fusionlab.analysis import times
+from fusionlab.formatting import format_bytes, format_number, format_percent, pluralize, tally
 from fusionlab.model.result import Launch, Result, Segment, SegmentOp
-from fusionlab.model.words import count, figure, percent, size, tally
 from fusionlab.report import graph, markup, phrases, reasons
-from fusionlab.report.fitting import Part, Rank, Shorten
+from fusionlab.report.fitting import ListLimit, Part, Rank
 
 _ORIGINS = (("generated", ""), ("aten", " ATen"), ("library", " library"))
 
 
-def parts(result: Result, label: str, shorten: Shorten) -> Iterator[Part]:
-    yield Part(Rank.VARIANT, "\n\n".join(_essentials(result, label, shorten)))
+def parts(result: Result, label: str, limit: ListLimit) -> Iterator[Part]:
+    """Yield the parts of a variant's section, each with its rank."""
+    yield Part(Rank.VARIANT, "\n\n".join(_main_text(result, label, limit)))
     if result.error_details:
-        whole = markup.folded("The whole error", markup.fenced(result.error_details))
-        yield Part(Rank.TABLES, whole)
+        details = markup.folded("The whole error", markup.fenced(result.error_details))
+        yield Part(Rank.TABLES, details)
     if result.segments:
         chart = graph.mermaid(result)
         drawn = markup.fenced(chart, "mermaid") if chart else "The graph is too large to be drawn."
@@ -32,50 +33,53 @@ def parts(result: Result, label: str, shorten: Shorten) -> Iterator[Part]:
         yield Part(Rank.SCRIPT, markup.folded("Reproduce it with nvFuser alone", script))
 
 
-def repeated(result: Result, label: str, shorten: Shorten) -> Part:
-    """A variant whose segments hold the same ops as those of the one above it."""
+def repeated(result: Result, label: str, limit: ListLimit) -> Part:
+    """Return the folded section of a variant that was cut like the one above it."""
     body = [f"> {markup.prose(note)}" for note in result.notes]
     body += [
-        *reasons.of_findings(result, shorten),
-        next(_segments(result, shorten)),
-        _totals(result),
+        *reasons.findings(result, limit),
+        next(_segments(result, limit)),
+        _summary(result),
     ]
-    body += [part.text for part in parts(result, label, shorten) if part.rank > Rank.GRAPH]
+    body += [part.text for part in parts(result, label, limit) if part.rank > Rank.GRAPH]
     return Part(Rank.REPEATED, markup.folded(f"Cut the same way: {label}", "\n\n".join(body)))
 
 
-def _essentials(result: Result, label: str, shorten: Shorten) -> Iterator[str]:
+def _main_text(result: Result, label: str, limit: ListLimit) -> Iterator[str]:
     yield f"## {markup.code(label)}"
     yield from (markup.prose(paragraph) for paragraph in result.doc.split("\n\n") if paragraph)
     if result.status != "ok":
-        place = f"{result.file}:{result.error_line}" if result.error_line else result.file
-        yield f"**{result.status.capitalize()}** at {markup.code(place)}:"
+        location = f"{result.file}:{result.error_line}" if result.error_line else result.file
+        yield f"**{result.status.capitalize()}** at {markup.code(location)}:"
         yield markup.fenced(result.error or "")
     yield from (f"**Expectation not met:** {markup.text(each)}." for each in result.missed)
     yield from (f"> {markup.prose(note)}" for note in result.notes)
-    yield from reasons.of_findings(result, shorten)
+    yield from reasons.findings(result, limit)
     if result.segments:
-        yield from _segments(result, shorten)
-        yield _totals(result)
-        yield from reasons.of_cuts(result, shorten)
+        yield from _segments(result, limit)
+        yield _summary(result)
+        yield from reasons.cuts(result, limit)
 
 
-def _ops(ops: Sequence[SegmentOp], most_lines: int = 16) -> str:
-    """The ops by line: "mul, sum (line 4); exp (line 5)"."""
+def _ops(ops: Sequence[SegmentOp], max_lines: int = 16) -> str:
+    """List ops by line, such as "mul, sum (line 4); exp (line 5)"."""
     by_line: dict[str, list[str]] = defaultdict(list)
     for op in sorted(ops, key=lambda op: (op.line is None, op.line)):
-        unplaced = " (made or rewritten by nvFuser)" * (op.index is None)
-        place = f" (line {op.line})" if op.line else unplaced
-        by_line[place].append(markup.code(op.op))
-    shown = [", ".join(tally(names)) + place for place, names in by_line.items()]
-    if len(shown) > most_lines:
-        rest = sum(map(len, list(by_line.values())[most_lines - 1 :]))
-        shown[most_lines - 1 :] = [f"{rest} more, up to line {max(op.line or 0 for op in ops)}"]
+        if op.line:
+            location = f" (line {op.line})"
+        else:
+            location = " (made or rewritten by nvFuser)" if op.index is None else ""
+        by_line[location].append(markup.code(op.op))
+    shown = [", ".join(tally(names)) + location for location, names in by_line.items()]
+    if len(shown) > max_lines:
+        rest = sum(map(len, list(by_line.values())[max_lines - 1 :]))
+        shown[max_lines - 1 :] = [f"{rest} more, up to line {max(op.line or 0 for op in ops)}"]
     return "; ".join(shown)
 
 
-def _segments(result: Result, shorten: Shorten) -> Iterator[str]:
-    kind = "Estimated" if result.gpu.virtual else "Measured"
+def _segments(result: Result, limit: ListLimit) -> Iterator[str]:
+    """Yield the table of segments, then each segment's ops."""
+    kind = result.gpu.time_kind.capitalize()
     headers = ["Segment", "Scheduler", "Launches", "Moved", f"{kind} time (µs)"]
     headers += [f"{kind} share", f"{kind} running share", "At peak (µs)", f"{kind} GB/s"]
     total = sum(_us(segment) or 0 for segment in result.segments)
@@ -89,22 +93,22 @@ def _segments(result: Result, shorten: Shorten) -> Iterator[str]:
                 str(index),
                 markup.code(segment.scheduler),
                 _by_origin(segment.launches),
-                size(segment.bytes),
-                "unknown" if us is None else figure(us),
-                markup.text(percent((us or 0) / total)) if has_share else "–",
-                markup.text(percent(running / total)) if has_share else "–",
-                "–" if segment.at_peak_us is None else figure(segment.at_peak_us),
-                figure(segment.bytes / us / 1e3) if us and segment.bytes else "–",
+                format_bytes(segment.bytes),
+                "unknown" if us is None else format_number(us),
+                markup.text(format_percent((us or 0) / total)) if has_share else "–",
+                markup.text(format_percent(running / total)) if has_share else "–",
+                "–" if segment.at_peak_us is None else format_number(segment.at_peak_us),
+                format_number(segment.bytes / us / 1e3) if us and segment.bytes else "–",
             ]
         )
-    shown, more = shorten(rows, "segments")
+    shown, more = limit(rows, "segments")
     yield markup.table(headers, shown, left=["Scheduler"])
     yield "\n".join(f"- Segment {i}: {_ops(result.segments[i].ops)}" for i in range(len(shown)))
     yield from more
 
 
 def _by_origin(launches: Sequence[Launch]) -> str:
-    """Such as "1 + 2 ATen"."""
+    """Count launches by their origin, such as "1 + 2 ATen"."""
     counts: Counter[str] = Counter(launch.origin for launch in launches)
     return " + ".join(f"{counts[key]}{name}" for key, name in _ORIGINS if counts[key]) or "0"
 
@@ -113,38 +117,43 @@ def _us(segment: Segment) -> float | None:
     return segment.time.us if segment.time else None
 
 
-def _totals(result: Result) -> str:
-    said = []
+def _summary(result: Result) -> str:
+    """Return the paragraph below the table: time, eager baseline, values, memory and compiling."""
+    sentences = []
     time = result.time
     if time and time.kind == "measured" and time.us is not None:
-        said.append(
+        sentences.append(
             f"One execution was measured at {phrases.time(time)} µs, with the gaps between its "
             f"launches: median and 10th to 90th percentile of {len(time.samples_us)} samples."
         )
         if time.host_us is not None:
-            said.append(f"The host took {figure(time.host_us)} µs to issue it.")
-    if result.gpu.virtual and any(map(times.is_library, result.segments)):
-        said.append(
+            sentences.append(f"The host took {format_number(time.host_us)} µs to issue it.")
+    if result.gpu.time_kind == "estimated" and any(map(times.is_library, result.segments)):
+        sentences.append(
             "Only a real GPU can time matrix products and attention; shares leave them out."
         )
-    beside = [launch for each in result.segments if each.is_generated for launch in each.launches]
-    if fills := sum("FillFunctor" in launch.name for launch in beside):
-        said.append(
-            f"The kernels include {count(fills, 'ATen fill')}: before each launch, nvFuser zeroes "
-            "the semaphores with which blocks wait for each other, as in a grid reduction."
+    with_generated = [
+        launch for each in result.segments if each.is_generated for launch in each.launches
+    ]
+    if fills := sum("FillFunctor" in launch.name for launch in with_generated):
+        sentences.append(
+            f"The kernels include {pluralize(fills, 'ATen fill')}: before each launch, nvFuser "
+            "zeroes the semaphores with which blocks wait for each other, as in a grid reduction."
         )
     if result.unattributed:
-        loose = count(len(result.unattributed), "launch", "launches")
-        said.append(f"{loose} could not be tied to a segment: see the unattributed ones below.")
+        unattributed = pluralize(len(result.unattributed), "launch", "launches")
+        sentences.append(
+            f"{unattributed} could not be tied to a segment: see the unattributed ones below."
+        )
     if result.eager:
-        said.append(markup.text(phrases.against_eager(result)))
+        sentences.append(markup.text(phrases.against_eager(result.eager)))
     if result.check:
-        said.append(markup.text(phrases.values(result.check)))
+        sentences.append(markup.text(phrases.value_check(result.check)))
     if result.peak_bytes is not None:
-        said.append(f"Peak memory is {size(result.peak_bytes)}.")
+        sentences.append(f"Peak memory is {format_bytes(result.peak_bytes)}.")
     if result.compile_s is not None:
-        said.append(f"Segmenting and compiling took {figure(result.compile_s)} s.")
-    return " ".join(said)
+        sentences.append(f"Segmenting and compiling took {format_number(result.compile_s)} s.")
+    return " ".join(sentences)
 
 
 def _launches(result: Result) -> str:
@@ -161,7 +170,7 @@ def _launches(result: Result) -> str:
         return [
             *(segment, launch.origin, markup.code(launch.name[:120]), *dims),
             *(absent if number is None else str(number) for number in counts),
-            *("–" if number is None else figure(number) for number in figures),
+            *("–" if number is None else format_number(number) for number in figures),
         ]
 
     rows = [
@@ -170,7 +179,8 @@ def _launches(result: Result) -> str:
         for launch in segment.launches
     ]
     rows += [row("unattributed", launch, None) for launch in result.unattributed]
-    headers += ["Measured (µs)"] * timed
+    if timed:
+        headers.append("Measured (µs)")
     return markup.table(headers, rows, left=["Origin", "Name"]) if rows else ""
 
 
@@ -178,7 +188,7 @@ def _tensors(result: Result) -> str:
     rows = [
         [
             *(str(index), role, markup.text(tensor.label), markup.code(tensor.name)),
-            *(markup.text(phrases.tensor_type(tensor)), size(tensor.bytes)),
+            *(markup.text(phrases.tensor_type(tensor)), format_bytes(tensor.bytes)),
         ]
         for index, segment in enumerate(result.segments)
         for role, tensors in (("in", segment.inputs), ("out", segment.outputs))

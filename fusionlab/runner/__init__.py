@@ -1,1 +1,1 @@
-"""Driving workers from the command's process, which never imports torch."""
+"""From sources to variants, and from variants to results. `pipeline.py` is the place to start."""

@@ -1,59 +1,62 @@
-"""Asking the compiler about the segments that its segmenter never tried to merge."""
+"""The step that asks the compiler about segments that its segmenter never tried to merge."""
 
 from dataclasses import replace
 
-from fusionlab.analysis import misses
+from fusionlab.client.targets import Target
+from fusionlab.client.worker import JobFailed
+from fusionlab.model.jobs import AskSchedulers
 from fusionlab.model.program import Program
-from fusionlab.model.result import Finding, Reason, Result
-from fusionlab.runner.targets import Target
-from fusionlab.runner.workers import JobFailed
-from fusionlab.transforms.extract import UnknownShape, of_segments
+from fusionlab.model.result import HORIZONTAL_MISS, Finding, Reason, Result
+from fusionlab.runner.steps import program_of
+from fusionlab.runner.variant import Variant
+from fusionlab.transforms.extract import UnknownShape, extract_segments
 
-MOST_QUESTIONS = 40
-
-
-def explain(result: Result, target: Target) -> Result:
-    """The result with a reason for every miss and cut, the weightiest first if there are many."""
-    groups = [finding.segments for finding in result.findings if _is_open(finding)]
-    open_cuts = sorted((cut for cut in result.cuts if cut.reason is None), key=lambda c: -c.bytes)
-    groups += [(cut.producer, cut.consumer) for cut in open_cuts]
-    questions = {group: _alone(result, group) for group in groups[:MOST_QUESTIONS]}
-    programs = {group: program for group, program in questions.items() if program}
-    answers = dict(zip(programs, _ask(list(programs.values()), target), strict=False))
-    unasked = Reason("untried", "the compiler could not be asked about them alone")
-    return replace(
-        result,
-        cuts=tuple(
-            replace(cut, reason=cut.reason or answers.get((cut.producer, cut.consumer)) or unasked)
-            for cut in result.cuts
-        ),
-        findings=tuple(
-            replace(each, reason=answers.get(each.segments) or unasked) if _is_open(each) else each
-            for each in result.findings
-        ),
-    )
+_MAX_QUESTIONS = 40
+_NOT_ASKED = Reason("untried", "the compiler could not be asked about them alone")
 
 
-def _is_open(finding: Finding) -> bool:
-    return finding.kind == misses.KIND and finding.reason is None
+def explain(result: Result, variant: Variant) -> Result:
+    """Give every miss and cut a reason. If there are many, the costliest are asked about."""
+    groups = [finding.segments for finding in result.findings if _needs_reason(finding)]
+    for cut in sorted(result.cuts, key=lambda cut: -cut.bytes):
+        if cut.reason is None:
+            groups.append((cut.producer, cut.consumer))
+    programs = {group: _as_program(result, group) for group in groups[:_MAX_QUESTIONS]}
+    answers = _ask({group: each for group, each in programs.items() if each}, variant.target)
+
+    def reason(group: tuple[int, ...]) -> Reason:
+        return answers.get(group) or _NOT_ASKED
+
+    cuts = [replace(c, reason=c.reason or reason((c.producer, c.consumer))) for c in result.cuts]
+    findings = [
+        replace(finding, reason=reason(finding.segments)) if _needs_reason(finding) else finding
+        for finding in result.findings
+    ]
+    return replace(result, cuts=tuple(cuts), findings=tuple(findings))
 
 
-def _alone(result: Result, group: tuple[int, ...]) -> Program | None:
-    members = [result.segments[index] for index in group]
-    if result.program is None or any(op.index is None for each in members for op in each.ops):
-        return None  # without the ops of nvFuser's own making, it would be another question
+def _needs_reason(finding: Finding) -> bool:
+    return finding.kind == HORIZONTAL_MISS and finding.reason is None
+
+
+def _as_program(result: Result, group: tuple[int, ...]) -> Program | None:
+    """Return these segments as a program of their own, if the user's ops can express them."""
+    segments = [result.segments[index] for index in group]
+    if any(op.index is None for segment in segments for op in segment.ops):
+        return None  # without the ops that nvFuser added, it would be another question
     try:
-        return of_segments(result.program, members)
+        return extract_segments(program_of(result), segments)
     except UnknownShape:
         return None
 
 
-def _ask(programs: list[Program], target: Target) -> tuple[Reason | None, ...]:
+def _ask(
+    programs: dict[tuple[int, ...], Program], target: Target
+) -> dict[tuple[int, ...], Reason | None]:
+    if not programs:
+        return {}
     try:
-        return (
-            target.ask("ask_schedulers", tuple[Reason | None, ...], programs=programs)
-            if programs
-            else ()
-        )
+        answers = target.run(AskSchedulers(tuple(programs.values())))
     except JobFailed:
-        return ()
+        return {}
+    return dict(zip(programs, answers, strict=True))

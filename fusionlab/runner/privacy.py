@@ -1,4 +1,4 @@
-"""Keeping this machine's paths, its user's name and its secrets out of results."""
+"""Removing this machine's paths, its user's name and its secrets from results."""
 
 import contextlib
 import getpass
@@ -12,7 +12,7 @@ from fusionlab.model.result import Check, Eager, Result
 _PATH = re.compile(r"(?<![\w.:/*)\]}>])(?:file://)?/(?:[^\s/'\"()<>,:;*]+/)+(?=[^\s/])")
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS(WOR)?D|CREDENTIAL|AUTH|(^|_)KEY|APIKEY", re.I)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s:@]+:[^/\s@]+@")
-_SHORTEST_SECRET = 6
+_MIN_SECRET_LENGTH = 6
 # These name nobody, and are words of nvFuser's own messages.
 _COMMON_NAMES = {"root", "user", "admin", "test", "runner", "default", "nvidia", "cuda", "dev"}
 
@@ -22,7 +22,7 @@ class Scrubber:
         secrets = [
             value
             for name, value in os.environ.items()
-            if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
+            if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET_LENGTH
         ]
         self._secrets = sorted(secrets, key=len, reverse=True)
         # Named outright because they may hold spaces, at which the pattern for paths stops.
@@ -42,15 +42,24 @@ class Scrubber:
         return self._user.sub("[user]", text) if self._user else text
 
     def result(self, result: Result) -> Result:
-        """The result with all of its free text scrubbed."""
-        free = ("error", "error_details", "doc", "notes", "params", "eager", "check", "selected_by")
-        return replace(result, **{name: self._deep(getattr(result, name)) for name in free})
+        """Return the result with all of its free text scrubbed."""
+        free_text = (
+            "error",
+            "error_details",
+            "doc",
+            "notes",
+            "params",
+            "eager",
+            "check",
+            "selected_by",
+        )
+        return replace(result, **{name: self._scrub(getattr(result, name)) for name in free_text})
 
-    def _deep(self, value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(self._deep, value))
+    def _scrub(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(self._scrub, value))
         if isinstance(value, Eager | Check):
-            return replace(value, **self._deep(vars(value)))
-        if isinstance(value, dict):
-            return {key: self._deep(item) for key, item in value.items()}
-        return self.text(value) if isinstance(value, str) else value
+            return replace(value, **self._scrub(vars(value)))
+        if type(value) is dict:
+            return {key: self._scrub(item) for key, item in value.items()}
+        return self.text(value) if type(value) is str else value

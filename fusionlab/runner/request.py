@@ -1,10 +1,10 @@
-"""What a user asks to have run, checked as far as can be without a worker."""
+"""What a user asks to have run."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fusionlab.model import limits
-from fusionlab.model.result import Result
+from fusionlab.client.targets import TargetOptions
+from fusionlab.model.result import Identity
 from fusionlab.runner.selection import Selection
 
 
@@ -12,25 +12,30 @@ from fusionlab.runner.selection import Selection
 class Request:
     paths: tuple[Path, ...]
     selection: Selection = field(default_factory=Selection)
-    gpus: tuple[str, ...] = ()
-    toolchains: tuple[str, ...] = ()
-    python: str | None = None
-    packages: tuple[str, ...] = ()
-    timeout: float = limits.TIMEOUT
+    targets: TargetOptions = field(default_factory=TargetOptions)
 
-    def selecting(self, result: Result) -> tuple[str, ...]:
-        """The arguments that pick this one variant of the request for another command."""
-        file = result.file if Path(result.file).exists() else f"PATH/TO/{result.file}"  # private
-        arguments = ["-" if result.file == "stdin" else file, "-k", result.label]
+    def arguments_for(self, variant: Identity) -> tuple[str, ...]:
+        """Return the command-line arguments that pick this one variant for another command.
+
+        A path that a report must not show is a placeholder in capitals.
+        """
+        if variant.file == "stdin":
+            file = "-"
+        else:
+            file = variant.file if Path(variant.file).exists() else f"PATH/TO/{variant.file}"
+        arguments = [file, "-k", variant.label]
         for name in self.selection.params:
-            if name in result.params:
-                value = str(result.params[name])
-                arguments += (
-                    ["--dtype", value] if name == "dtype" else ["--param", f"{name}={value}"]
-                )
+            if name == "dtype":
+                arguments += ["--dtype", variant.params[name]]
+            elif name in variant.params:
+                arguments += ["--param", f"{name}={variant.params[name]}"]
         for position, sizes in self.selection.inputs.items():
             arguments += ["--input", f"{position}={'x'.join(map(str, sizes))}"]
-        arguments += ["--gpu", result.gpu.name]
-        arguments += ["--toolchain", result.toolchain.name] if self.toolchains else []
-        arguments += ["--python", "PYTHON"] if self.python else []  # its path stays private
-        return (*arguments, *(word for each in self.packages for word in ("--with", each)))
+        arguments += ["--gpu", variant.gpu.name]
+        if self.targets.toolchains:
+            arguments += ["--toolchain", variant.toolchain.name]
+        if self.targets.python:
+            arguments += ["--python", "PYTHON"]
+        for package in self.targets.packages:
+            arguments += ["--with", package]
+        return tuple(arguments)

@@ -1,127 +1,79 @@
 """Which variants a run is about."""
 
-import ast
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-from fusionlab.errors import UsageError, unknown
-from fusionlab.model import dtypes
-from fusionlab.model.messages import CaseInfo
+from fusionlab.errors import UsageError, unknown_name
+from fusionlab.model.answers import CaseInfo
+from fusionlab.model.jobs import InputSizes
 from fusionlab.model.result import variant_label
-
-_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(\[]*[)\]])")
 
 
 @dataclass(frozen=True)
-class Choice:
+class Combination:
     """One value of each of a case's parameters."""
 
-    shown: dict[str, Any]
-    chosen: dict[str, int]  # by their places among the case's own values
-    given: dict[str, Any]  # by the user, in place of those
+    params: dict[str, Any]  # as its result shows them
+    own_values: dict[str, int]  # those that are the case's own, by their indices there
+    other_values: dict[str, Any]  # those that the user gave in their place
 
 
 @dataclass(frozen=True)
 class Selection:
     params: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # dtype among them
     keyword: str | None = None
-    # For definitions that come without inputs: an input's position, and its shape or value.
-    inputs: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    inputs: InputSizes = field(default_factory=dict)  # for definitions that are never executed
 
     @staticmethod
-    def parse(
-        dtype: Sequence[str], params: Sequence[str], keyword: str | None, inputs: Sequence[str] = ()
+    def of(
+        params: Iterable[tuple[str, Sequence[Any]]] = (),
+        keyword: str | None = None,
+        inputs: Iterable[tuple[int, tuple[Any, ...]]] = (),
     ) -> "Selection":
-        texts: dict[str, list[str]] = {"dtype": list(dtype)} if dtype else {}
-        for setting in params:
-            name, _, values = (part.strip() for part in setting.partition("="))
-            if not name.isidentifier() or not values:
-                raise UsageError(f"--param {setting}: write it as NAME=VALUE or NAME=V1,V2")
-            texts.setdefault(name, []).append(values)
-        parsed = {
-            name: list(map(dtypes.parse, split(each))) if name == "dtype" else _values(each)
-            for name, each in texts.items()
-        }
-        for name, found in parsed.items():
-            if not found:
+        """Build a selection. A parameter may be named twice, and equal values count once."""
+        by_repr: dict[str, dict[str, Any]] = {}
+        for name, values in params:
+            by_repr.setdefault(name, {}).update({repr(value): value for value in values})
+        for name, distinct in by_repr.items():
+            if not distinct:
                 raise UsageError(f"no value is given for {name}")
-        distinct = {name: _distinct(found) for name, found in parsed.items()}
-        return Selection(distinct, keyword, dict(map(_input, inputs)))
+        sweeps = {name: tuple(distinct.values()) for name, distinct in by_repr.items()}
+        return Selection(sweeps, keyword, {str(position): sizes for position, sizes in inputs})
 
     def require_known(self, cases: Sequence[CaseInfo]) -> None:
+        """Refuse a parameter that none of these cases has."""
         known = dict.fromkeys(name for case in cases for name in case.params)
         for name in self.params:
             if name not in known and name != "dtype":
-                raise UsageError(unknown("parameter", name, known))
+                raise UsageError(unknown_name("parameter", name, known))
 
     def sweeps(self, case: CaseInfo) -> dict[str, tuple[Any, ...]]:
-        """A case that has no dtype parameter gets one here, and is retyped as a script is."""
+        """Return the values of each parameter of a case. One without `dtype` may gain that."""
         names = [*case.params, *(self.params.keys() & {"dtype"})]
         return {name: self.params.get(name) or case.params[name] for name in names}
 
-    def choices(self, case: CaseInfo) -> Iterator[Choice]:
+    def combinations(self, case: CaseInfo) -> Iterator[Combination]:
+        """Yield each combination of a case's values that the keyword matches."""
         sweeps = self.sweeps(case)
         for picks in product(*map(enumerate, sweeps.values())):
-            shown = {name: value for name, (_, value) in zip(sweeps, picks, strict=True)}
-            if not self.wants(case.name, shown):
+            params = {name: value for name, (_, value) in zip(sweeps, picks, strict=True)}
+            if not self.matches(case.name, params):
                 continue
-            chosen, given = {}, {}
-            for name, (place, value) in zip(sweeps, picks, strict=True):
+            own_values, other_values = {}, {}
+            for name, (index, value) in zip(sweeps, picks, strict=True):
                 if name not in case.params:
                     continue
                 # A user may name one of the case's own values, such as a function, as it is shown.
                 own = [repr(each) for each in case.params[name]]
                 if name not in self.params:
-                    chosen[name] = place
+                    own_values[name] = index
                 elif repr(value) in own:
-                    chosen[name] = own.index(repr(value))
+                    own_values[name] = own.index(repr(value))
                 else:
-                    given[name] = value
-            yield Choice(shown, chosen, given)
+                    other_values[name] = value
+            yield Combination(params, own_values, other_values)
 
-    def wants(self, case: str, params: dict[str, Any]) -> bool:
+    def matches(self, case: str, params: dict[str, Any]) -> bool:
         return (self.keyword or "").lower() in variant_label(case, params).lower()
-
-
-def split(values: Sequence[str]) -> list[str]:
-    """The values of an option that may be repeated or comma-separated."""
-    return [item.strip() for value in values for item in value.split(",") if item.strip()]
-
-
-def _input(setting: str) -> tuple[str, tuple[float, ...]]:
-    position, _, text = setting.partition("=")
-    numbers = [_value(item.strip()) for item in re.split("[x×,]", text.strip("[]() "))]
-    if not position.isdecimal() or not all(isinstance(n, int | float) for n in numbers):
-        raise UsageError(
-            f"--input {setting}: write it as POSITION=SIZES, such as 0=128x1024, "
-            "or as POSITION=VALUE for a scalar"
-        )
-    return str(int(position)), tuple(numbers)
-
-
-def _values(texts: Sequence[str]) -> list[Any]:
-    items = [item.strip() for text in texts for item in _COMMA_OUTSIDE_BRACKETS.split(text)]
-    return [_value(item) for item in items if item]
-
-
-def _value(text: str) -> Any:
-    """A number, a truth value, None or a tuple of such, as in Python; anything else is text."""
-    try:
-        return _plain(ast.literal_eval({"true": "True", "false": "False"}.get(text, text)))
-    except (ValueError, SyntaxError, TypeError):
-        return text
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(map(_plain, value))
-    if value is None or isinstance(value, int | float | str):
-        return value
-    raise TypeError
-
-
-def _distinct(values: list[Any]) -> tuple[Any, ...]:
-    return tuple({repr(value): value for value in values}.values())

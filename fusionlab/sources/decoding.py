@@ -1,14 +1,10 @@
-"""Text as people save and paste it, made plain. Every line keeps its number."""
+"""Turning files as people save and paste them into plain text. Every line keeps its number."""
 
-import codecs
 import re
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+import charset_normalizer
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\u200b-\u200d\u2060\ufeff\x0c\x1a]")
 _SPACES = re.compile(r"[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 _QUOTES = str.maketrans("‘’“”", "''\"\"")  # noqa: RUF001
@@ -16,20 +12,23 @@ _INDENT = re.compile(r"^[ \t]+", re.M)
 
 
 def decode(data: bytes) -> str | None:
-    """The text, with plain line ends, or None if the data is no text."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and data[:400].count(0) > len(data[:400]) / 3:  # UTF-16 with no mark
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding or "utf-8-sig")
-    except UnicodeError:
-        text = data.decode(encoding or "cp1252", errors="replace")
-    if "\0" in text.rstrip("\0"):
+    """Return the text with Unix line ends, or None if the data is not text."""
+    # Only the start is scored: terminal colours and zero-width spaces look like a wrong encoding.
+    match = charset_normalizer.from_bytes(
+        data,
+        cp_isolation=_ENCODINGS,
+        steps=1,
+        chunk_size=32,
+        threshold=1,
+        preemptive_behaviour=False,
+    ).best()
+    text = str(match).rstrip("\0")
+    if match is None or "\0" in text:
         return None
-    return re.sub(r"\r*\n|\r", "\n", text.rstrip("\0"))
+    return re.sub(r"\r*\n|\r", "\n", text)
 
 
-def plain(text: str) -> str:
-    """Undo what browsers, chats and terminals do to code."""
+def undo_paste(text: str) -> str:
+    """Undo what browsers, chats and terminals do to code: odd spaces, curly quotes and colours."""
     text = _SPACES.sub(" ", _INVISIBLE.sub("", text)).translate(_QUOTES)
     return _INDENT.sub(lambda indent: indent[0].expandtabs(4), text)

@@ -1,4 +1,4 @@
-"""From paths to sources."""
+"""Reading the files and folders that a user names into sources."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from pathlib import Path
 from fusionlab.errors import UsageError
 from fusionlab.model import limits
 from fusionlab.sources import blocks, decoding, notebook, text
+from fusionlab.sources.fences import fence_lines
 
 STDIN = Path("-")
 _HAS_CASES = re.compile(r"^\s*(?:from fusionlab\b.* import |import fusionlab\b)", re.M)
@@ -22,7 +23,7 @@ class Source:
     """A case file, or one script. Its lines have the numbers that they have in the user's file."""
 
     file: str  # absolute, for the worker
-    shown: str  # for reports, which hold no absolute path
+    display_path: str  # for reports, which hold no absolute path
     text: str
 
     @property
@@ -31,6 +32,7 @@ class Source:
 
 
 def find(paths: Sequence[Path]) -> list[Source]:
+    """Return the sources in these files and folders, each once."""
     sources = [source for path in dict.fromkeys(paths) for source in _in_path(path)]
     return list(dict.fromkeys(sources))
 
@@ -72,6 +74,7 @@ def _read(path: Path) -> str:
 
 
 def in_text(path: Path, content: str) -> list[Source]:
+    """Return the sources in one file's text."""
     name = _name(path)
     if re.match(r'\s*\{\s*"schema":', content):
         raise UsageError(f"{name}: these are saved results; `fusionlab report` renders them")
@@ -82,31 +85,32 @@ def in_text(path: Path, content: str) -> list[Source]:
     if not scripts:
         raise UsageError(f"{name}: no fusion found: nothing in it defines one with fd.add_output")
     for script in scripts:
-        if isinstance(error_found := blocks.parse(script), SyntaxError):
-            raise UsageError(f"{name}:{error_found.lineno}: syntax error: {error_found.msg}")
+        if isinstance(parsed := blocks.parse(script), SyntaxError):
+            raise UsageError(f"{name}:{parsed.lineno}: syntax error: {parsed.msg}")
     file = Path(name).resolve()
-    return [Source(str(file), _shown(file), script) for script in scripts]
+    return [Source(str(file), _display_path(file), script) for script in scripts]
 
 
 def _scripts(path: Path, content: str) -> list[str]:
     if path.suffix == ".ipynb" or re.match(r'\s*\{\s*"(cells|metadata|nbformat)"', content):
         return notebook.scripts(content)
-    is_python = path.suffix == ".py" and not re.search(r"^\W*```", content, re.M)
-    tidied = textwrap.dedent(decoding.plain(content))
-    for whole in (content, tidied):
-        if not isinstance(blocks.parse(whole), SyntaxError):
+    tidied = textwrap.dedent(decoding.undo_paste(content))
+    for code in (content, tidied):
+        if not isinstance(blocks.parse(code), SyntaxError):
             is_script = (
-                path.suffix == ".py" or _HAS_CASES.search(whole) or _MENTIONS_FUSION.search(whole)
+                path.suffix == ".py" or _HAS_CASES.search(code) or _MENTIONS_FUSION.search(code)
             )
-            return [whole] if is_script and whole.strip() else []
-    return [tidied] if is_python and not tidied.startswith(">") else text.scripts(tidied)
+            return [code] if is_script and code.strip() else []
+    if path.suffix == ".py" and not tidied.startswith(">") and not fence_lines(tidied.split("\n")):
+        return [tidied]  # plain Python, whose syntax error is to be reported
+    return text.scripts(tidied)
 
 
 def _name(path: Path) -> str:
     return "stdin" if path == STDIN else str(path)
 
 
-def _shown(file: Path) -> str:
-    """Relative to the current folder, unless that path could pass through users' homes."""
+def _display_path(file: Path) -> str:
+    """Return the path from the current folder, or the bare name if it could show a user's home."""
     shared = Path(os.path.commonpath([Path.cwd(), file]))
     return file.name if shared in Path.home().parents else os.path.relpath(file)

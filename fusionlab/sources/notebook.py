@@ -1,4 +1,4 @@
-"""The script in a Jupyter notebook."""
+"""Finding the script in a Jupyter notebook."""
 
 import json
 import re
@@ -20,7 +20,7 @@ class NotebookError(ValueError):
 
 
 def scripts(text: str) -> list[str]:
-    """The cells that define or execute a fusion, with those that they need, as one script."""
+    """Return one script of the cells that define or execute a fusion, and those that they need."""
     try:
         cells = list(_cells(json.loads(text)["cells"], text.split("\n")))
     except json.JSONDecodeError as error:
@@ -37,33 +37,33 @@ def scripts(text: str) -> list[str]:
 
 
 def _callers(cells: list[Block], chosen: list[int]) -> list[int]:
-    """The cells that call a function or a compiled model of a chosen cell's."""
-    made: set[str] = set()
-    found = []
+    """Return the cells that call a function or a compiled model from a chosen cell."""
+    defined: set[str] = set()
+    callers = []
     for index, cell in enumerate(cells):
-        if index not in chosen and made & set(re.findall(r"(?<![\w.])(\w+)\(", cell.text)):
-            found.append(index)
-        if index in chosen or index in found:
-            made |= cell.names[1]
-    return found
+        if index not in chosen and defined & set(re.findall(r"(?<![\w.])(\w+)\(", cell.text)):
+            callers.append(index)
+        if index in chosen or index in callers:
+            defined |= cell.names.writes
+    return callers
 
 
 def _cells(cells: list[dict[str, Any]], file: list[str]) -> Iterator[Block]:
-    """Jupyter saves each line of a cell on a line of the file, whose number it gets."""
+    """Yield the Python cells. Each line gets the number that it has in the notebook's file."""
     starts = [i for i, line in enumerate(file, 1) if re.fullmatch(r'\s*"source": .*', line)]
-    placed = len(starts) == len(cells)
-    free = 1
+    has_line_numbers = len(starts) == len(cells)
+    next_line = 1
     for index, cell in enumerate(cells):
         if cell["cell_type"] != "code":
             continue
-        lines = decoding.plain("".join(cell["source"])).replace("\r", "").split("\n")
-        first = max(free, starts[index] + 1) if placed else free
-        free = first + len(lines)
-        if not lines[0].startswith("%%") or _TIMED.match(lines[0]):  # or it is another language
-            yield Block(dict(enumerate(_python(lines), first)))
+        lines = decoding.undo_paste("".join(cell["source"])).replace("\r", "").split("\n")
+        first = max(next_line, starts[index] + 1) if has_line_numbers else next_line
+        next_line = first + len(lines)
+        if not lines[0].startswith("%%") or _TIMED.match(lines[0]):  # else another language
+            yield Block(dict(enumerate(_without_magics(lines), first)))
 
 
-def _python(lines: list[str]) -> list[str]:
+def _without_magics(lines: list[str]) -> list[str]:
     if not isinstance(blocks.parse("\n".join(lines)), SyntaxError):
         return lines
     lines = [_SETS_VARIABLE.sub(r'__import__("os").environ["\1"] = "\2"', line) for line in lines]

@@ -1,7 +1,7 @@
 """Finding scripts among prose: in an issue, a chat or a log.
 
-Markdown is only one of the things that scripts are pasted into, and logs nest fences and prefix
-every line. So this reads lines, and a fence is one more line that is not Python.
+A script need not be fenced, and a log prefixes every line. So this looks for Python statements
+everywhere, and a fence only ends one.
 """
 
 import ast
@@ -10,62 +10,73 @@ from collections.abc import Iterator
 
 from fusionlab.sources import blocks, decoding
 from fusionlab.sources.blocks import Block
+from fusionlab.sources.fences import fence_lines
 
 _ANCHOR = re.compile(
     r"import torch\b|from nvfuser\S* import|def \w+\( ?fd\b|with FusionDefinition\("
 )
-_LONGEST_PREFIX, _FEWEST_PREFIXED = 200, 3
+_MAX_PREFIX_LENGTH, _MIN_PREFIXED = 200, 3
 _LOOKS_LIKE_CODE = re.compile(
     r"def \w+ ?\(|class \w+[:(]|with \S*FusionDefinition|from \S+ import |fd\.\w+[.(]|@[\w.]+(\(|$)"
     r"|[\w.]+(, \w+)* = ([\[(]|fd\.|torch\.)"
 )
 _CONTINUES = re.compile(r"(else|finally) *:|(elif|except)\b.*:")
-_FENCE = re.compile(r"\s*(```|~~~)")
 _CLOSING_MARKUP = re.compile(r"(?<=[^`\s])\s*(```|</code>|</pre>)+\s*$")
 _QUOTED_BY_TRACEBACK = re.compile(r'\s*File ".*", line \d+')
 _TOKEN = re.compile(r"""\"\"\"|'''|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#.*|[()\[\]{}]""")
+_BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
 def scripts(text: str) -> list[str]:
-    """One script for each block that defines a fusion."""
-    found = list(_blocks(_without_prefixes([_CLOSING_MARKUP.sub("", s) for s in text.split("\n")])))
+    """Return one script for each block that defines a fusion."""
+    lines = _without_prefixes([_CLOSING_MARKUP.sub("", line) for line in text.split("\n")])
+    found = list(_blocks(lines, fence_lines(lines)))
     defining = [index for index, block in enumerate(found) if block.defines_fusion]
-    result = []
+    found_scripts = []
     for index, following in zip(defining, [*defining[1:], len(found)], strict=False):
-        # Where prose parts a definition from its execution, they are still one script.
-        runs = next((i for i in range(index, following) if _runs(found[i], found[index])), index)
-        result.append(blocks.script(found, [index, runs], standalone=True))
-    return result
+        # Where prose separates a definition from its execution, they are still one script.
+        executing = next(
+            (i for i in range(index, following) if _executes(found[i], found[index])), index
+        )
+        found_scripts.append(blocks.script(found, [index, executing], standalone=True))
+    return found_scripts
 
 
-def _runs(block: Block, definition: Block) -> bool:
-    return block.executes and (block is definition or bool(block.names[0] & definition.names[1]))
+def _executes(block: Block, definition: Block) -> bool:
+    """Whether `block` executes the fusion that `definition` defines."""
+    return block.executes and (
+        block is definition or bool(block.names.reads & definition.names.writes)
+    )
 
 
 def _without_prefixes(lines: list[str]) -> list[str]:
     """Remove what a quote or a log puts before each line of a script. Its digits may vary."""
     for index in range(len(lines)):
-        anchor = _ANCHOR.search(lines[index], 0, _LONGEST_PREFIX)
+        anchor = _ANCHOR.search(lines[index], 0, _MAX_PREFIX_LENGTH)
         prefix = lines[index][: anchor.start()].strip() if anchor else ""
         if not prefix or prefix.startswith(("#", "`")):
             continue
         pattern = re.sub(r"\d+", r"\\d+", re.escape(prefix)).replace(r"\ ", " *")
-        starts = re.compile(
-            r"\s*" + (r"(>>>|\.\.\.)" if prefix in (">>>", "...") else pattern) + " ?"
-        )
+        if prefix in (">>>", "..."):
+            pattern = r"(>>>|\.\.\.)"
+        prefix_pattern = re.compile(rf"\s*{pattern} ?")
         first = last = index
-        while first > 0 and starts.match(lines[first - 1]):
+        while first > 0 and prefix_pattern.match(lines[first - 1]):
             first -= 1
-        while last + 1 < len(lines) and (starts.match(lines[last + 1]) or not lines[last + 1]):
+        while last + 1 < len(lines) and (
+            prefix_pattern.match(lines[last + 1]) or not lines[last + 1]
+        ):
             last += 1
-        if last - first + 1 >= _FEWEST_PREFIXED:
+        if last - first + 1 >= _MIN_PREFIXED:
             lines[first : last + 1] = [
-                decoding.plain(starts.sub("", each, 1)) for each in lines[first : last + 1]
+                decoding.undo_paste(prefix_pattern.sub("", each, 1))
+                for each in lines[first : last + 1]
             ]
     return lines
 
 
-def _blocks(lines: list[str]) -> Iterator[Block]:
+def _blocks(lines: list[str], fences: set[int]) -> Iterator[Block]:
+    """Yield each run of consecutive statements that have the same indent."""
     current: dict[int, str] = {}
     indent = index = 0
     while index < len(lines):
@@ -74,7 +85,7 @@ def _blocks(lines: list[str]) -> Iterator[Block]:
             index += 1
             continue
         quoted = index > 0 and _QUOTED_BY_TRACEBACK.match(lines[index - 1])
-        statement = None if quoted else _statement(lines, index)
+        statement = None if quoted else _statement(lines, index, fences)
         if current and (statement is None or _indent(line) != indent):
             yield Block(current)
             current = {}
@@ -85,23 +96,26 @@ def _blocks(lines: list[str]) -> Iterator[Block]:
         yield Block(current)
 
 
-def _statement(lines: list[str], start: int) -> list[str] | None:
-    """The statement that starts here, if one does. Code with a syntax error in it is one too."""
+def _statement(lines: list[str], start: int, fences: set[int]) -> list[str] | None:
+    """Return the lines of the statement that starts here, or None for prose.
+
+    A line that is surely code starts a statement even if that has a syntax error.
+    """
     first, indent = lines[start].strip(), _indent(lines[start])
-    if _FENCE.match(first):
-        return None
     surely_code = _LOOKS_LIKE_CODE.match(first) and not first.startswith("@")
     if not surely_code and not _may_start_code(first):
         return None
-    taken = [line[min(indent, _indent(line)) :] for line in lines[start : _end(lines, start)]]
-    tree = blocks.parse("\n".join(taken))
+    statement = [
+        line[min(indent, _indent(line)) :] for line in lines[start : _end(lines, start, fences)]
+    ]
+    tree = blocks.parse("\n".join(statement))
     if isinstance(tree, SyntaxError):
-        return taken if surely_code else None
-    return None if all(map(_is_prose, tree.body)) else taken
+        return statement if surely_code else None
+    return None if all(map(_is_prose, tree.body)) else statement
 
 
 def _may_start_code(line: str) -> bool:
-    """Spares prose the search for its end."""
+    """Whether a statement can start with this line. Most prose is ruled out here, cheaply."""
     tree = blocks.parse(f"{line}\n pass" if line.split("#")[0].rstrip().endswith(":") else line)
     unfinished = r"never closed|unterminated triple|unexpected EOF|expected 'except'"
     return (
@@ -109,28 +123,37 @@ def _may_start_code(line: str) -> bool:
     )
 
 
-def _end(lines: list[str], start: int) -> int:
-    indent, depth, string, joined = _indent(lines[start]), 0, "", True
+def _end(lines: list[str], start: int, fences: set[int]) -> int:
+    """Return the index after the last line of the statement that starts at `start`."""
+    indent, depth, open_quotes, continued = _indent(lines[start]), 0, "", True
     end = start
     for index in range(start, len(lines)):
-        line, bare = lines[index], lines[index].strip()
-        if not bare or (bare.startswith("#") and not string):
+        line, stripped = lines[index], lines[index].strip()
+        if not stripped or (stripped.startswith("#") and not open_quotes):
             continue
-        inside = joined or string or depth > 0 or _indent(line) > indent or _CONTINUES.match(bare)
-        if not inside or (_FENCE.match(line) and not string):
+        inside = (
+            continued
+            or open_quotes
+            or depth > 0
+            or _indent(line) > indent
+            or _CONTINUES.match(stripped)
+        )
+        if not inside or (index in fences and not open_quotes):
             break
         for token in _TOKEN.findall(line):
-            if token in ('"""', "'''") and string in ("", token):
-                string = "" if string else token
-            elif not string:
-                depth += (token in "([{") - (token in ")]}")
-        joined = bare.endswith("\\") or (bare.startswith("@") and _indent(line) == indent)
+            if token in ('"""', "'''") and open_quotes in ("", token):
+                open_quotes = "" if open_quotes else token
+            elif not open_quotes:
+                depth += _BRACKETS.get(token, 0)
+        continued = stripped.endswith("\\") or (
+            stripped.startswith("@") and _indent(line) == indent
+        )
         end = index + 1
     return max(end, start + 1)
 
 
 def _is_prose(node: ast.stmt) -> bool:
-    """Lines such as "Versions", "[name]" and "torch: nightly" are Python too, but do nothing."""
+    """Whether a statement does nothing, like "Versions", "[name]" or "torch: nightly"."""
     if isinstance(node, ast.Expr):
         is_docstring = isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
         # "Update (December)" parses as a call, of a name that starts a sentence.

@@ -1,4 +1,4 @@
-"""What a Python's torch and nvFuser were built for, read from their files: a mismatch may crash."""
+"""The versions that a Python's torch and nvFuser were built for. A mismatch may crash."""
 
 import contextlib
 import re
@@ -15,37 +15,29 @@ class Builds:
     nvfuser_cuda: str | None  # None if it is not from a wheel
     nvfuser_torch: str | None
 
-    def fault(self) -> str | None:
-        """What keeps the two from working together, with the remedy."""
+    def problem(self) -> str | None:
+        """Return what keeps the two from working together, with the remedy."""
         if self.torch and not self.torch_cuda:
             return f"its torch {self.torch} is built without CUDA. Install a CUDA build of it."
-        ours, theirs = (
-            (cuda or "").partition(".")[0] for cuda in (self.torch_cuda, self.nvfuser_cuda)
+        if not (self.torch_cuda and self.nvfuser_cuda):
+            return None
+        if _major(self.torch_cuda) == _major(self.nvfuser_cuda):
+            return None
+        wheel = f"nvfuser-cu{self.torch_cuda.replace('.', '')}-torch{_series(self.torch or '')}"
+        return (
+            f"its torch is built for CUDA {self.torch_cuda} and its nvFuser for CUDA "
+            f"{self.nvfuser_cuda}. Install {wheel} in that one's place, or use --toolchain."
         )
-        if ours and theirs and ours != theirs:
-            cuda = (self.torch_cuda or "").replace(".", "")
-            wheel = f"nvfuser-cu{cuda}-torch{self._series(self.torch)}"
-            return (
-                f"its torch is built for CUDA {self.torch_cuda} and its nvFuser for CUDA "
-                f"{self.nvfuser_cuda}. Install {wheel} in that one's place, or use --toolchain."
-            )
-        return None
 
-    def doubt(self) -> str | None:
-        if (
-            self.torch
-            and self.nvfuser_torch
-            and self._series(self.torch) != self._series(self.nvfuser_torch)
-        ):
+    def warning(self) -> str | None:
+        """Return a mismatch that may be harmless."""
+        if self.torch and self.nvfuser_torch and _series(self.torch) != _series(self.nvfuser_torch):
             return f"its nvFuser is for torch {self.nvfuser_torch}, and may not load."
         return None
 
-    @staticmethod
-    def _series(version: str | None) -> str:
-        return "".join((version or "").split(".")[:2])
 
-
-def of(interpreter: Interpreter) -> Builds:
+def read(interpreter: Interpreter) -> Builds:
+    """Read the versions from the packages' files, without importing them."""
     torch = _first_text(interpreter.path, "torch/version.py")
     version, cuda = (
         re.search(rf"^{key}\b.*= ['\"](.*)['\"]", torch, re.M) for key in ("__version__", "cuda")
@@ -65,3 +57,12 @@ def _first_text(folders: tuple[Path, ...], name: str) -> str:
         with contextlib.suppress(OSError, UnicodeError):
             return (folder / name).read_text()
     return ""
+
+
+def _major(version: str) -> str:
+    return version.partition(".")[0]
+
+
+def _series(version: str) -> str:
+    """Return a version as wheel names spell it: "210" for 2.10.0."""
+    return "".join(version.split(".")[:2])

@@ -11,17 +11,18 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from fusionlab import places
+from fusionlab import folders
 from fusionlab.errors import UsageError
 from fusionlab.toolchains.install import Installer
 
-_FIXED = re.compile(r"^((?:torch|nvfuser\S*)==\S+)", re.M)
+_PINNED = re.compile(r"^((?:torch|nvfuser\S*)==\S+)", re.M)
 
 
 def folder(python: str, packages: Sequence[str], installer: Installer) -> Path:
+    """Return the folder that holds these packages, and install them there on first use."""
     key = hashlib.sha256("\n".join([python, *sorted(packages)]).encode()).hexdigest()[:16]
-    target = places.cache() / "packages" / key
-    with installer.guard(target):
+    target = folders.cache() / "packages" / key
+    with installer.locked(target):
         if not target.exists():
             installer.say(f"Installing {', '.join(packages)} into {target}, once.")
             _install(python, packages, target, installer)
@@ -33,22 +34,20 @@ def _install(python: str, packages: Sequence[str], target: Path, installer: Inst
     if any(package.startswith("-") for package in packages):
         raise UsageError(f"{what}: name packages, as in --with 'transformers==4.55.*'")
     packages = [str(Path(p).resolve()) if p.startswith(".") else p for p in packages]
-    aside = target.with_suffix(".partial")
-    shutil.rmtree(aside, ignore_errors=True)
+    partial = target.with_suffix(".partial")
+    shutil.rmtree(partial, ignore_errors=True)
     try:
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as pins:
             present = installer.uv(what, "pip", "list", "--format", "freeze", "--python", python)
-            print(*_FIXED.findall(present), sep="\n", file=pins, flush=True)
+            print(*_PINNED.findall(present), sep="\n", file=pins, flush=True)
             install = ("pip", "install", "--python", python)
             plan = installer.uv(what, *install, "--dry-run", "--constraint", pins.name, *packages)
-        aside.mkdir()
-        if lacking := [
-            re.sub(r"==\S+ \(from (.*)\)", r" @ \1", p)
-            for p in re.findall(r"^ \+ (.*)", plan, re.M)
-        ]:
+        partial.mkdir()
+        planned = re.findall(r"^ \+ (.*)", plan, re.M)
+        if missing := [re.sub(r"==\S+ \(from (.*)\)", r" @ \1", line) for line in planned]:
             installer.uv(
-                what, *install, "--compile-bytecode", "--no-deps", "--target", aside, *lacking
+                what, *install, "--compile-bytecode", "--no-deps", "--target", partial, *missing
             )
-        aside.rename(target)
+        partial.rename(target)
     finally:
-        shutil.rmtree(aside, ignore_errors=True)
+        shutil.rmtree(partial, ignore_errors=True)

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fusionlab import places
+from fusionlab import folders
 from fusionlab.errors import UsageError
 from fusionlab.toolchains.probe import probe
 from fusionlab.toolchains.table import Recipe
@@ -27,9 +27,9 @@ Say = Callable[[str], None]
 
 DOWNLOAD_GB, DISK_GB = 4, 8
 _MARKER = "fusionlab-installed"
-_ELSEWHERE = "set FUSIONLAB_CACHE to a folder on another disk"
+_USE_ANOTHER_DISK = "set FUSIONLAB_CACHE to a folder on another disk"
 _REMEDIES = (
-    (r"No space left|Disk quota", f"The disk is full. Free {DISK_GB} GB, or {_ELSEWHERE}."),
+    (r"No space left|Disk quota", f"The disk is full. Free {DISK_GB} GB, or {_USE_ANOTHER_DISK}."),
     (
         r"python-build-standalone|No interpreter found|No download found",
         "None was found, or could be downloaded. Install one, as with pyenv install, and run "
@@ -49,18 +49,18 @@ class Installer:
     say: Say  # for what the user should read
     progress: Say  # for each line of uv's
 
-    def python(self, recipe: Recipe) -> Path:
-        """The toolchain's Python, installed now if it has not been."""
+    def install(self, recipe: Recipe) -> Path:
+        """Install the toolchain unless it is installed, and return its Python."""
         if not is_installed(recipe):
             require_linux()
-            with self.guard(folder(recipe)):
+            with self.locked(folder(recipe)):
                 if not is_installed(recipe):
                     self._install(recipe)
         return executable(recipe)
 
     @contextlib.contextmanager
-    def guard(self, target: Path) -> Iterator[None]:
-        """Keep other runs from changing `target`, and explain what the disk refuses."""
+    def locked(self, target: Path) -> Iterator[None]:
+        """Lock `target` against other runs, and turn disk errors into a message with a remedy."""
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             lock = FileLock(f"{target}.lock")
@@ -77,16 +77,16 @@ class Installer:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             remedy = f"Free {DISK_GB} GB there" if full else "Make that folder writable"
             raise UsageError(
-                f"cannot install into {places.cache()}: {error.strerror}. "
-                f"{remedy}, or {_ELSEWHERE}."
+                f"cannot install into {folders.cache()}: {error.strerror}. "
+                f"{remedy}, or {_USE_ANOTHER_DISK}."
             ) from error
 
     def uv(self, what: str, *arguments: str | Path) -> str:
-        """Run uv, and return what it said. `what` names the thing that is being installed."""
-        said = []
+        """Run uv and return its output. `what` names the thing being installed, for errors."""
+        output = []
         with subprocess.Popen(
             [_find_uv(), *arguments],
-            cwd=places.cache(),  # away from the uv settings of the user's project
+            cwd=folders.cache(),  # away from the uv settings of the user's project
             env=_uv_environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -96,17 +96,17 @@ class Installer:
         ) as uv:
             try:
                 for line in uv.stdout or ():
-                    said.append(line)
+                    output.append(line)
                     self.progress(line.strip())
             except BaseException:
                 uv.kill()
                 raise
         if uv.returncode:
-            raise UsageError(_explain(what, "".join(said)))
-        return "".join(said)
+            raise UsageError(_failure_message(what, "".join(output)))
+        return "".join(output)
 
     def remove(self, recipe: Recipe) -> None:
-        with self.guard(folder(recipe)):
+        with self.locked(folder(recipe)):
             (folder(recipe) / _MARKER).unlink(missing_ok=True)
             shutil.rmtree(folder(recipe), ignore_errors=True)
             if "UV_CACHE_DIR" not in os.environ:  # ours, which holds the same files
@@ -118,13 +118,13 @@ class Installer:
         if (free := shutil.disk_usage(target.parent).free / 1e9) < DISK_GB:
             raise UsageError(
                 f"the toolchain {recipe.name} needs {DISK_GB} GB in {target.parent}, which has "
-                f"{free:.1f} GB free. Make room, or {_ELSEWHERE}."
+                f"{free:.1f} GB free. Make room, or {_USE_ANOTHER_DISK}."
             )
         base = find_python(recipe)
-        also = "" if base else f", Python {recipe.pythons[0]}"
+        with_python = "" if base else f", Python {recipe.pythons[0]}"
         self.say(
             f"Installing the toolchain {recipe.name} into {target}, once.\n"
-            f"This downloads {recipe.nvfuser}, {recipe.torch}{also} and CUDA's libraries: "
+            f"This downloads {recipe.nvfuser}, {recipe.torch}{with_python} and CUDA's libraries: "
             f"about {DOWNLOAD_GB} GB, and {DISK_GB} GB on disk."
         )
         what = (
@@ -137,8 +137,8 @@ class Installer:
             # One after the other: torch 2.1 brings an nvFuser of its own, to be overwritten.
             self.uv(f"the toolchain {recipe.name}", *pip, *backend, recipe.torch)
             self.uv(f"the toolchain {recipe.name}", *pip, *backend, recipe.nvfuser, recipe.torch)
-            _replace_torchs_nvfuser(target)
-            (target / _MARKER).write_text(f"{_pins(recipe)}{_measure(target)}\n")
+            _replace_bundled_nvfuser(target)
+            (target / _MARKER).write_text(f"{_pins(recipe)}{_disk_usage(target)}\n")
         except BaseException:
             shutil.rmtree(target, ignore_errors=True)
             raise
@@ -154,7 +154,7 @@ def require_linux() -> None:
 
 
 def folder(recipe: Recipe) -> Path:
-    return places.cache() / "toolchains" / recipe.name
+    return folders.cache() / "toolchains" / recipe.name
 
 
 def executable(recipe: Recipe) -> Path:
@@ -170,25 +170,26 @@ def is_installed(recipe: Recipe) -> bool:
 
 
 def size(recipe: Recipe) -> int | None:
-    """The bytes of an installed toolchain, some of which it may share with others."""
+    """Return an installed toolchain's bytes, some of which it may share with others."""
     if not is_installed(recipe):
         return None
-    noted = (folder(recipe) / _MARKER).read_text().removeprefix(_pins(recipe)).strip()
-    return int(noted) if noted.isdecimal() else _measure(folder(recipe))
+    recorded = (folder(recipe) / _MARKER).read_text().removeprefix(_pins(recipe)).strip()
+    return int(recorded) if recorded.isdecimal() else _disk_usage(folder(recipe))
 
 
-def _measure(target: Path) -> int:
+def _disk_usage(target: Path) -> int:
     return sum(file.lstat().st_size for file in target.rglob("*"))
 
 
-def _replace_torchs_nvfuser(target: Path) -> None:
-    for torchs in target.glob("lib/*/site-packages/torch/lib/libnvfuser_codegen.so"):
-        torchs.unlink()  # uv linked it from its cache, which writing into it would spoil
-        shutil.copy(torchs.parents[2] / "nvfuser" / "lib" / torchs.name, torchs)
+def _replace_bundled_nvfuser(target: Path) -> None:
+    """Overwrite the nvFuser that torch 2.1 bundles with the wheel's."""
+    for bundled in target.glob("lib/*/site-packages/torch/lib/libnvfuser_codegen.so"):
+        bundled.unlink()  # uv linked it from its cache, which writing into it would corrupt
+        shutil.copy(bundled.parents[2] / "nvfuser" / "lib" / bundled.name, bundled)
 
 
 def find_python(recipe: Recipe) -> str | None:
-    """An installed Python that the wheels fit. If there is none, uv downloads one."""
+    """Return an installed Python that the wheels fit. If there is none, uv downloads one."""
     for version in recipe.pythons:
         for candidate in _candidates(version):
             found = probe(candidate)  # a pyenv shim exists even where it cannot start
@@ -217,13 +218,13 @@ def _find_uv() -> str:
 
 def _uv_environment() -> dict[str, str]:
     # Beside the toolchains, uv's cache shares their files in place of doubling them.
-    defaults = {"UV_CACHE_DIR": str(places.cache() / "downloads"), "UV_HTTP_TIMEOUT": "300"}
+    defaults = {"UV_CACHE_DIR": str(folders.cache() / "downloads"), "UV_HTTP_TIMEOUT": "300"}
     if index := os.environ.get("PIP_INDEX_URL"):
         defaults["UV_DEFAULT_INDEX"] = index
     return defaults | dict(os.environ) | {"NO_COLOR": "1"}
 
 
-def _explain(what: str, said: str) -> str:
-    error = said[max(said.find("error:"), said.find("×"), 0) :].strip()[-1500:]
-    remedy = next((text for sign, text in _REMEDIES if re.search(sign, error)), "")
+def _failure_message(what: str, output: str) -> str:
+    error = output[max(output.find("error:"), output.find("×"), 0) :].strip()[-1500:]
+    remedy = next((text for pattern, text in _REMEDIES if re.search(pattern, error)), "")
     return f"could not install {what}. {remedy}\nuv said: {error}"

@@ -1,4 +1,4 @@
-"""What a Python has, found out in a moment: without importing torch."""
+"""Finding out quickly what a Python has, without importing torch."""
 
 import json
 import os
@@ -10,14 +10,14 @@ from pathlib import Path
 
 from fusionlab.errors import UsageError
 
-_FACTS = """
+_PROBE_CODE = """
 import importlib.util, json, sys
 del sys.path[0]
 has = lambda name: importlib.util.find_spec(name) is not None
 nvfuser = has("nvfuser_direct") or has("nvfuser")
 print(json.dumps([sys.version_info[:2], sys.path, has("torch"), nvfuser]))
 """
-_DRIVER = """
+_DRIVER_CODE = """
 import ctypes
 count, version = ctypes.c_int(), ctypes.c_int()
 try:
@@ -28,7 +28,7 @@ except OSError:
     pass
 print(count.value, version.value)
 """
-_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -40,47 +40,52 @@ class Interpreter:
     has_nvfuser: bool
 
     def header_folders(self) -> list[Path]:
-        """Where CUDA's headers may be: in NVIDIA's wheels, or else in a toolkit."""
+        """Return where CUDA's headers may be: in NVIDIA's wheels, or else in a toolkit."""
         wheels = [
             found for folder in self.path for found in sorted(folder.glob("nvidia/*/include"))
         ]
         nvcc = shutil.which("nvcc")
         toolkits = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")]
         toolkits += [nvcc and str(Path(nvcc).parents[1]), "/usr/local/cuda", "/usr"]
-        inside = ("include", "extras/CUPTI/include", "targets/x86_64-linux/include")
-        return wheels + [Path(root, part) for root in toolkits if root for part in inside]
+        subfolders = ("include", "extras/CUPTI/include", "targets/x86_64-linux/include")
+        return wheels + [Path(root, part) for root in toolkits if root for part in subfolders]
 
     def driver(self) -> tuple[int, int]:
-        """How many GPUs there are, and the newest CUDA that their driver supports, as 12080."""
-        answer = re.fullmatch(r"(\d+) (\d+)", _ask(self.executable, _DRIVER) or "")
+        """Return the number of GPUs, and the newest CUDA that their driver supports, as 12080."""
+        answer = re.fullmatch(
+            r"(\d+) (\d+)", _last_printed_line(self.executable, _DRIVER_CODE) or ""
+        )
         return (int(answer[1]), int(answer[2])) if answer else (0, 0)
 
 
 def probe(executable: str) -> Interpreter | None:
+    """Describe a Python, or return None if it does not start."""
     try:
-        version, path, has_torch, has_nvfuser = json.loads(_ask(executable, _FACTS) or "")
+        version, path, has_torch, has_nvfuser = json.loads(
+            _last_printed_line(executable, _PROBE_CODE) or ""
+        )
     except (ValueError, TypeError):
         return None
     return Interpreter(executable, tuple(version), tuple(map(Path, path)), has_torch, has_nvfuser)
 
 
 def require(executable: str) -> Interpreter:
-    """The Python that a user named, if it can be a toolchain."""
+    """Describe the Python that a user named, or say why it cannot be a toolchain."""
     found = probe(executable)
     if found is None:
         raise UsageError(f"--python {executable}: that is no Python that can be started")
     if found.version < (3, 10):
         raise UsageError(f"--python {executable}: fusionlab needs Python 3.10 or later")
     if not (found.has_torch and found.has_nvfuser):
-        lacking = "nvFuser" if found.has_torch else "torch"
+        missing = "nvFuser" if found.has_torch else "torch"
         raise UsageError(
-            f"--python {executable}: it has no {lacking}. Install that there, "
+            f"--python {executable}: it has no {missing}. Install that there, "
             "or leave the option out and fusionlab installs a toolchain of its own."
         )
     return found
 
 
-def _ask(executable: str, code: str) -> str | None:
+def _last_printed_line(executable: str, code: str) -> str | None:
     try:
         done = subprocess.run(
             [executable, "-c", code],
@@ -88,7 +93,7 @@ def _ask(executable: str, code: str) -> str | None:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             check=True,
         )
     except (OSError, subprocess.SubprocessError):

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from fusionlab import places
-from fusionlab.errors import UsageError, unknown
+from fusionlab import folders
+from fusionlab.errors import UsageError, unknown_name
 from fusionlab.model import tables
 
 SHIPPED = Path(__file__).with_name("toolchains.csv")
@@ -14,6 +14,8 @@ DEFAULT = "cu128-torch210"
 
 @dataclass(frozen=True)
 class Recipe:
+    """What to install for one toolchain."""
+
     name: str
     pythons: tuple[str, ...]  # that it has wheels for, the preferred one first
     nvfuser: str
@@ -23,18 +25,18 @@ class Recipe:
 
 
 def user_file() -> Path:
-    return places.config() / "toolchains.csv"
+    return folders.config() / "toolchains.csv"
 
 
 def load() -> dict[str, Recipe]:
-    """All toolchains by name. A row of the user's replaces a shipped one of the same name."""
+    """Return all toolchains by name. A user's row replaces a shipped one of the same name."""
     recipes = {}
-    for place, row in tables.rows(
+    for location, row in tables.rows(
         [SHIPPED, user_file()], ["name", "pythons", "nvfuser", "torch", "cuda"]
     ):
         name = row["name"].lower()
         if not re.fullmatch(r"\w[\w.-]*", name):  # it names a folder
-            raise UsageError(f"{place}: a name may hold letters, digits, '.', '_' and '-' only")
+            raise UsageError(f"{location}: a name may hold letters, digits, '.', '_' and '-' only")
         pins = row["nvfuser"], row["torch"], row["cuda"], row.get("torch_backend", "")
         recipes[name] = Recipe(name, tuple(row["pythons"].split()), *pins)
     return recipes
@@ -43,5 +45,5 @@ def load() -> dict[str, Recipe]:
 def find(name: str) -> Recipe:
     recipes = load()
     if name.lower() not in recipes:
-        raise UsageError(unknown("toolchain", name, recipes))
+        raise UsageError(unknown_name("toolchain", name, recipes))
     return recipes[name.lower()]

@@ -1,1 +1,1 @@
-"""Pure functions of a program."""
+"""Pure functions of a program: retyping, rewriting, shrinking, extracting and printing it."""

@@ -1,36 +1,27 @@
 """Building one program out of another."""
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from graphlib import TopologicalSorter
 
-from fusionlab.model.program import Arg, Op, Output, Program, Ref, ScalarInput, TensorInput, Value
+from fusionlab.model.program import Arg, Op, Output, Program, Ref, Value
 
 
 class Builder:
-    """Collects ops in any order. Values keep their numbers until the program is built."""
+    """Collects the ops of a new program, in any order. Values keep their numbers until `build`."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
         self.ops: list[Op] = []
         self.values = list(program.values)
-        self.given = {
-            op.defines[0]: each for op, each in zip(program.input_ops, program.inputs, strict=True)
-        }
-        self.stand_ins: dict[int, int] = {}  # what the ops kept from now on get in a value's place
+        self.inputs = dict(zip(program.input_values, program.inputs, strict=True))
+        # Outputs, and the ops that are kept from now on, take these values in place of the keys.
+        self.replacements: dict[int, int] = {}
 
     def keep(self, op: Op) -> None:
-        self.ops.append(self.redirected(op))
-
-    def redirected(self, op: Op) -> Op:
-        return substituted(op, self.stand_ins)
-
-    def outputs(self) -> list[Output]:
-        """The program's own, with their stand-ins."""
-        return [
-            replace(o, value=self.stand_ins.get(o.value, o.value)) for o in self.program.outputs
-        ]
+        """Add an op of the old program, with the replacements made so far."""
+        self.ops.append(substitute(op, self.replacements))
 
     def add(
         self,
@@ -40,46 +31,61 @@ class Builder:
         line: int | None = None,
         **kwargs: Arg,
     ) -> Ref:
-        """A new op with one result, which is a tensor unless `like` says otherwise."""
+        """Add a new op and return its one result, which is a tensor unless `like` is a scalar."""
         self.values.append(like or Value(is_tensor=True))
         self.ops.append(Op(name, args, kwargs, (len(self.values) - 1,), line=line))
         return Ref(len(self.values) - 1)
 
+    def outputs(self) -> list[Output]:
+        """Return the old program's outputs, with the replacements made."""
+        return [
+            replace(output, value=self.replacements.get(output.value, output.value))
+            for output in self.program.outputs
+        ]
+
     def build(self, outputs: Sequence[Output] | None = None, keep_inputs: bool = True) -> Program:
-        """The program, without the ops that no output needs, and with its values numbered anew."""
+        """Return the program, without the ops that no output needs, and its values renumbered."""
         outputs = self.outputs() if outputs is None else outputs
         wanted = [v for output in outputs for v in (output.value, output.alias) if v is not None]
-        ops = needed(_in_order(self.ops), wanted, keep_inputs)
+        ops = ops_needed_for(_sorted_topologically(self.ops), wanted, keep_inputs)
         numbers = {old: new for new, old in enumerate(v for op in ops for v in op.defines)}
 
-        def renumbered(value: int | None) -> int | None:
+        def renumber(value: int | None) -> int | None:
             return None if value is None else numbers[value]
 
-        inputs: list[TensorInput | ScalarInput] = [
-            self.given[op.defines[0]] for op in ops if op.is_input
-        ]
         return replace(
             self.program,
             ops=tuple(
-                replace(substituted(op, numbers), results=tuple(map(renumbered, op.results)))
+                replace(substitute(op, numbers), results=tuple(map(renumber, op.results)))
                 for op in ops
             ),
             values=tuple(self.values[old] for old in numbers),
-            outputs=tuple(Output(numbers[o.value], renumbered(o.alias)) for o in outputs),
-            inputs=tuple(inputs),
+            outputs=tuple(Output(numbers[o.value], renumber(o.alias)) for o in outputs),
+            inputs=tuple(self.inputs[op.defines[0]] for op in ops if op.is_input),
         )
 
 
-def substituted(op: Op, values: dict[int, int]) -> Op:
+def substitute(op: Op, values: Mapping[int, int]) -> Op:
+    """Return the op with each operand that is a key of `values` replaced."""
     return op.map_args(lambda arg: Ref(values.get(arg.id, arg.id)) if isinstance(arg, Ref) else arg)
 
 
-def _in_order(ops: Sequence[Op]) -> list[Op]:
-    """By the numbers of their results, as far as operands allow. So old ops keep their order."""
-    place = {value: index for index, op in enumerate(ops) for value in op.defines}
-    sorter = TopologicalSorter(
-        {i: {place[value] for value in op.operands if value in place} for i, op in enumerate(ops)}
-    )
+def ops_needed_for(ops: Sequence[Op], values: Iterable[int], keep_inputs: bool = False) -> list[Op]:
+    """Return the ops that it takes to compute these values, in order."""
+    wanted, kept = set(values), []
+    for op in reversed(ops):
+        if (keep_inputs and op.is_input) or not wanted.isdisjoint(op.defines):
+            wanted.update(op.operands)
+            kept.append(op)
+    return kept[::-1]
+
+
+def _sorted_topologically(ops: Sequence[Op]) -> list[Op]:
+    """Sort ops after their operands, and else by their results, so old ops keep their order."""
+    producer = {value: index for index, op in enumerate(ops) for value in op.defines}
+    sorter: TopologicalSorter[int] = TopologicalSorter()
+    for index, op in enumerate(ops):
+        sorter.add(index, *(producer[value] for value in op.operands if value in producer))
     sorter.prepare()
     ready: list[tuple[int, int]] = []
     ordered = []
@@ -90,13 +96,3 @@ def _in_order(ops: Sequence[Op]) -> list[Op]:
         ordered.append(ops[index])
         sorter.done(index)
     return ordered
-
-
-def needed(ops: Sequence[Op], values: Iterable[int], keep_inputs: bool = False) -> list[Op]:
-    """The ops that it takes to compute these values, in order."""
-    wanted, kept = set(values), []
-    for op in reversed(ops):
-        if (keep_inputs and op.is_input) or not wanted.isdisjoint(op.defines):
-            wanted.update(op.operands)
-            kept.append(op)
-    return kept[::-1]

@@ -1,4 +1,4 @@
-"""Some of a program's ops as a program of their own."""
+"""Extracting some of a program's ops as a program of their own."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -14,20 +14,18 @@ from fusionlab.model.program import (
     contiguous_strides,
 )
 from fusionlab.model.result import Segment
-from fusionlab.transforms.editing import Builder, needed
+from fusionlab.transforms.editing import Builder, ops_needed_for
 from fusionlab.transforms.sizes import with_constant_sizes
 
 
 class UnknownShape(ValueError):
-    pass
+    """A tensor cannot become an input, because its shape or dtype is not known."""
 
 
-def is_symbolic(program: Program) -> bool:
-    """Whether it leaves sizes of its inputs open."""
-    return any(-1 in op.kwargs.get("shape", ()) for op in program.input_ops)
-
-
-def of_segments(program: Program, segments: Collection[Segment], symbolic: bool = False) -> Program:
+def extract_segments(
+    program: Program, segments: Collection[Segment], symbolic: bool = False
+) -> Program:
+    """Return a program of just these segments, whose inputs have the strides that they got."""
     indices = {op.index for segment in segments for op in segment.ops if op.index is not None}
     tensors = [tensor for segment in segments for tensor in segment.inputs]
     strides = {
@@ -42,23 +40,23 @@ def of_segments(program: Program, segments: Collection[Segment], symbolic: bool 
 
 
 def without_last_views(program: Program) -> Program:
-    """With each output that is a view of a computed tensor replaced by that tensor."""
-    made_by = program.producers()
+    """Replace each output that is a view of a computed tensor by that tensor."""
+    producers = program.producers()
 
     def source(output: Output) -> Output:
         value = output.value
-        while output.alias is None and made_by[value].name in ops.VIEWS:
-            value = made_by[value].operands[0]
-        return output if made_by[value].is_input else replace(output, value=value)
+        while output.alias is None and producers[value].name in ops.VIEWS:
+            value = producers[value].operands[0]
+        return output if producers[value].is_input else replace(output, value=value)
 
     outputs = list(dict.fromkeys(map(source, program.outputs)))
-    kept = needed(program.ops, [output.value for output in outputs], keep_inputs=True)
+    kept = ops_needed_for(program.ops, [output.value for output in outputs], keep_inputs=True)
     used = {value for op in kept for value in op.operands}
     builder = Builder(program)
     for op in kept:
         is_last_reduction = op.name in ops.REDUCTIONS and used.isdisjoint(op.defines)
-        # Its only flag is `keepdim`, which is a view too.
-        builder.keep(op.map_args(lambda arg: arg is not True and arg) if is_last_reduction else op)
+        ends_in_view = is_last_reduction and op.arguments.get("keepdim")
+        builder.keep(op.with_arguments(keepdim=False) if ends_in_view else op)
     return builder.build(outputs)
 
 
@@ -69,7 +67,7 @@ def _extract(
     outputs: Collection[int],
     symbolic: bool,
 ) -> Program:
-    """These ops, with an input for each tensor that others made and an output for each they use."""
+    """Keep the ops at `indices`, with an input for each tensor that the other ops made."""
     program = with_constant_sizes(program)
     chosen = [program.ops[index] for index in sorted(indices) if not program.ops[index].is_input]
     made = {value for op in chosen for value in op.defines}
@@ -81,31 +79,34 @@ def _extract(
             builder.keep(op)
             continue
         for value in used.intersection(op.defines):
-            as_input(builder, value, strides.get(value), op.line, symbolic)
-    outside = {v for i, op in enumerate(program.ops) if i not in indices for v in op.operands}
-    kept = [o for o in program.outputs if o.value in made]
-    wanted = (set(outputs) or outside) | (made - used - outside if not outputs else set())
-    more = sorted(v for v in made & wanted - {o.value for o in kept} if program.values[v].is_tensor)
-    return builder.build([*kept, *map(Output, more)], keep_inputs=False)
+            turn_into_input(builder, value, strides.get(value), op.line, symbolic)
+    wanted = set(outputs)
+    if not wanted:  # take what other ops use, and what nothing uses
+        others = (op for index, op in enumerate(program.ops) if index not in indices)
+        wanted = {value for op in others for value in op.operands} | (made - used)
+    kept = [output for output in program.outputs if output.value in made]
+    added = (made & wanted) - {output.value for output in kept}
+    tensors = sorted(value for value in added if program.values[value].is_tensor)
+    return builder.build([*kept, *map(Output, tensors)], keep_inputs=False)
 
 
-def as_input(
+def turn_into_input(
     builder: Builder, value: int, strides: tuple[int, ...] | None, line: int | None, symbolic: bool
 ) -> None:
     """Define a tensor that an op used to make as an input."""
-    like = builder.values[value]
-    if like.shape is None or like.dtype is None:
+    tensor = builder.values[value]
+    if tensor.shape is None or tensor.dtype is None:
         raise UnknownShape
-    dtype = "int64" if like.dtype == "index" else like.dtype
-    given = TensorInput(like.shape, strides or contiguous_strides(like.shape), dtype)
-    builder.values[value] = Value(True, dtype, like.shape)
-    builder.given[value] = given
-    builder.ops.append(replace(_definition(given, symbolic), results=(value,), line=line))
+    dtype = "int64" if tensor.dtype == "index" else tensor.dtype
+    layout = TensorInput(tensor.shape, strides or contiguous_strides(tensor.shape), dtype)
+    builder.values[value] = Value(True, dtype, tensor.shape)
+    builder.inputs[value] = layout
+    builder.ops.append(replace(_define_tensor(layout, symbolic), results=(value,), line=line))
 
 
-def _definition(given: TensorInput, symbolic: bool) -> Op:
-    """A `define_tensor` for a tensor with this layout."""
-    shape, strides, rank = given.shape, given.strides, len(given.shape)
+def _define_tensor(layout: TensorInput, symbolic: bool) -> Op:
+    """Return a `define_tensor` op for a tensor with this layout."""
+    shape, strides, rank = layout.shape, layout.strides, len(layout.shape)
     order = sorted(
         (dim for dim in range(rank) if strides[dim] and shape[dim] != 1), key=lambda d: -strides[d]
     )
@@ -119,7 +120,7 @@ def _definition(given: TensorInput, symbolic: bool) -> Op:
         contiguity.insert(0, strides[dim] == expected if takes_room else None)
         expected = strides[dim] * shape[dim] if takes_room else expected
     declared = tuple(-1 if symbolic and size > 1 else size for size in shape)
-    kwargs = {"shape": declared, "contiguity": tuple(contiguity), "dtype": DType(given.dtype)}
+    kwargs = {"shape": declared, "contiguity": tuple(contiguity), "dtype": DType(layout.dtype)}
     if order != sorted(order):
         kwargs["stride_order"] = tuple(rank - 1 - order.index(dim) for dim in range(rank))
     return Op("define_tensor", kwargs=kwargs)

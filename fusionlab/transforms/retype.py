@@ -1,20 +1,19 @@
-"""A program with another floating dtype, as its author would have written it."""
+"""Giving a program another floating dtype, as its author would have written it."""
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from fusionlab.formatting import format_ranges, join_with_and, pluralize
 from fusionlab.model import dtypes, ops
-from fusionlab.model.program import DType, Op, Output, Program, Ref, TensorInput, Value
-from fusionlab.model.words import count, listed, numbered
-from fusionlab.transforms.editing import Builder, substituted
+from fusionlab.model.program import DType, Op, Program, Ref, TensorInput, Value
+from fusionlab.transforms.editing import Builder, substitute
 
 # Given 16-bit operands, nvFuser asserts on these or NVRTC rejects their code.
-NEED_FLOAT = {
+_NEED_FLOAT = {
     *("ceil", "clamp", "complex", "floor", "frac", "nextafter", "relu", "round", "silu", "trunc"),
     *("threshold", *ops.REDUCTIONS),
 }
 # These return their operands' dtype. Other arithmetic widens 16 bits to float by itself.
-KEEP_DTYPE = {
+_KEEP_DTYPE = {
     *("abs", "sign", "real", "where", "pad", "triu", "cat", "scatter", "topk", "rand_like"),
     *("randn_like", *ops.VIEWS, *ops.LOOKUPS, *ops.SCANS, *ops.PRODUCTS),
 }
@@ -28,93 +27,144 @@ class Retyped:
 
 
 def retype(program: Program, dtype: str) -> Retyped:
-    """`program` must know its values' dtypes."""
+    """Change a program's floating inputs to `dtype`. It must know its values' dtypes."""
     retyper = _Retyper(program, dtype)
-    if retyper.old <= {dtype}:
-        return Retyped(
-            program, "" if retyper.old else "`--dtype` changed nothing: no input is floating."
-        )
+    if not retyper.old_dtypes:
+        return Retyped(program, "`--dtype` changed nothing: no input is floating.")
+    if retyper.old_dtypes == {dtype}:
+        return Retyped(program, "")
     for op in program.ops:
         retyper.visit(op)
-    made_by = [retyper.made_by[output.value] for output in program.outputs]
-    outputs = list(map(retyper.fitted, retyper.builder.outputs(), made_by))
-    return Retyped(retyper.builder.build(outputs), retyper.note())
+    return Retyped(retyper.build(), retyper.note())
+
+
+@dataclass
+class _Changes:
+    """The ops that were changed, by what was done to them."""
+
+    inputs: list[Op] = field(default_factory=list)
+    casts: list[Op] = field(default_factory=list)
+    upcast: list[Op] = field(default_factory=list)  # their operands were cast to a wider dtype
+    downcast: list[Op] = field(default_factory=list)  # products, whose operands were narrowed
+    dropped: list[Op] = field(default_factory=list)  # casts that no longer change anything
+    updates: list[Op] = field(default_factory=list)  # they make what overwrites an input
 
 
 class _Retyper:
     def __init__(self, program: Program, dtype: str) -> None:
         self.program, self.dtype, self.builder = program, dtype, Builder(program)
         inputs = [each for each in program.inputs if isinstance(each, TensorInput)]
-        self.old = {each.dtype for each in inputs if each.dtype in dtypes.FLOATING}
-        # Of the floating tensors, as they will be.
-        self.types: dict[int, str] = {}
-        self.changes: dict[str, list[Op]] = defaultdict(list)
-        self.cast_values: dict[tuple[int, str], int] = {}
-        self.made_by = program.producers()
-        self.computed_with = _computed_with(program)
+        self.old_dtypes = {each.dtype for each in inputs if each.dtype in dtypes.FLOATING}
+        self.new_dtypes: dict[int, str] = {}  # of the floating tensors visited so far
+        self.changes = _Changes()
+        self.added_casts: dict[tuple[int, str], int] = {}
+        self.producers = program.producers()
+        self.arithmetic_operands = _arithmetic_operands(program)
 
     def visit(self, op: Op) -> None:
-        if self._retypes(op):
-            op = op.map_args(lambda arg: DType(self.dtype) if isinstance(arg, DType) else arg)
-            self.changes["inputs" if op.is_input else "casts"].append(op)
-            if isinstance(given := self.builder.given.get(op.defines[0]), TensorInput):
-                self.builder.given[op.defines[0]] = replace(given, dtype=self.dtype)
-        op = self.builder.redirected(op)
-        if self._became_idle(op):
-            self.builder.stand_ins[op.defines[0]] = op.operands[0]
-            self.types[op.defines[0]] = self.types[op.operands[0]]
-            self.changes["idle"].append(op)
+        """Add the op to the new program, with the casts that it now needs."""
+        if self._names_old_dtype(op):
+            op = self._with_new_dtype(op)
+        op = substitute(op, self.builder.replacements)
+        if self._is_now_redundant_cast(op):
+            self.builder.replacements[op.defines[0]] = op.operands[0]
+            self.new_dtypes[op.defines[0]] = self.new_dtypes[op.operands[0]]
+            self.changes.dropped.append(op)
             return
-        floating = {value: self.types[value] for value in op.operands if value in self.types}
-        if required := self._required(op, set(floating.values())):
-            casts = {
-                v: self._cast(v, required, op.line)
-                for v, has in floating.items()
-                if has != required
-            }
-            self.changes["down" if op.name in ops.PRODUCTS else "up"].append(op)
-            op, floating = substituted(op, casts), dict.fromkeys(floating, required)
+        operands = {v: self.new_dtypes[v] for v in op.operands if v in self.new_dtypes}
+        if required := self._required_dtype(op, set(operands.values())):
+            wrong = [value for value, dtype in operands.items() if dtype != required]
+            (self.changes.downcast if op.name in ops.PRODUCTS else self.changes.upcast).append(op)
+            op = substitute(op, {value: self._cast(value, required, op.line) for value in wrong})
+            operands = dict.fromkeys(operands, required)
         self.builder.keep(op)
-        named = [arg.name for arg in (*op.args, *op.kwargs.values()) if isinstance(arg, DType)]
-        made = next((name for name in named if name != "null"), None)
-        made = made or _widest([*floating.values(), *([] if op.name in KEEP_DTYPE else ["float"])])
+        result = _result_dtype(op, list(operands.values()))
         for value in op.defines:
-            if self.program.values[value].dtype in dtypes.FLOATING and made in dtypes.FLOATING:
-                self.types[value] = made
+            if self.program.values[value].dtype in dtypes.FLOATING and result in dtypes.FLOATING:
+                self.new_dtypes[value] = result
 
-    def fitted(self, output: Output, maker: Op) -> Output:
-        """nvFuser would write an update of another dtype into its input without a word."""
-        wanted = None if output.alias is None else self.types.get(output.alias)
-        if wanted is None or self.types.get(output.value, wanted) == wanted:
-            return output
-        self.changes["updates"].append(maker)
-        return replace(output, value=self._cast(output.value, wanted, maker.line))
+    def build(self) -> Program:
+        """Return the new program, with each update cast to the dtype of its input.
 
-    def _became_idle(self, op: Op) -> bool:
-        """nvFuser takes a cast that changes nothing for a view, and may cut the fusion at it."""
-        if op.name != "cast" or not op.operands or op.operands[0] not in self.types:
+        nvFuser would silently write an update of another dtype into the input.
+        """
+        outputs = []
+        for old, output in zip(self.program.outputs, self.builder.outputs(), strict=True):
+            required = None if output.alias is None else self.new_dtypes.get(output.alias)
+            if required is None or self.new_dtypes.get(output.value, required) == required:
+                outputs.append(output)
+                continue
+            producer = self.producers[old.value]
+            self.changes.updates.append(producer)
+            outputs.append(replace(output, value=self._cast(output.value, required, producer.line)))
+        return self.builder.build(outputs)
+
+    def note(self) -> str:
+        """Return what was changed, in a few sentences."""
+        changes = self.changes
+        what = pluralize(len(changes.inputs), "input")
+        if changes.casts:
+            what += f" and {pluralize(len(changes.casts), 'cast')}{_on_lines(changes.casts)}"
+        old = join_with_and(sorted(self.old_dtypes - {self.dtype}))
+        sentences = [f"`--dtype` changed {what} from {old} to {self.dtype}."]
+        for changed, cast in (
+            (changes.upcast, "an upcast, which nvFuser requires,"),
+            (changes.downcast, f"a cast to {self.dtype}"),
+        ):
+            if changed:
+                names = join_with_and(sorted({op.name for op in changed}))
+                sentences.append(f"It put {cast} before {names}{_on_lines(changed)}.")
+        if changes.dropped:
+            casts = pluralize(len(changes.dropped), "cast")
+            sentences.append(f"It dropped {casts} that no longer changed anything.")
+        if changes.updates:
+            lines = _on_lines(changes.updates)
+            sentences.append(f"What overwrites an input is cast to {self.dtype}{lines}.")
+        returned = enumerate(self.program.returned)
+        floats = [index for index, value in returned if self.new_dtypes.get(value) == "float"]
+        if floats and self.dtype != "float":
+            stay = "stays" if len(floats) == 1 else "stay"
+            sentences.append(f"{format_ranges('Output', floats)} {stay} float.")
+        return " ".join(sentences)
+
+    def _names_old_dtype(self, op: Op) -> bool:
+        """Whether this input, factory or cast has a dtype argument that must change."""
+        if op.name not in {"define_tensor", "cast", *ops.FACTORIES}:
             return False
-        source, made = op.operands[0], op.defines[0]
-        was = [self.program.values[v].dtype for v in (self.made_by[made].operands[0], made)]
-        if op.arg(1, "dtype") != DType(self.types[source]) or was[0] == was[1]:
+        old = self.program.values[op.defines[0]].dtype
+        if old not in self.old_dtypes or old == self.dtype:
+            return False
+        if op.is_input or old != "float":
+            return True
+        # Fusions also compute in float. A cast to it changes only if no arithmetic follows.
+        return op.name == "cast" and op.defines[0] not in self.arithmetic_operands
+
+    def _with_new_dtype(self, op: Op) -> Op:
+        op = op.map_args(lambda arg: DType(self.dtype) if isinstance(arg, DType) else arg)
+        (self.changes.inputs if op.is_input else self.changes.casts).append(op)
+        if isinstance(tensor := self.builder.inputs.get(op.defines[0]), TensorInput):
+            self.builder.inputs[op.defines[0]] = replace(tensor, dtype=self.dtype)
+        return op
+
+    def _is_now_redundant_cast(self, op: Op) -> bool:
+        """Whether retyping left this cast with nothing to change.
+
+        nvFuser takes such a cast for a view, and may cut the fusion at it.
+        """
+        if op.name != "cast" or not op.operands or op.operands[0] not in self.new_dtypes:
+            return False
+        source, result = op.operands[0], op.defines[0]
+        old_source = self.producers[result].operands[0]
+        was_redundant = self.program.values[old_source].dtype == self.program.values[result].dtype
+        if was_redundant or op.arguments["dtype"] != DType(self.new_dtypes[source]):
             return False
         # An output must stay a tensor of its own.
         outputs = {output.value for output in self.builder.outputs()}
-        return made not in outputs or not (source in outputs or self.made_by[source].is_input)
+        return result not in outputs or not (source in outputs or self.producers[source].is_input)
 
-    def _retypes(self, op: Op) -> bool:
-        if op.name not in {"define_tensor", "cast", *ops.FACTORIES}:
-            return False
-        was = self.program.values[op.defines[0]].dtype
-        if was not in self.old or was == self.dtype:
-            return False
-        if op.is_input or was != "float":
-            return True
-        # Float is also what fusions compute in. Only a cast that nothing computes with goes "back".
-        return op.name == "cast" and op.defines[0] not in self.computed_with
-
-    def _required(self, op: Op, operands: set[str]) -> str | None:
-        if op.name in NEED_FLOAT and operands & {"half", "bfloat16"}:
+    def _required_dtype(self, op: Op, operands: set[str]) -> str | None:
+        """Return the dtype that the op's operands must be cast to, if nvFuser refuses theirs."""
+        if op.name in _NEED_FLOAT and operands & {"half", "bfloat16"}:
             return _widest(["float", *operands])
         if op.name in _ONE_DTYPE and len(operands) > 1:
             return _widest(["float", *operands])
@@ -123,39 +173,23 @@ class _Retyper:
         return None
 
     def _cast(self, value: int, dtype: str, line: int | None) -> int:
-        if (value, dtype) not in self.cast_values:
+        if (value, dtype) not in self.added_casts:
             like = Value(True, dtype, self.program.values[value].shape)
             cast = self.builder.add("cast", Ref(value), DType(dtype), like=like, line=line)
-            self.cast_values[value, dtype] = cast.id
-        return self.cast_values[value, dtype]
-
-    def note(self) -> str:
-        changed = count(len(self.changes["inputs"]), "input")
-        if casts := self.changes["casts"]:
-            changed += f" and {count(len(casts), 'cast')}{_lines(casts)}"
-        old = listed(sorted(self.old - {self.dtype}))
-        said = [f"`--dtype` changed {changed} from {old} to {self.dtype}."]
-        for key, what in (
-            ("up", "an upcast, which nvFuser requires,"),
-            ("down", f"a cast to {self.dtype}"),
-        ):
-            if before := self.changes[key]:
-                names = listed(sorted({op.name for op in before}))
-                said.append(f"It put {what} before {names}{_lines(before)}.")
-        if idle := self.changes["idle"]:
-            said.append(f"It dropped {count(len(idle), 'cast')} that no longer changed anything.")
-        if updates := self.changes["updates"]:
-            said.append(f"What overwrites an input is cast to {self.dtype}{_lines(updates)}.")
-        returned = enumerate(self.program.returned)
-        floats = [i for i, value in returned if self.types.get(value) == "float" != self.dtype]
-        if floats:
-            stay = "stays" if len(floats) == 1 else "stay"
-            said.append(f"{numbered('Output', floats)} {stay} float.")
-        return " ".join(said)
+            self.added_casts[value, dtype] = cast.id
+        return self.added_casts[value, dtype]
 
 
-def _computed_with(program: Program) -> set[int]:
-    """The values that reach arithmetic other than a matrix product, if only through views."""
+def _result_dtype(op: Op, operands: list[str]) -> str | None:
+    """Return the dtype that nvFuser gives an op's result, from its floating operands' dtypes."""
+    named = op.arguments.get("dtype")
+    if isinstance(named, DType) and named.name != "null":
+        return named.name
+    return _widest(operands if op.name in _KEEP_DTYPE else [*operands, "float"])
+
+
+def _arithmetic_operands(program: Program) -> set[int]:
+    """Return the values that reach arithmetic other than a product, directly or through views."""
     found: set[int] = set()
     for op in reversed(program.ops):
         passes_on = op.name in ops.VIEWS and found.isdisjoint(op.defines)
@@ -168,6 +202,6 @@ def _widest(names: list[str]) -> str | None:
     return max(names, key=lambda name: dtypes.BY_NAME[name].bits, default=None)
 
 
-def _lines(some: list[Op]) -> str:
-    lines = [op.line for op in some if op.line]
-    return f" ({numbered('line', lines)})" if lines else ""
+def _on_lines(changed: list[Op]) -> str:
+    lines = [op.line for op in changed if op.line]
+    return f" ({format_ranges('line', lines)})" if lines else ""

@@ -1,10 +1,10 @@
-"""A program, printed as a script that needs only torch and nvFuser."""
+"""Printing a program as a script that needs only torch and nvFuser."""
 
 import keyword
 import math
 import re
 
-from fusionlab.model import dtypes, old_api
+from fusionlab.model import dtypes
 from fusionlab.model.program import (
     Arg,
     DType,
@@ -16,9 +16,10 @@ from fusionlab.model.program import (
     contiguous_strides,
 )
 from fusionlab.model.result import Toolchain
+from fusionlab.transforms import old_api
 
 _OLD_MAX_LENGTH = 256
-_TAKEN = {"torch", "os", "fd", "inputs", "outputs", "float", "complex", "DataType"}
+_RESERVED_NAMES = {"torch", "os", "fd", "inputs", "outputs", "float", "complex", "DataType"}
 
 
 def to_script(
@@ -26,36 +27,32 @@ def to_script(
     name: str = "fusion",
     toolchain: Toolchain | None = None,
     doc: str = "",
-    mark: str = "",
+    added_comment: str = "",
 ) -> str:
-    """`mark` becomes a comment on each op that has no line of the user's."""
+    """Return a script that defines and executes the program, in the toolchain's spelling.
+
+    `added_comment` is put on each op that has no line in the user's file.
+    """
     function = re.sub(r"\W", "_", name)
-    if not function.isidentifier() or keyword.iskeyword(function) or function in _TAKEN:
+    if not function.isidentifier() or keyword.iskeyword(function) or function in _RESERVED_NAMES:
         function = f"fusion_{function}"
     names = [f"{'t' if value.is_tensor else 's'}{i}" for i, value in enumerate(program.values)]
-    module, ops = toolchain.module if toolchain else "nvfuser_direct", program.ops
-    room = ""
+    module = toolchain.module if toolchain else "nvfuser_direct"
+    ops, max_length = program.ops, ""
     if toolchain and module == "nvfuser":
-        makers = program.producers()
-        ops = tuple(
-            old_api.respelled(
-                op,
-                toolchain.nvfuser,
-                lambda v: len(program.values[v].shape or ()),
-                makers.__getitem__,
-            )
-            for op in ops
-        )
-        room = f"max_length={4 * len(ops)}" * (4 * len(ops) > _OLD_MAX_LENGTH)
-    body = [
-        _statement(op, names) + (f"  # {mark}" if mark and op.line is None else "") for op in ops
-    ]
+        ops = _respelled(program, toolchain.nvfuser)
+        if 4 * len(ops) > _OLD_MAX_LENGTH:
+            max_length = f"max_length={4 * len(ops)}"
+    body = []
+    for op in ops:
+        comment = f"  # {added_comment}" if added_comment and op.line is None else ""
+        body.append(_statement(op, names) + comment)
     for output in program.outputs:
         alias = "" if output.alias is None else f", {names[output.alias]}"
         body.append(f"fd.add_output({names[output.value]}{alias})")
-    quotable = doc.replace("\\", "\\\\").replace('"', "'")
+    docstring = doc.replace("\\", "\\\\").replace('"', "'")
     lines = [
-        *([f'"""{quotable}"""', ""] if doc else []),
+        *([f'"""{docstring}"""', ""] if doc else []),
         *_options(program),
         "import torch",
         f"from {module} import DataType, FusionDefinition",
@@ -65,13 +62,21 @@ def to_script(
         *(f"    {line}" for line in body),
         "",
         "",
-        f"with FusionDefinition({room}) as fd:",
+        f"with FusionDefinition({max_length}) as fd:",
         f"    {function}(fd)",
         "",
         *_inputs(program),
         "outputs = fd.execute(inputs)",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _respelled(program: Program, version: str) -> tuple[Op, ...]:
+    def rank(value: int) -> int:
+        return len(program.values[value].shape or ())
+
+    producers = program.producers()
+    return tuple(old_api.respell(op, version, rank, producers) for op in program.ops)
 
 
 def _options(program: Program) -> list[str]:
@@ -112,23 +117,23 @@ def _literal(arg: Arg, names: list[str]) -> str:
 def _inputs(program: Program) -> list[str]:
     storages: dict[int, str] = {}
     items = []
-    for given in program.inputs:
-        if isinstance(given, ScalarInput):
-            items.append(_literal(given.value, []))
+    for each in program.inputs:
+        if isinstance(each, ScalarInput):
+            items.append(_literal(each.value, []))
             continue
-        storage = _random(given, (program.storage_span(given),))
-        if given.storage is not None:
-            storages.setdefault(given.storage, f"storage{given.storage} = {storage}")
-            storage = f"storage{given.storage}"
-        elif not given.offset and given.strides == contiguous_strides(given.shape):
-            items.append(_random(given, given.shape))
+        storage = _tensor_expression(each, (program.storage_span(each),))
+        if each.storage is not None:
+            storages.setdefault(each.storage, f"storage{each.storage} = {storage}")
+            storage = f"storage{each.storage}"
+        elif not each.offset and each.strides == contiguous_strides(each.shape):
+            items.append(_tensor_expression(each, each.shape))
             continue
-        offset = f", {given.offset}" if given.offset else ""
-        items.append(f"{storage}.as_strided({list(given.shape)}, {list(given.strides)}{offset})")
+        offset = f", {each.offset}" if each.offset else ""
+        items.append(f"{storage}.as_strided({list(each.shape)}, {list(each.strides)}{offset})")
     return [*storages.values(), "inputs = [", *(f"    {item}," for item in items), "]"]
 
 
-def _random(like: TensorInput, shape: tuple[int, ...]) -> str:
+def _tensor_expression(like: TensorInput, shape: tuple[int, ...]) -> str:
     dtype, device = f"torch.{dtypes.BY_NAME[like.dtype].torch}", f'device="{like.device}"'
     if like.values is not None:
         return f"torch.tensor({list(like.values)}, dtype={dtype}, {device})"

@@ -1,4 +1,4 @@
-"""Ways to make a program smaller. Only nvFuser can tell whether the result still means anything."""
+"""The steps by which `reduce` makes a program smaller. Each must be tried on the compiler."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -7,16 +7,15 @@ from math import prod
 from fusionlab.model import ops
 from fusionlab.model.program import Arg, Op, Output, Program, ScalarInput, TensorInput
 from fusionlab.transforms.editing import Builder
-from fusionlab.transforms.extract import as_input
+from fusionlab.transforms.extract import turn_into_input
 
 _TAKE_SIZES = {"define_tensor", "reshape", "broadcast_in_dim", "expand", "slice", *ops.FACTORIES}
-_ARGUMENTS_OF_AXES = {"broadcast_in_dim": 2}  # a position that lists axes, not sizes
-_KEYWORDS_OF_AXES = {"broadcast_dims", "stride_order", "contiguity"}
-_FEWEST = 2  # a size of 1 is a broadcast, and another fusion altogether
+_NOT_SIZES = {"broadcast_dims", "stride_order", "contiguity"}  # parameters of those ops
+_MIN_SIZE = 2  # a size of 1 is a broadcast, and another fusion altogether
 
 
 def tensor_ops(program: Program) -> list[int]:
-    """The indices of the ops that compute tensors."""
+    """Return the indices of the ops that compute tensors."""
     return [
         index
         for index, op in enumerate(program.ops)
@@ -24,85 +23,96 @@ def tensor_ops(program: Program) -> list[int]:
     ]
 
 
-def weight(program: Program) -> tuple[int, ...]:
-    """A step must lower this, so that the search ends."""
+def complexity(program: Program) -> tuple[int, ...]:
+    """Return a program's size. Every step must lower it, so that the search ends."""
     elements = sum(prod(each.shape) for each in program.inputs if isinstance(each, TensorInput))
     options = len(program.enable) + len(program.disable)
     return len(tensor_ops(program)), len(program.outputs), len(program.ops), options, elements
 
 
 def without_outputs(program: Program, positions: Collection[int]) -> Program:
+    """Drop the outputs at these positions, and all that only they need."""
     builder = Builder(program)
     builder.ops = list(program.ops)
     kept = [each for position, each in enumerate(program.outputs) if position not in positions]
     return builder.build(kept, keep_inputs=False)
 
 
-def cut_out(program: Program, indices: Collection[int], symbolic: bool) -> Program:
-    """Inputs take the place of these ops' results, and what only they used becomes an output."""
+def replace_by_inputs(program: Program, indices: Collection[int], symbolic: bool) -> Program:
+    """Replace these ops' results by inputs. What only they used becomes an output."""
     builder = Builder(program)
     made: set[int] = set()
     for index, op in enumerate(program.ops):
         values = [program.values[value] for value in op.defines]
         if index in indices and all(v.shape is not None and v.dtype for v in values):
             for value in op.defines:
-                as_input(builder, value, None, op.line, symbolic)
+                turn_into_input(builder, value, None, op.line, symbolic)
         else:
             builder.keep(op)
             made.update(() if op.is_input else op.defines)
     outputs = [output for output in program.outputs if output.value in made]
     used = {value for op in builder.ops for value in op.operands} | {o.value for o in outputs}
-    loose = {value for index in indices for value in program.ops[index].operands} & made - used
-    outputs += [Output(value) for value in sorted(loose) if program.values[value].is_tensor]
+    operands = {value for index in indices for value in program.ops[index].operands}
+    unused = (operands & made) - used
+    outputs += [Output(value) for value in sorted(unused) if program.values[value].is_tensor]
     return builder.build(outputs, keep_inputs=False)
 
 
-def bypassed(program: Program, indices: Collection[int], choice: int = 0) -> Program:
-    """Each of these ops gives way to an operand of its own shape, best of its own dtype too."""
+def bypass(program: Program, indices: Collection[int], choice: int = 0) -> Program:
+    """Replace the result of each of these ops by its operand number `choice` of equal shape."""
     builder = Builder(program)
     for index, op in enumerate(program.ops):
         builder.keep(op)
-        if index in indices and (alike := _alike(program, op)):
-            operand = alike[choice % len(alike)]
-            builder.stand_ins[op.defines[0]] = builder.stand_ins.get(operand, operand)
-    given = {op.defines[0] for op in program.input_ops}
-    return builder.build(
-        [o for o in dict.fromkeys(builder.outputs()) if o.value not in given], False
-    )
+        if index in indices and (matching := _matching_operands(program, op)):
+            operand = matching[choice % len(matching)]
+            builder.replacements[op.defines[0]] = builder.replacements.get(operand, operand)
+    inputs = set(program.input_values)
+    outputs = [output for output in dict.fromkeys(builder.outputs()) if output.value not in inputs]
+    return builder.build(outputs, keep_inputs=False)
 
 
-def _alike(program: Program, op: Op) -> list[int]:
+def _matching_operands(program: Program, op: Op) -> list[int]:
+    """Return the operands of the result's shape; only those of its dtype, if there are any."""
     result = program.values[op.defines[0]]
     if len(op.defines) > 1 or result.shape is None:
         return []
-    alike = [v for v in dict.fromkeys(op.operands) if program.values[v].shape == result.shape]
-    return [v for v in alike if program.values[v].dtype == result.dtype] or alike
+    matching = [v for v in dict.fromkeys(op.operands) if program.values[v].shape == result.shape]
+    return [v for v in matching if program.values[v].dtype == result.dtype] or matching
 
 
 def without_options(program: Program) -> Iterator[Program]:
+    """Yield the program without each of nvFuser's options in turn."""
     for option in program.enable:
         yield replace(program, enable=tuple(o for o in program.enable if o != option))
     for option in program.disable:
         yield replace(program, disable=tuple(o for o in program.disable if o != option))
 
 
-def sizes(program: Program) -> list[int]:
-    """Those that could be smaller, from the largest down."""
+def shrinkable_sizes(program: Program) -> list[int]:
+    """Return the sizes that could be smaller, from the largest down."""
     found = {size for value in program.values for size in value.shape or ()}
-    return sorted((size for size in found if size > _FEWEST), reverse=True)
+    return sorted((size for size in found if size > _MIN_SIZE), reverse=True)
 
 
-def with_smaller(program: Program, size: int) -> Iterator[Program]:
-    """The boldest first: this size shrunk alone, or with those that a reshape may make of it."""
-    multiples = [other for other in sizes(program) if other % size == 0]
-    groups = dict.fromkeys([(size,), *((size, other) for other in multiples if other != size)])
-    tried = (_FEWEST, 8, size // 256, size // 16, size // 2)
-    for smaller in sorted({each for each in tried if _FEWEST <= each < size}):
-        for group in [*groups, *[tuple(multiples)] * (len(multiples) > 2)]:
+def with_smaller_size(program: Program, size: int) -> Iterator[Program]:
+    """Yield the program with one size shrunk, the smallest first.
+
+    The size shrinks alone, or together with its multiples, which a reshape may make of it.
+    """
+    multiples = [other for other in shrinkable_sizes(program) if other % size == 0]
+    groups: list[tuple[int, ...]] = [(size,)]
+    groups += [(size, other) for other in multiples if other != size]
+    if len(multiples) > 2:
+        groups.append(tuple(multiples))
+    targets = (_MIN_SIZE, 8, size // 256, size // 16, size // 2)
+    for smaller in sorted({each for each in targets if _MIN_SIZE <= each < size}):
+        for group in groups:
             yield _resized(program, {each: each // size * smaller for each in group})
 
 
 def _resized(program: Program, new: dict[int, int]) -> Program:
+    """Replace each size that is a key of `new`, in ops, values and inputs."""
+
     def resized(arg: Arg) -> Arg:
         if isinstance(arg, tuple):
             return tuple(map(resized, arg))
@@ -111,19 +121,17 @@ def _resized(program: Program, new: dict[int, int]) -> Program:
     def of_op(op: Op) -> Op:
         if op.name not in _TAKE_SIZES and op.defines[0] not in scalar_sizes:
             return op
-        axes = _ARGUMENTS_OF_AXES.get(op.name)
-        return replace(
-            op,
-            args=tuple(arg if at == axes else resized(arg) for at, arg in enumerate(op.args)),
-            kwargs={k: a if k in _KEYWORDS_OF_AXES else resized(a) for k, a in op.kwargs.items()},
-        )
+        sized = {name: arg for name, arg in op.arguments.items() if name not in _NOT_SIZES}
+        return op.with_arguments(**{name: resized(arg) for name, arg in sized.items()})
 
     def of_input(op: Op, given: TensorInput | ScalarInput) -> TensorInput | ScalarInput:
         if isinstance(given, ScalarInput):
             return ScalarInput(resized(given.value)) if op.defines[0] in scalar_sizes else given
-        if given.bounds and (most := min(new.values()) - 1) < given.bounds[1]:  # may be indices
-            given = replace(given, bounds=(min(given.bounds[0], 0), most))
-        return given if (shape := resized(given.shape)) == given.shape else _packed(given, shape)
+        max_index = min(new.values()) - 1
+        if given.bounds and given.bounds[1] > max_index:  # its integers may be indices
+            given = replace(given, bounds=(min(given.bounds[0], 0), max_index))
+        shape = resized(given.shape)
+        return given if shape == given.shape else _with_shape(given, shape)
 
     taken = (value for op in program.ops if op.name in _TAKE_SIZES for value in op.operands)
     scalar_sizes = {value for value in taken if not program.values[value].is_tensor}
@@ -135,8 +143,8 @@ def _resized(program: Program, new: dict[int, int]) -> Program:
     )
 
 
-def _packed(given: TensorInput, shape: tuple[int, ...]) -> TensorInput:
-    """In the same order in memory, and expanded where it was."""
+def _with_shape(given: TensorInput, shape: tuple[int, ...]) -> TensorInput:
+    """Give an input another shape, with the same order in memory and expanded dimensions."""
     strides, step = [0] * len(shape), 1
     for dim in sorted(range(len(shape)), key=lambda dim: (given.strides[dim], -dim)):
         if given.strides[dim]:

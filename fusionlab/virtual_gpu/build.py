@@ -19,7 +19,7 @@ _HEADERS = ("cuda_runtime_api.h", "cupti_activity.h")
 # Each call that the headers declare gets a weak stub that fails and names itself.
 # The calls that the library implements replace theirs when it is linked.
 _DECLARATION = re.compile(r"\b(cudaError_t|CUresult|CUptiResult)\s+(cu\w+)\s*\(")
-_REFUSAL = {
+_NOT_SUPPORTED = {
     "cudaError_t": "runtime_result(801)",  # cudaErrorNotSupported
     "CUresult": "801",  # CUDA_ERROR_NOT_SUPPORTED
     "CUptiResult": "27",  # CUPTI_ERROR_NOT_SUPPORTED
@@ -27,10 +27,10 @@ _REFUSAL = {
 
 
 def library(search: Sequence[Path], cache: Path) -> Path:
-    """The built library for the CUDA headers that come first in `search`."""
+    """Return the library for the first CUDA headers in `search`, and build it on first use."""
     headers = [_find_header(name, search) for name in _HEADERS]
     target = cache / f"virtual-gpu-{_fingerprint(headers)}" / LIBRARY
-    if not _intact(target):
+    if not _is_intact(target):
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             _build([header.parent for header in headers], target)
@@ -43,19 +43,20 @@ def library(search: Sequence[Path], cache: Path) -> Path:
 
 
 def preload_environment(built: Path) -> dict[str, str]:
-    """The variables that make a process load the library as its CUDA driver."""
+    """Return the variables that make a process load the library as its CUDA driver."""
     # LD_PRELOAD splits at spaces, so such a path is left for the search to find.
-    first = {
+    prepended = {
         "LD_PRELOAD": built.name if " " in str(built) else str(built),
         "LD_LIBRARY_PATH": str(built.parent),
     }
     return {
         name: os.pathsep.join(filter(None, [value, os.environ.get(name)]))
-        for name, value in first.items()
+        for name, value in prepended.items()
     }
 
 
 def compiler() -> list[str]:
+    """Return the C compiler's command."""
     for command in (os.environ.get("CC", ""), "cc", "gcc", "clang"):
         words = shlex.split(command)
         if words and shutil.which(words[0]):
@@ -87,12 +88,12 @@ def _checksum_file(built: Path) -> Path:
     return built.with_name(hashlib.sha256(built.read_bytes()).hexdigest() + ".ok")
 
 
-def _intact(built: Path) -> bool:
+def _is_intact(built: Path) -> bool:
     return built.is_file() and _checksum_file(built).exists()
 
 
 def _build(includes: list[Path], target: Path) -> None:
-    """Build aside and rename, so that no other run ever sees half a library."""
+    """Build in a temporary folder and rename, so that no other run sees half a library."""
     cc = [*compiler(), *(f"-I{folder}" for folder in [*includes, SOURCES / "fallback"])]
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         stubs, built = Path(folder, "stubs.c"), Path(folder, LIBRARY)
@@ -108,7 +109,7 @@ def _stubs(declarations: str) -> str:
     calls = {name: kind for kind, name in _DECLARATION.findall(declarations)}
     lines = ["void not_implemented(const char *);", "int runtime_result(int);"]
     for name, kind in sorted(calls.items()):
-        body = f'not_implemented("{name}"); return {_REFUSAL[kind]};'
+        body = f'not_implemented("{name}"); return {_NOT_SUPPORTED[kind]};'
         lines.append(f"__attribute__((weak)) int {name}(void) {{ {body} }}")
     return "\n".join(lines)
 

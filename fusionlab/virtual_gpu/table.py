@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from fusionlab.errors import UsageError, unknown
+from fusionlab.errors import UsageError, unknown_name
 from fusionlab.model import tables
 
 SHIPPED = Path(__file__).with_name("gpus.csv")
@@ -31,24 +31,26 @@ class VirtualGpu:
     source: str = ""
 
     def environment(self) -> dict[str, str]:
-        """The variables from which the C library reads this GPU."""
+        """Return the variables from which the C library reads this GPU."""
         return {f"FUSIONLAB_VIRTUAL_{key}": str(value) for key, value in asdict(self).items()}
 
 
 def load(user_file: Path | None = None) -> dict[str, VirtualGpu]:
-    """All GPUs by name. A row of the user's replaces a shipped one of the same name."""
+    """Return all GPUs by name. A user's row replaces a shipped one of the same name."""
     required = [field.name for field in fields(VirtualGpu) if field.name != "source"]
-    gpus = (_parse(cells, place) for place, cells in tables.rows([SHIPPED, user_file], required))
+    gpus = (
+        _parse(cells, location) for location, cells in tables.rows([SHIPPED, user_file], required)
+    )
     return {gpu.name: gpu for gpu in gpus}
 
 
 def find(name: str, gpus: dict[str, VirtualGpu]) -> VirtualGpu:
     if name.lower() not in gpus:
-        raise UsageError(unknown("GPU", name, gpus))
+        raise UsageError(unknown_name("GPU", name, gpus))
     return gpus[name.lower()]
 
 
-def _parse(cells: dict[str, str], place: str) -> VirtualGpu:
+def _parse(cells: dict[str, str], location: str) -> VirtualGpu:
     numbers = {}
     for field in fields(VirtualGpu):
         cell = cells.get(field.name, "")
@@ -56,11 +58,11 @@ def _parse(cells: dict[str, str], place: str) -> VirtualGpu:
             least = 0 if field.name in _MAY_BE_ZERO else 1
             if not cell.isdecimal() or int(cell) < least:
                 raise UsageError(
-                    f"{place}: {field.name} must be a whole number from {least} up, not {cell!r}"
+                    f"{location}: {field.name} must be a whole number from {least} up, not {cell!r}"
                 )
             numbers[field.name] = int(cell)
     if numbers["shared_optin"] > numbers["shared_per_sm"]:
-        raise UsageError(f"{place}: shared_optin cannot be more than shared_per_sm")
+        raise UsageError(f"{location}: shared_optin cannot be more than shared_per_sm")
     return VirtualGpu(
         name=cells["name"].lower(), title=cells["title"], source=cells.get("source", ""), **numbers
     )

@@ -1,14 +1,12 @@
-"""The worker's parent process: it imports torch once and forks for every job.
+"""The fork server: it runs each job in a fork of its own.
 
-It never touches CUDA, which does not survive a fork. Requests arrive on standard input as lines of
-JSON, and each line that goes back starts with the number of its job. When standard input closes,
-for whatever reason, every process that the worker started is ended.
+It never touches CUDA, which does not survive a fork. Each request is a line of JSON, and each reply
+is a line that starts with the number of its job.
 """
 
 import contextlib
 import ctypes
 import faulthandler
-import gc
 import json
 import os
 import selectors
@@ -24,7 +22,7 @@ Send = Callable[[str, Any], None]
 Handler = Callable[[dict[str, Any], Send], None]
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_KEPT_OUTPUT = 16_384
+_MAX_OUTPUT_BYTES = 16_384
 _POLL_SECONDS = 0.02
 _TRACEBACK_SECONDS = 0.2
 _libc = ctypes.CDLL(None)
@@ -36,32 +34,19 @@ class _Fork:
     pid: int
     events: int
     output: int
-    unfinished: bytearray = field(default_factory=bytearray)
+    partial_line: bytearray = field(default_factory=bytearray)
     printed: bytes = b""
 
 
-def main() -> None:
-    requests, replies = os.dup(0), os.dup(1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # nothing that torch prints may reach the protocol
-    for stream in (sys.stdout, sys.stderr):  # as the command reads them, whatever the locale
-        stream.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    # torch 2.1 would load nvFuser with itself, which then reads its variables before any fork.
-    os.environ["TORCH_NVFUSER_LIBRARY_PATH"] = f"{os.devnull}/"
-    gc.disable()  # importing torch makes much, and frees next to nothing
-    from fusionlab.worker import jobs
-
-    jobs.warm_up()
-    gc.freeze()
-    gc.enable()
+def serve(requests: int, replies: int, handle: Handler) -> None:
+    """Serve requests until their descriptor closes, then end every process that was started."""
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
         with contextlib.suppress(BrokenPipeError, SystemExit):
-            _Server(requests, replies, jobs.handle).serve()
+            _Server(requests, replies, handle).serve()
     finally:
         _end_descendants()
-    os._exit(0)  # torch's own teardown takes a second
 
 
 class _Server:
@@ -79,13 +64,13 @@ class _Server:
                 if key.data:
                     self._read(key.data, key.fd)
                 elif chunk := os.read(self.requests, 1 << 20):
-                    for line in _lines(pending, chunk):
-                        self._obey(json.loads(line))
+                    for line in _complete_lines(pending, chunk):
+                        self._dispatch(json.loads(line))
                 else:
                     return
             self._reap()
 
-    def _obey(self, request: dict[str, Any]) -> None:
+    def _dispatch(self, request: dict[str, Any]) -> None:
         if request["kind"] != "stop":
             self._fork(request)
         elif fork := self.forks.get(request["job"]):
@@ -108,6 +93,7 @@ class _Server:
         self._reply(fork.job, "started", pid)
 
     def _read(self, fork: _Fork, descriptor: int) -> bool:
+        """Forward what a fork has written, and return whether there was anything."""
         try:
             chunk = os.read(descriptor, 1 << 20)
         except BlockingIOError:
@@ -115,13 +101,14 @@ class _Server:
         if not chunk:
             self.selector.unregister(descriptor)
         elif descriptor == fork.output:
-            fork.printed = (fork.printed + chunk)[-_KEPT_OUTPUT:]
+            fork.printed = (fork.printed + chunk)[-_MAX_OUTPUT_BYTES:]
         else:
-            for line in _lines(fork.unfinished, chunk):
+            for line in _complete_lines(fork.partial_line, chunk):
                 _write(self.replies, b"%d %s\n" % (fork.job, line))
         return bool(chunk)
 
     def _reap(self) -> None:
+        """Report each fork that has ended, and end the processes that it started."""
         for fork in list(self.forks.values()):
             # Until it is waited for, a fork keeps its number, so its group is safe to signal.
             if not os.waitid(os.P_PID, fork.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -130,18 +117,18 @@ class _Server:
                 os.killpg(fork.pid, signal.SIGKILL)
             code = os.waitstatus_to_exitcode(os.waitpid(fork.pid, 0)[1])
             for descriptor in (fork.events, fork.output):
-                # Bounded: a process that left the group may still be writing.
-                for _ in range(16):
-                    if descriptor not in self.selector.get_map() or not self._read(
-                        fork, descriptor
-                    ):
-                        break
-                if descriptor in self.selector.get_map():
-                    self.selector.unregister(descriptor)
-                os.close(descriptor)
+                self._drain_and_close(fork, descriptor)
             del self.forks[fork.job]
             printed = fork.printed.decode(errors="replace")
             self._reply(fork.job, "ended", {"code": code, "printed": printed})
+
+    def _drain_and_close(self, fork: _Fork, descriptor: int) -> None:
+        for _ in range(16):  # bounded, as a process that left the group may still be writing
+            if descriptor not in self.selector.get_map() or not self._read(fork, descriptor):
+                break
+        if descriptor in self.selector.get_map():
+            self.selector.unregister(descriptor)
+        os.close(descriptor)
 
     def _reply(self, job: int, event: str, data: Any) -> None:
         _write(self.replies, f"{job} {json.dumps([event, data])}\n".encode())
@@ -173,7 +160,7 @@ def _run_job(request: dict[str, Any], handle: Handler, events: int, output: int)
 
 
 def _end_descendants() -> None:
-    """Orphans fall to this process, so ending its children over and over ends them all."""
+    """Kill all descendants. Orphans become children of this process, so this repeats."""
     while children := [pid for pid, parent in _parents().items() if parent == os.getpid()]:
         for pid in children:
             with contextlib.suppress(ProcessLookupError, ChildProcessError):
@@ -189,8 +176,8 @@ def _parents() -> dict[int, int]:
     return parents
 
 
-def _lines(pending: bytearray, chunk: bytes) -> list[bytearray]:
-    """The lines that `chunk` completes; the rest stays in `pending`."""
+def _complete_lines(pending: bytearray, chunk: bytes) -> list[bytearray]:
+    """Return the lines that `chunk` completes, and leave the rest in `pending`."""
     pending += chunk
     if b"\n" not in chunk:
         return []

@@ -1,0 +1,55 @@
+"""Findings about kernels that are slower than they could be."""
+
+from collections.abc import Iterator
+
+from fusionlab.analysis.findings import stakes
+from fusionlab.analysis.findings.copies import only_copies
+from fusionlab.formatting import format_bytes, join_with_and, pluralize
+from fusionlab.model.ops import VIEWS
+from fusionlab.model.result import Finding, Result, Segment
+
+
+def aten_fallbacks(result: Result) -> Iterator[Finding]:
+    """Find the ops that nvFuser leaves to ATen, other than products and copies."""
+    fusible = stakes.fusible_segments(result)
+    found = {i: s for i, s in fusible.items() if not s.is_generated and not only_copies(s)}
+    if found:
+        names = sorted({f"`{op.op}`" for s in found.values() for op in s.ops if op.op not in VIEWS})
+        kernels = pluralize(sum(len(segment.launches) for segment in found.values()), "kernel")
+        summary = (
+            f"nvFuser leaves {join_with_and(names)} to ATen, in {kernels} with which nothing "
+            "can fuse"
+        )
+        yield stakes.for_kernels("aten-fallback", found, summary, result)
+
+
+def unvectorized(result: Result) -> Iterator[Finding]:
+    """Find large generated kernels that move one element at a time."""
+    found = {i: s for i, s in stakes.fusible_segments(result).items() if _is_large_and_scalar(s)}
+    if found:
+        moved = format_bytes(sum(segment.bytes for segment in found.values()))
+        summary = (
+            f"{stakes.kernels_that(len(found), 'moves', 'move')} {moved} one element at a time, "
+            "not vectorized"
+        )
+        yield stakes.for_kernels("not-vectorized", found, summary, result)
+
+
+def register_spills(result: Result) -> Iterator[Finding]:
+    """Find kernels for which ptxas reports spills."""
+    found = {i: s for i, s in stakes.fusible_segments(result).items() if _spill_bytes(s)}
+    if found:
+        summary = (
+            f"{stakes.kernels_that(len(found), 'spills', 'spill')} registers to memory, "
+            f"up to {max(map(_spill_bytes, found.values()))} bytes in each thread"
+        )
+        yield stakes.for_kernels("register-spill", found, summary, result)
+
+
+def _is_large_and_scalar(segment: Segment) -> bool:
+    widths = [launch.vector_width for launch in segment.launches if launch.origin == "generated"]
+    return widths == [1] and segment.bytes >= stakes.LARGE_BYTES
+
+
+def _spill_bytes(segment: Segment) -> int:
+    return max(launch.spill_bytes or 0 for launch in segment.launches)

@@ -1,0 +1,1 @@
+"""Running jobs in worker processes, from the command's process, which never imports torch."""

@@ -1,0 +1,124 @@
+"""Targets: a target is one GPU with one toolchain, and runs jobs there."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from fusionlab.client import devices
+from fusionlab.client.devices import Device, VirtualDevice
+from fusionlab.client.parallel import max_forks
+from fusionlab.client.worker import ForkOptions, JobFailed, OnOutput, Worker
+from fusionlab.errors import UsageError
+from fusionlab.model import limits
+from fusionlab.model.answers import Machine
+from fusionlab.model.jobs import Abilities, Answer, DescribeMachine, Event, Job, StreamingJob
+from fusionlab.toolchains import choose, extras, install
+from fusionlab.toolchains.choose import ReadyToolchain
+from fusionlab.toolchains.install import Installer
+from fusionlab.virtual_gpu import build
+
+_DESCRIBE_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    """Where a user wants fusions to run."""
+
+    gpus: tuple[str, ...] = ()
+    toolchains: tuple[str, ...] = ()
+    python: str | None = None
+    packages: tuple[str, ...] = ()
+    timeout: float = limits.TIMEOUT
+
+
+@dataclass(frozen=True)
+class Target:
+    device: Device
+    toolchain: ReadyToolchain
+    worker: Worker
+    slots: threading.Semaphore  # shared with other targets, to limit the jobs that run at once
+    timeout: float
+
+    @property
+    def abilities(self) -> Abilities:
+        return self.device.abilities
+
+    @property
+    def max_parallel_jobs(self) -> int:
+        return _max_parallel_jobs(self.abilities)
+
+    def run(self, job: Job[Answer], on_output: OnOutput | None = None) -> Answer:
+        """Return a job's answer, or raise JobFailed."""
+        with self.slots:
+            return self.worker.run(job, self._fork_options(self.timeout, on_output))
+
+    def stream(
+        self, job: StreamingJob[Answer, Event], on_output: OnOutput | None = None
+    ) -> Iterator[Event | Answer]:
+        """Yield a job's events as they come and then its answer, or raise JobFailed."""
+        with self.slots:
+            yield from self.worker.stream(job, self._fork_options(self.timeout, on_output))
+
+    def with_timeout_at_most(self, seconds: float) -> "Target":
+        return replace(self, timeout=min(self.timeout, seconds))
+
+    @cached_property
+    def machine(self) -> Machine:
+        """The GPU and the toolchain, as the worker describes them. The first use starts it."""
+        job = DescribeMachine(self.device.name, isinstance(self.device, VirtualDevice))
+        try:
+            machine = self.worker.run(job, self._fork_options(_DESCRIBE_SECONDS, None))
+        except JobFailed as error:
+            raise UsageError(
+                f"{self.toolchain.title} does not run on the GPU {self.device.name}: {error}\n"
+                f"{self.toolchain.remedy}"
+            ) from None
+        name = self.toolchain.name or machine.toolchain.name
+        return replace(machine, toolchain=replace(machine.toolchain, name=name))
+
+    def _fork_options(self, timeout: float, on_output: OnOutput | None) -> ForkOptions:
+        return ForkOptions(self.device.fork_environment(), self.abilities, timeout, on_output)
+
+
+@contextlib.contextmanager
+def open_targets(options: TargetOptions, installer: Installer) -> Iterator[list[Target]]:
+    """Give a target for each toolchain and GPU. Their workers end with the block."""
+    if sys.platform != "linux":
+        install.require_linux()
+    named = devices.find(options.gpus)
+    if devices.will_be_virtual(named):
+        build.compiler()  # a missing one is reported before the long download
+    toolchains = choose.toolchains(options.toolchains, options.python, installer)
+    gpus = devices.resolve(named, toolchains[0].interpreter)
+    slots = {type(gpu): threading.Semaphore(_max_parallel_jobs(gpu.abilities)) for gpu in gpus}
+    with contextlib.ExitStack() as stack:
+        targets = []
+        for toolchain in toolchains:
+            workers: dict[type, Worker] = {}  # one for the real GPUs, and one for the virtual ones
+            for gpu in gpus:
+                kind = type(gpu)
+                if kind not in workers:
+                    workers[kind] = _worker(toolchain, gpu, options.packages, installer)
+                    stack.callback(workers[kind].close)
+                targets.append(Target(gpu, toolchain, workers[kind], slots[kind], options.timeout))
+        yield targets
+
+
+def _max_parallel_jobs(abilities: Abilities) -> int:
+    """Return 1 where time is measured, so that no other job disturbs that."""
+    return 1 if abilities.measures_time else max_forks()
+
+
+def _worker(
+    toolchain: ReadyToolchain, gpu: Device, packages: Sequence[str], installer: Installer
+) -> Worker:
+    python = toolchain.interpreter.executable
+    environment = gpu.worker_environment(toolchain.interpreter)
+    if packages:
+        path = [str(extras.folder(python, packages, installer)), os.environ.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+    return Worker(python, environment, toolchain.remedy)

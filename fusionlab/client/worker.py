@@ -1,0 +1,140 @@
+"""Running typed jobs in the forks of a worker. Any thread may run one."""
+
+import queue
+import re
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fusionlab.client.process import WorkerProcess, describe_exit
+from fusionlab.errors import UsageError
+from fusionlab.model.answers import Failure
+from fusionlab.model.codec import decode, encode
+from fusionlab.model.jobs import Abilities, Answer, Event, FileJob, Job, StreamingJob
+
+OnOutput = Callable[[str], None]
+
+_START_SECONDS = 600
+
+
+class WorkerClosed(Exception):
+    """The run is over, and the job's answer is no longer wanted."""
+
+
+class JobFailed(Exception):
+    """A job raised, crashed or timed out."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class ForkOptions:
+    environment: dict[str, str]
+    abilities: Abilities
+    timeout: float  # seconds between two replies of the job
+    on_output: OnOutput | None = None  # gets what the job printed
+
+
+class Worker:
+    """Starts its process on first use, and again if that dies."""
+
+    def __init__(self, python: str, environment: dict[str, str], remedy: str) -> None:
+        self._python, self._environment, self._remedy = python, environment, remedy
+        self._lock = threading.Lock()
+        self._process: WorkerProcess | None = None
+        self._closed = False
+
+    def run(self, job: Job[Answer], options: ForkOptions) -> Answer:
+        """Return a job's answer, or raise JobFailed."""
+        *_, (_, answer) = self._replies(job, options)
+        return decode(job.answer_type(), answer)
+
+    def stream(
+        self, job: StreamingJob[Answer, Event], options: ForkOptions
+    ) -> Iterator[Event | Answer]:
+        """Yield a job's events as they come and then its answer, or raise JobFailed."""
+        for kind, data in self._replies(job, options):
+            if kind == "answer":
+                yield decode(job.answer_type(), data)
+            else:
+                yield decode(job.event_type(), data)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        if self._process:
+            self._process.close()
+
+    def _replies(self, job: Job[Any], options: ForkOptions) -> Iterator[tuple[str, Any]]:
+        """Yield each "event" of a job, and its "answer" once its fork has ended."""
+        request = {
+            "kind": type(job).__name__,
+            "arguments": encode(job),
+            "environment": options.environment,
+            "abilities": encode(options.abilities),
+        }
+        process = self._running_process()
+        replies: dict[str, Any] = {}
+        timed_out = False
+        with process.submit(request) as (number, inbox):
+            while "ended" not in replies:
+                try:
+                    kind, data = inbox.get(timeout=min(options.timeout, threading.TIMEOUT_MAX))
+                except queue.Empty:
+                    timed_out = True
+                    process.stop(number)
+                    continue
+                if kind == "event":
+                    yield kind, data
+                else:
+                    replies[kind] = data
+        if self._closed:
+            raise WorkerClosed
+        code, printed = replies["ended"]["code"], replies["ended"]["printed"]
+        if "answer" not in replies and "failed" not in replies:
+            raise JobFailed(_no_answer(job, code, printed, options.timeout if timed_out else None))
+        if options.on_output and printed.strip():
+            options.on_output(printed)
+        if "failed" in replies:
+            raise JobFailed(decode(Failure, replies["failed"]))
+        yield "answer", replies["answer"]
+
+    def _running_process(self) -> WorkerProcess:
+        with self._lock:
+            if self._closed:
+                raise WorkerClosed
+            if self._process is None or (self._process.is_ready and self._process.has_ended):
+                if self._process:
+                    self._process.close()
+                self._process = WorkerProcess(self._python, self._environment)
+            process = self._process
+        process.settled.wait(_START_SECONDS)
+        if self._closed:
+            raise WorkerClosed
+        if not process.is_ready:
+            raise UsageError(
+                f"{self._python} could not import torch and nvFuser. {self._remedy}\n"
+                f"{process.stderr_tail()}"
+            )
+        return process
+
+
+def _no_answer(job: Job[Any], code: int | None, printed: str, timeout: float | None) -> Failure:
+    """Describe a fork that timed out after `timeout` seconds, or else crashed."""
+    line = _line_in_traceback(printed, job.file) if isinstance(job, FileJob) else None
+    if timeout is not None:
+        return Failure("timeout", f"not finished after {timeout:g} s (see --timeout)", line)
+    if code is None:
+        return Failure("crash", "its worker was killed")
+    stderr_tail = printed.partition("Fatal Python error")[0].strip() or None
+    return Failure("crash", f"the process {describe_exit(code)}", line, stderr_tail)
+
+
+def _line_in_traceback(printed: str, file: str) -> int | None:
+    """Return the innermost line of this file in what Python's fault handler printed."""
+    escaped = re.escape(file.encode("ascii", "backslashreplace").decode())
+    frame = re.search(rf'File "{escaped}", line (\d+)', printed.rpartition("Current thread")[2])
+    return int(frame[1]) if frame else None

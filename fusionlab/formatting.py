@@ -1,0 +1,57 @@
+"""Numbers and lists as text, the same wherever they are shown."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+_MAX_LISTED = 12
+
+
+def pluralize(number: int, noun: str, plural: str | None = None) -> str:
+    """Return the number with its noun, such as "1 kernel" or "2 kernels"."""
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def format_number(number: float) -> str:
+    """Format a number with at least two significant digits, and no exponent."""
+    if number == 0 or abs(number) >= 9.95:
+        return f"{number:,.0f}"
+    return f"{number:.1f}" if abs(number) >= 0.995 else f"{number:.2f}"
+
+
+def format_bytes(size: int) -> str:
+    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= factor:
+            decimals = 0 if size >= 100 * factor else 1
+            return f"{size / factor:.{decimals}f} {unit}"
+    return f"{size} B"
+
+
+def format_percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def tally(names: Iterable[str]) -> list[str]:
+    """Return each name once, with its count where it repeats, such as "2 × add"."""
+    return [name if n == 1 else f"{n} × {name}" for name, n in Counter(names).items()]
+
+
+def join_with_and(items: Sequence[str]) -> str:
+    """Join items as "a, b and c". A long list ends in "and 5 more"."""
+    if len(items) > _MAX_LISTED:
+        items = [*items[: _MAX_LISTED - 1], f"{len(items) - _MAX_LISTED + 1} more"]
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def format_ranges(noun: str, numbers: Iterable[int]) -> str:
+    """List numbers after their noun, such as "line 4" or "lines 4–6 and 9"."""
+    ordered = sorted(set(numbers))
+    runs: list[list[int]] = []
+    for number in ordered:
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    parts: list[str] = []
+    for run in runs:
+        parts += [f"{run[0]}–{run[-1]}"] if len(run) > 2 else map(str, run)
+    return f"{noun if len(ordered) == 1 else noun + 's'} {join_with_and(parts)}"

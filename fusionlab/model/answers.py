@@ -1,0 +1,119 @@
+"""The answers of the worker's jobs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fusionlab.model.program import Program
+from fusionlab.model.result import Cut, Gpu, Launch, Layout, Reason, Segment, Status, Toolchain
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: Status
+    message: str
+    line: int | None = None
+    details: str | None = None
+    program: Program | None = None  # up to an op that nvFuser refused to define
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpu: Gpu
+    toolchain: Toolchain
+
+
+@dataclass(frozen=True)
+class Expectation:
+    kernels: int | None = None
+    segments: int | None = None
+    schedulers: tuple[str, ...] | None = None
+    miss: bool | None = None
+    when: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    unless: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CaseInfo:
+    name: str
+    line: int
+    doc: str
+    params: dict[str, tuple[Any, ...]]  # each one's values, as reports show them
+    expectations: tuple[Expectation, ...] = ()
+
+
+@dataclass(frozen=True)
+class Recording:
+    program: Program
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ScriptFusion:
+    """A distinct fusion that a script has reached."""
+
+    name: str
+    line: int | None  # the line that executes it
+    recording: Recording | None = None
+    failure: Failure | None = None  # why it could not be recorded
+
+
+@dataclass(frozen=True)
+class Executing:
+    """The number of the fusion that a script now executes, or None when that has returned."""
+
+    fusion: int | None
+
+
+@dataclass(frozen=True)
+class ScriptEnd:
+    calls: tuple[int, ...] = ()  # how often it executed each of its fusions
+    stop: Failure | None = None  # why it ended early
+    failed: bool = False  # the stop is its own fault: not the virtual GPU's, and not a variant's
+    read_values: bool = False  # it read device memory that nothing had computed
+    uncalled: tuple[str, ...] = ()  # functions that execute fusions, but need arguments
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """What nvFuser's dumps show."""
+
+    segments: tuple[Segment, ...] = ()
+    cuts: tuple[Cut, ...] = ()
+    unattributed: tuple[Launch, ...] = ()
+    refused: tuple[tuple[tuple[int, ...], Reason], ...] = ()  # groups of segments, and why
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What executing a program with the dumps on shows."""
+
+    program: Program  # with the shapes and dtypes of its values
+    outputs: tuple[Layout, ...]
+    compile_s: float
+    peak_bytes: int
+    segmentation: Segmentation = Segmentation()
+    saw_all_launches: bool = True
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The measured times of repeated executions."""
+
+    device_us: tuple[float, ...]
+    host_us: tuple[float, ...]
+    held: bool  # False if the fusion waits for the GPU, so that host time is part of the span
+
+
+@dataclass(frozen=True)
+class EagerOp:
+    name: str
+    bytes: int
+    kernels: int
+    library_calls: int
+
+
+@dataclass(frozen=True)
+class EagerRun:
+    ops: tuple[EagerOp, ...] | None  # those that launch something; None without CUPTI
+    samples: Samples | None

@@ -1,0 +1,188 @@
+"""The jobs that a worker can do. Each is a dataclass that names the type of its answer.
+
+To add one, declare it here and write its handler in `worker/jobs/`. mypy checks both ends.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, get_args
+
+from fusionlab.model.answers import (
+    CaseInfo,
+    EagerRun,
+    Executing,
+    Machine,
+    Observation,
+    Recording,
+    Samples,
+    ScriptEnd,
+    ScriptFusion,
+)
+from fusionlab.model.program import Program
+from fusionlab.model.result import Check, Reason
+
+Answer = TypeVar("Answer")
+Event = TypeVar("Event")
+# By an input's position: the sizes of a tensor, or the one value of a scalar.
+InputSizes = dict[str, tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What the GPU that a job runs on can do, besides compiling."""
+
+    measures_time: bool = False
+    computes_values: bool = False
+
+
+@dataclass(frozen=True)
+class Handler:
+    """A kind of job, and the function that does it, given the job and a way to send events."""
+
+    kind: type["Job[Any]"]
+    run: Callable[[Any, Callable[[Any], None]], Any]
+
+
+class Job(Generic[Answer]):
+    """Work for one fork of a worker."""
+
+    @classmethod
+    def answer_type(cls) -> type[Answer]:
+        answer: type[Answer] = _type_arguments(cls)[0]
+        return answer
+
+    @classmethod
+    def handled_by(cls: type["SomeJob"], function: Callable[["SomeJob"], Answer]) -> Handler:
+        return Handler(cls, lambda job, _send_event: function(job))
+
+
+SomeJob = TypeVar("SomeJob", bound=Job[Any])
+
+
+@dataclass(frozen=True)
+class FileJob(Job[Answer]):
+    """A job that runs a user's file. If it fails, the failure has its line there."""
+
+    file: str
+    source: str
+
+
+@dataclass(frozen=True)
+class StreamingJob(FileJob[Answer], Generic[Answer, Event]):
+    """A job that sends events before its answer."""
+
+    @classmethod
+    def event_type(cls) -> type[Event]:
+        event: type[Event] = _type_arguments(cls)[1]
+        return event
+
+    @classmethod
+    def streamed_by(
+        cls: type[SomeJob], function: Callable[[SomeJob, Callable[[Event], None]], Answer]
+    ) -> Handler:
+        return Handler(cls, function)
+
+
+def _type_arguments(kind: type) -> tuple[Any, ...]:
+    """Return what a job's class has in the brackets of its base class."""
+    return get_args(vars(kind)["__orig_bases__"][0])
+
+
+@dataclass(frozen=True)
+class DescribeMachine(Job[Machine]):
+    """Describe the GPU and the toolchain."""
+
+    gpu_name: str
+    virtual: bool
+
+
+@dataclass(frozen=True)
+class ListCases(FileJob[tuple[CaseInfo, ...]]):
+    """List the cases of a case file."""
+
+
+@dataclass(frozen=True)
+class RecordCase(FileJob[Recording]):
+    """Record one variant of a case."""
+
+    case: int  # its index in the file
+    own_values: dict[str, int]  # for each parameter, the index among the case's own values
+    other_values: bytes  # a pickled dict of the values that the user gave in their place
+
+
+@dataclass(frozen=True)
+class RunScript(StreamingJob[ScriptEnd, ScriptFusion | Executing]):
+    """Run a script, and send each distinct fusion before it is executed."""
+
+    input_sizes: InputSizes  # for definitions that are never executed
+    skip: tuple[int, ...] = ()  # the fusions that crashed or hung in an earlier run of it
+
+
+@dataclass(frozen=True)
+class Observe(Job[Observation]):
+    """Compile and execute a program with the dumps on, and read its segments from them."""
+
+    program: Program
+
+
+@dataclass(frozen=True)
+class AskSchedulers(Job[tuple[Reason | None, ...]]):
+    """Ask whether any scheduler takes each of these programs whole, without compiling."""
+
+    programs: tuple[Program, ...]
+
+
+@dataclass(frozen=True)
+class Measure(Job[Samples]):
+    """Time a program, with no dump or profiler on."""
+
+    program: Program
+
+
+@dataclass(frozen=True)
+class RunEager(Job[EagerRun]):
+    """Run a program's torch reference op by op, and count its launches."""
+
+    program: Program
+
+
+@dataclass(frozen=True)
+class CheckValues(Job[Check]):
+    """Compare nvFuser's outputs with the torch reference's."""
+
+    program: Program
+
+
+@dataclass(frozen=True)
+class CheckRewrite(Job[Check]):
+    """Compare the torch references of two programs, on the CPU."""
+
+    original: Program
+    rewritten: Program
+
+
+@dataclass(frozen=True)
+class InferTypes(Job[Program]):
+    """Fill in the shapes and dtypes of a program's values."""
+
+    program: Program
+
+
+@dataclass(frozen=True)
+class TryProgram(Job[None]):
+    """Segment a program, and with `compile` execute it too. It fails as nvFuser does."""
+
+    program: Program
+    compile: bool
+
+
+@dataclass(frozen=True)
+class CountSegments(Job[int]):
+    """Count a program's segments, without compiling."""
+
+    program: Program
+
+
+@dataclass(frozen=True)
+class RunStandalone(FileJob[None]):
+    """Run a script on nvFuser itself, with nothing recorded or translated."""

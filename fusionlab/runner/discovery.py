@@ -1,0 +1,104 @@
+"""Finding the variants of all sources on all targets."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+
+from fusionlab.client.targets import Target
+from fusionlab.client.worker import OnOutput
+from fusionlab.errors import UsageError
+from fusionlab.model import limits
+from fusionlab.model.answers import CaseInfo
+from fusionlab.runner import case_files
+from fusionlab.runner.scripts import ScriptRun
+from fusionlab.runner.selection import Selection
+from fusionlab.runner.variant import Variant
+from fusionlab.sources.files import Source
+
+_TOO_MANY = f"more than the limit of {limits.VARIANTS:,} variants; pick some with -k or --param"
+
+
+@dataclass(frozen=True)
+class Found:
+    variant: Variant
+    order: tuple[int, int, int]  # by source, then by case and parameters, then by target
+    script: ScriptRun | None = None
+    fusion: int = 0  # which of the script's fusions it is
+
+    @property
+    def calls(self) -> int | None:
+        """How often its script executed it, which is known only when the script has ended."""
+        return self.script.calls(self.fusion) if self.script else None
+
+
+@dataclass
+class Discovery:
+    """Yields each variant as soon as it is known. A bad source does not stop the others."""
+
+    sources: Sequence[Source]
+    targets: Sequence[Target]
+    selection: Selection
+    on_output: OnOutput
+    errors: list[str] = field(default_factory=list)  # for the sources that gave no variant
+    scripts: list[ScriptRun] = field(default_factory=list)  # those that ran to their end
+
+    def __iter__(self) -> Iterator[Found]:
+        """Yield the variants, or raise UsageError if there is none."""
+        for target in self.targets:
+            _ = target.machine  # so that a toolchain that cannot start is not blamed on a file
+        total = 0
+        for found in self._variants():
+            if total == limits.VARIANTS:
+                self._add_error(f"{found.variant.identity.file}: {_TOO_MANY}")
+                return
+            total += 1
+            yield found
+        if not total:
+            no_match = f"-k {self.selection.keyword}: no variant's name holds that"
+            raise UsageError("\n".join(self.errors) or no_match)
+
+    def _variants(self) -> Iterator[Found]:
+        cases = self._list_cases()
+        name_counts: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+        for (i, source), (j, target) in product(enumerate(self.sources), enumerate(self.targets)):
+            if source.has_cases:
+                variants = case_files.variants(
+                    source, cases.get((i, j), ()), target, self.selection, self.on_output
+                )
+                for number, variant in enumerate(variants):
+                    yield Found(variant, (i, number, j))
+                continue
+            counts = name_counts[source.file, j]
+            script = ScriptRun(source, target, self.selection, self.on_output, counts)
+            try:
+                for number, (fusion, variant) in enumerate(script.variants()):
+                    yield Found(variant, (i, number, j), script, fusion)
+                self.scripts.append(script)
+            except UsageError as error:
+                self._add_error(str(error))
+
+    def _list_cases(self) -> dict[tuple[int, int], tuple[CaseInfo, ...]]:
+        """Return the cases by source and target, once the selection is known to fit them."""
+        listed = {}
+        for (i, source), (j, target) in product(enumerate(self.sources), enumerate(self.targets)):
+            if source.has_cases:
+                try:
+                    listed[i, j] = case_files.list_cases(source, target, self.on_output)
+                except UsageError as error:
+                    self._add_error(str(error))
+        cases = [case for each in listed.values() for case in each]
+        if not self.errors:
+            self.selection.require_known(cases)
+        if self.selection.inputs and all(source.has_cases for source in self.sources):
+            raise UsageError("--input is for definitions without inputs; a case takes --param")
+        combinations = sum(prod(map(len, self.selection.sweeps(case).values())) for case in cases)
+        slack = 100 if self.selection.keyword else 1  # -k may yet bring it under the limit
+        if combinations > limits.VARIANTS * slack:
+            raise UsageError(f"the cases have {_TOO_MANY}")
+        return listed
+
+    def _add_error(self, message: str) -> None:
+        if message not in self.errors:  # each target may give the same
+            self.errors.append(message)

@@ -1,0 +1,36 @@
+"""What a run or a search tells its caller while it works."""
+
+import sys
+
+from fusionlab.model.result import Result
+from fusionlab.toolchains.install import Installer
+
+
+class Listener:
+    """Prints messages and ignores progress. A subclass's methods may be called from any thread."""
+
+    @property
+    def installer(self) -> Installer:
+        return Installer(self.say, self.installing)
+
+    def say(self, text: str) -> None:
+        """Show a message that the user should read."""
+        print(text, file=sys.stderr)
+
+    def installing(self, line: str) -> None:
+        """Take a line of uv's output."""
+
+    def printed(self, text: str) -> None:
+        """Take what a user's file printed."""
+
+    def variant_found(self) -> None:
+        pass
+
+    def variant_finished(self, result: Result) -> None:
+        pass
+
+    def status(self, text: str) -> None:
+        """Take a few words on what is being done."""
+
+    def progress(self, reached: str, effort: str) -> None:
+        """Take how far a search has come, and at what effort."""

@@ -1,0 +1,137 @@
+"""The steps that a variant goes through. Each adds to its result so far."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fusionlab.analysis import expectations, findings, times
+from fusionlab.client.worker import JobFailed
+from fusionlab.model.answers import Failure
+from fusionlab.model.jobs import CheckValues, Measure, Observe, RunEager
+from fusionlab.model.program import Program
+from fusionlab.model.result import HORIZONTAL_MISS, Check, Eager, Result
+from fusionlab.runner.variant import Variant
+from fusionlab.transforms import retype
+from fusionlab.transforms.script import to_script
+
+Step = Callable[[Result, Variant], Result]
+
+_NOT_HELD = "The fusion waits for the GPU while it runs, so its time includes the host's."
+_MAX_REASON_LENGTH = 200
+
+
+def apply(steps: Sequence[Step], variant: Variant) -> Result:
+    """Take a variant through these steps, up to the first that fails."""
+    result = Result(**vars(variant.identity))
+    for step in steps:
+        try:
+            result = step(result, variant)
+        except JobFailed as error:
+            result = _failed(result, error.failure)
+        if result.status != "ok":
+            break
+    return result
+
+
+def record(result: Result, variant: Variant) -> Result:
+    """Add the program that the user's code defines."""
+    recording = variant.record()
+    return replace(result, program=recording.program, notes=recording.notes)
+
+
+def apply_dtype(result: Result, variant: Variant) -> Result:
+    """Retype the program for `--dtype`, unless its case has done that itself."""
+    if variant.retype_to is None:
+        return result
+    retyped = retype.retype(program_of(result), variant.retype_to)
+    notes = (*result.notes, retyped.note) if retyped.note else result.notes
+    return replace(result, program=retyped.program, notes=notes)
+
+
+def add_script(result: Result, variant: Variant) -> Result:
+    """Add the script that reproduces the program, and a note on nvFuser's options."""
+    program, notes = program_of(result), list(result.notes)
+    for name, options in (("ENABLE", program.enable), ("DISABLE", program.disable)):
+        if options:
+            notes.append(f"Run with `NVFUSER_{name}={','.join(options)}`.")
+    script = to_script(program, result.case, result.toolchain)
+    return replace(result, script=script, notes=tuple(notes))
+
+
+def observe(result: Result, variant: Variant) -> Result:
+    """Compile and execute the program, and add its segments, its time and its findings."""
+    program, target = program_of(result), variant.target
+    observation = target.run(Observe(program))
+    samples = target.run(Measure(program)) if target.abilities.measures_time else None
+    result = replace(
+        result,
+        program=observation.program,
+        segments=observation.segmentation.segments,
+        cuts=observation.segmentation.cuts,
+        unattributed=observation.segmentation.unattributed,
+        outputs=observation.outputs,
+        compile_s=observation.compile_s,
+        peak_bytes=observation.peak_bytes,
+        notes=(*result.notes, *observation.notes),
+    )
+    if samples is None:
+        result = times.with_estimates(result)
+    else:
+        result = times.with_measurements(result, samples, observation.saw_all_launches)
+        if not samples.held:
+            result = replace(result, notes=(*result.notes, _NOT_HELD))
+    refused = dict(observation.segmentation.refused)
+    found = [
+        replace(each, reason=refused.get(each.segments)) if each.kind == HORIZONTAL_MISS else each
+        for each in findings.find(result)
+    ]
+    return replace(result, findings=tuple(found))
+
+
+def run_eager(result: Result, variant: Variant) -> Result:
+    """Add the launches and the time of the same ops in eager PyTorch, or why there are none."""
+    try:
+        eager = times.eager(variant.target.run(RunEager(program_of(result))), result.gpu)
+    except JobFailed as error:
+        eager = Eager(not_run=_short_reason(error))
+    return replace(result, eager=eager)
+
+
+def check_expectations(result: Result, variant: Variant) -> Result:
+    """Add the expectations of the case that this variant does not meet."""
+    return replace(result, missed=expectations.missed(result, variant.expectations))
+
+
+def check_values(result: Result, variant: Variant) -> Result:
+    """Compare nvFuser's outputs with the torch reference. A difference fails the variant."""
+    if not variant.target.abilities.computes_values:
+        return replace(result, check=Check("not computed", "a virtual GPU runs no kernel"))
+    try:
+        check = variant.target.run(CheckValues(program_of(result)))
+    except JobFailed as error:
+        check = Check("not checked", _short_reason(error))
+    result = replace(result, check=check)
+    if check.outcome == "differs":
+        message = f"nvFuser's values differ from the torch reference: {check.detail}"
+        return _failed(result, Failure("error", message))
+    return result
+
+
+def program_of(result: Result) -> Program:
+    """Return the program of a result that has been recorded."""
+    assert result.program is not None
+    return result.program
+
+
+def _short_reason(error: JobFailed) -> str:
+    return str(error).splitlines()[0][:_MAX_REASON_LENGTH]
+
+
+def _failed(result: Result, failure: Failure) -> Result:
+    return replace(
+        result,
+        status=failure.status,
+        error=failure.message,
+        error_line=failure.line or result.line,
+        error_details=failure.details,
+        program=result.program or failure.program,
+    )

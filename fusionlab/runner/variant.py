@@ -1,0 +1,24 @@
+"""A variant that is ready to run: which it is, where it runs, and how to get its program."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fusionlab.client.targets import Target
+from fusionlab.model.answers import Expectation, Failure, Recording
+from fusionlab.model.result import Identity
+from fusionlab.sources.files import Source
+
+
+@dataclass(frozen=True)
+class Variant:
+    identity: Identity
+    target: Target
+    record: Callable[[], Recording]  # may raise JobFailed
+    retype_to: str | None = None  # the dtype, unless the case takes that as a parameter itself
+    expectations: tuple[Expectation, ...] = ()
+
+
+def source_error(source: Source, failure: Failure) -> str:
+    """Return the message for a source that gives no variant, after its file and line."""
+    line = f":{failure.line}" if failure.line else ""
+    return f"{source.display_path}{line}: {failure.message}"

@@ -1,0 +1,1 @@
+"""The commands that try many programs on the compiler: fix, reduce and extract."""

@@ -1,0 +1,126 @@
+"""`extract`: writing one segment as a fusion of its own, and comparing how it is scheduled."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from fusionlab.client.targets import Target
+from fusionlab.errors import UsageError
+from fusionlab.formatting import format_bytes, format_ranges, join_with_and, pluralize, tally
+from fusionlab.model.program import Output
+from fusionlab.model.result import Result, Segment, Tensor
+from fusionlab.report import phrases
+from fusionlab.runner.listener import Listener
+from fusionlab.runner.request import Request
+from fusionlab.runner.steps import program_of
+from fusionlab.search.selection import observe_program, select_variant
+from fusionlab.sources.files import Source
+from fusionlab.transforms.extract import UnknownShape, extract_segments
+from fusionlab.transforms.script import to_script
+from fusionlab.transforms.sizes import is_symbolic
+
+
+@dataclass(frozen=True)
+class ExtractResult:
+    whole: Result
+    summary: str = ""
+    script: str | None = None  # None if the variant fails, and so has no segments
+
+
+def extract(
+    sources: Sequence[Source], request: Request, listener: Listener, index: int
+) -> ExtractResult:
+    """Return segment `index` of the selected variant as a script."""
+
+    def has_segment(result: Result) -> bool:
+        return index < len(result.segments)
+
+    with select_variant(sources, request, listener, has_segment) as (whole, target):
+        if whole.error:
+            return ExtractResult(whole)
+        _require_segment(whole, index)
+        try:
+            alone, differences = _compile_alone(whole, index, target)
+        except UnknownShape:
+            raise UsageError(f"the shape of an input of segment {index} is not known") from None
+    summary = _summary(whole, index, differences)
+    doc = f"{summary}\n{phrases.where_run([whole])}\n"
+    script = to_script(program_of(alone), f"{whole.case}_segment{index}", whole.toolchain, doc)
+    return ExtractResult(whole, summary, script)
+
+
+def _require_segment(whole: Result, index: int) -> None:
+    if index >= len(whole.segments):
+        has = pluralize(len(whole.segments), "segment")
+        raise UsageError(f"--segment {index}: {whole.label} has {has}, numbered from 0")
+    if all(op.index is None for op in whole.segments[index].ops):
+        raise UsageError(f"--segment {index}: all of its ops were added by nvFuser")
+
+
+def _compile_alone(whole: Result, index: int, target: Target) -> tuple[Result, list[str]]:
+    """Compile a segment alone, and list what differs. Its sizes are fixed only if that helps."""
+    program, segment = program_of(whole), _with_strides(whole, index, target)
+    attempts = []
+    for symbolic in [True, False] if is_symbolic(program) else [False]:
+        alone = observe_program(extract_segments(program, [segment], symbolic), whole, target)
+        differences = list(_differences(segment, alone))
+        attempts.append((alone, differences))
+        if not differences:
+            break
+    return min(attempts, key=lambda attempt: (bool(attempt[0].error), len(attempt[1])))
+
+
+def _with_strides(whole: Result, index: int, target: Target) -> Segment:
+    """Return a segment with the strides of all its inputs.
+
+    The dumps have them only for generated kernels. For the others, the producer is run alone.
+    """
+    segment = whole.segments[index]
+    producers = {t.name: i for i in reversed(segment.needs) for t in whole.segments[i].outputs}
+
+    def with_strides(tensor: Tensor) -> Tensor:
+        if tensor.strides is not None or tensor.value is None or tensor.name not in producers:
+            return tensor
+        program = replace(program_of(whole), outputs=(Output(tensor.value),))
+        producer = replace(_with_strides(whole, producers[tensor.name], target), outputs=(tensor,))
+        outputs = observe_program(extract_segments(program, [producer]), whole, target).outputs
+        return replace(tensor, strides=outputs[0].strides) if outputs else tensor
+
+    return replace(segment, inputs=tuple(map(with_strides, segment.inputs)))
+
+
+def _differences(segment: Segment, alone: Result) -> Iterator[str]:
+    if alone.error:
+        yield f"it fails: {alone.error.splitlines()[0]}"
+        return
+    before, after = _figures([segment]), _figures(list(alone.segments))
+    for name in before:
+        if before[name] != after[name]:
+            yield f"{name}: {before[name]} → {after[name]}"
+
+
+def _figures(segments: list[Segment]) -> dict[str, str]:
+    launches = [launch for segment in segments for launch in segment.launches]
+    generated = [launch for launch in launches if launch.origin == "generated"]
+    figures = {
+        "schedulers": tally(segment.scheduler for segment in segments),
+        "launches": [str(len(launches))],
+        "grid": ["×".join(map(str, each.grid or ())) for each in generated],
+        "block": ["×".join(map(str, each.block or ())) for each in generated],
+        "vector width": [str(each.vector_width or "missing") for each in generated],
+        "moved": [format_bytes(sum(segment.bytes for segment in segments))],
+    }
+    return {name: ", ".join(values) or "none" for name, values in figures.items()}
+
+
+def _summary(whole: Result, index: int, differences: Sequence[str]) -> str:
+    segment = whole.segments[index]
+    at_lines = f", {format_ranges('line', segment.lines)}" if segment.lines else ""
+    lines = [f"Segment {index} of {whole.label} ({segment.scheduler}{at_lines})."]
+    if added := sorted({op.op for op in segment.ops if op.index is None}):
+        lines.append(f"It lacks what nvFuser itself added to the segment: {join_with_and(added)}.")
+    if differences:
+        lines.append("Alone, nvFuser schedules it differently:")
+        lines += [f"- {difference}" for difference in differences]
+    else:
+        lines.append("Alone, nvFuser schedules it in the same way.")
+    return "\n".join(lines)

@@ -1,0 +1,97 @@
+"""`reduce`: shrinking a variant while it keeps an error, a finding or a segment count."""
+
+import textwrap
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fusionlab.errors import UsageError
+from fusionlab.formatting import format_bytes, pluralize
+from fusionlab.model.program import Program, TensorInput
+from fusionlab.model.result import Result
+from fusionlab.report import markup, phrases
+from fusionlab.runner.listener import Listener
+from fusionlab.runner.request import Request
+from fusionlab.search.minimize import Minimizer
+from fusionlab.search.predicates import Predicate
+from fusionlab.search.selection import select_variant
+from fusionlab.sources.files import Source
+from fusionlab.transforms import shrinking
+from fusionlab.transforms.script import to_script
+
+# A smaller program that takes much longer than the whole one has hung.
+_MAX_SLOWDOWN, _GRACE_SECONDS = 5, 10
+
+
+@dataclass(frozen=True)
+class ReduceResult:
+    kept: str  # in words
+    tries: int
+    is_finished: bool  # False if the search was cut short
+    interrupted: bool
+    program: Program | None = None  # None if not even the whole fusion could be confirmed
+    script: str | None = None
+    is_confirmed: bool = False
+
+
+def reduce(
+    sources: Sequence[Source],
+    request: Request,
+    listener: Listener,
+    predicate: Predicate,
+    seconds: float,
+) -> ReduceResult:
+    """Shrink the selected variant for at most `seconds`. Ctrl-C keeps the best so far."""
+    began = time.monotonic()
+    with select_variant(sources, request, listener, predicate.holds_for) as (original, target):
+        if not predicate.holds_for(original) or original.program is None:
+            raise UsageError(_nothing_to_keep(original, predicate))
+        hang_seconds = _MAX_SLOWDOWN * (time.monotonic() - began) + _GRACE_SECONDS
+        test = predicate.quick_test(original, target)
+        kept = markup.plain(predicate.describe(original))
+        size = describe_size(original.program)
+        listener.say(f"Reducing {original.label}, of {size}. Keeping {kept}")
+
+        def on_try(best: Program, tries: int) -> None:
+            listener.progress(f"down to {describe_size(best)}", pluralize(tries, "try", "tries"))
+
+        search_target = target.with_timeout_at_most(hang_seconds)
+        deadline = time.monotonic() + seconds
+        minimizer = Minimizer([original.program], test, search_target, deadline, on_try)
+        interrupted = False
+        try:
+            minimizer.run()
+        except KeyboardInterrupt:
+            interrupted = True
+            listener.say("Interrupted: confirming and writing the best so far.")
+        unconfirmed = ReduceResult(kept, minimizer.tries, minimizer.is_finished, interrupted)
+        # A program that was only segmented may fail to compile, and then an earlier one must do.
+        for program in reversed(minimizer.history):
+            script = _script(original, program, kept)
+            result = replace(unconfirmed, program=program, script=script)
+            try:
+                if predicate.confirm(original, program, script, target):
+                    return replace(result, is_confirmed=True)
+            except KeyboardInterrupt:
+                return replace(result, interrupted=True)
+        return unconfirmed
+
+
+def describe_size(program: Program) -> str:
+    """Return a program's size in words, such as "3 ops on 64 B"."""
+    input_bytes = sum(each.bytes for each in program.inputs if isinstance(each, TensorInput))
+    return f"{pluralize(len(shrinking.tensor_ops(program)), 'op')} on {format_bytes(input_bytes)}"
+
+
+def _nothing_to_keep(result: Result, predicate: Predicate) -> str:
+    if result.error and result.program is None:
+        return f"it fails before there is a fusion to reduce: {phrases.failure(result)}"
+    fails = result.status in ("error", "crash")
+    why = f"it fails: {result.error}" if fails else predicate.why_not(result)
+    return f"--keep {predicate.name}: {result.label} does not have that; {why}"
+
+
+def _script(original: Result, program: Program, kept: str) -> str:
+    summary = textwrap.fill(f"{original.label}, reduced by fusionlab while it kept {kept}", 96)
+    doc = f"{summary}\n\n{phrases.where_run([original])}\n"
+    return to_script(program, original.case, original.toolchain, doc)

@@ -1,0 +1,64 @@
+"""Selecting the one variant that a search works on, and compiling changed programs of it."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from fusionlab.client.parallel import parallel_map
+from fusionlab.client.targets import Target, open_targets
+from fusionlab.errors import UsageError
+from fusionlab.model.answers import Recording
+from fusionlab.model.program import Program
+from fusionlab.model.result import Identity, Result
+from fusionlab.runner import steps
+from fusionlab.runner.discovery import Discovery
+from fusionlab.runner.listener import Listener
+from fusionlab.runner.privacy import Scrubber
+from fusionlab.runner.request import Request
+from fusionlab.runner.variant import Variant
+from fusionlab.sources.files import Source
+
+_STEPS = (steps.record, steps.apply_dtype, steps.add_script, steps.observe)
+_MAX_LISTED = 10
+_MAX_COMPILED = 24
+
+
+@contextlib.contextmanager
+def select_variant(
+    sources: Sequence[Source],
+    request: Request,
+    listener: Listener,
+    is_suitable: Callable[[Result], bool],
+) -> Iterator[tuple[Result, Target]]:
+    """Give the result and the target of the request's one suitable variant.
+
+    If none is suitable it gives the first, and if several are it raises UsageError.
+    """
+    with open_targets(request.targets, listener.installer) as targets:
+        discovery = Discovery(sources, targets, request.selection, listener.printed)
+        variants = [found.variant for found in discovery]
+        exact = [each for each in variants if each.identity.label == request.selection.keyword]
+        variants = exact or variants
+        if len(variants) > _MAX_COMPILED:
+            raise _ambiguous([variant.identity for variant in variants])
+        results = parallel_map(partial(steps.apply, _STEPS), variants)
+        suitable = [index for index, result in enumerate(results) if is_suitable(result)] or [0]
+        if len(suitable) > 1:
+            raise _ambiguous([results[index] for index in suitable])
+        yield Scrubber().result(results[suitable[0]]), variants[suitable[0]].target
+
+
+def observe_program(program: Program, original: Identity, target: Target) -> Result:
+    """Compile a rewrite or a part of a variant's program, under that variant's name."""
+    identity = Identity(original.case, original.params, original.gpu, original.toolchain)
+    return steps.apply(_STEPS, Variant(identity, target, lambda: Recording(program)))
+
+
+def _ambiguous(variants: Sequence[Identity]) -> UsageError:
+    labels = list(dict.fromkeys(variant.label for variant in variants))
+    if len(labels) == 1:
+        return UsageError("this command works on one variant: name one file, GPU and toolchain")
+    choices = "".join(f"\n  -k '{label}'" for label in labels[:_MAX_LISTED])
+    return UsageError(
+        f"this command works on one variant, and {len(variants)} match. Add one of:{choices}"
+    )

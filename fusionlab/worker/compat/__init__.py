@@ -1,0 +1,1 @@
+"""Every older spelling, module name and removed op of nvFuser's Python API."""

@@ -1,0 +1,101 @@
+"""The modules that scripts import nvFuser by, with the recorder as their `FusionDefinition`."""
+
+import importlib.machinery
+import importlib.util
+import sys
+import types
+from typing import Any
+
+import torch
+
+from fusionlab.worker.compat import proxies
+from fusionlab.worker.compat.proxies import SchedulingApi
+from fusionlab.worker.nvfuser.loading import load_frontend
+
+_MODULE_NAMES = (
+    "nvfuser",
+    "nvfuser._C",
+    "nvfuser_direct",
+    "nvfuser_direct._C_DIRECT",
+    "torch._C._nvfuser",
+)
+
+_SCHEDULING_NAMES = ("schedule", "multidevice", "execute_with_dtensors", "DeviceMesh")
+
+
+class OldFusion:
+    """The `Fusion` of 2022, which a definition filled and which was then executed."""
+
+    definition: Any = None
+
+    @classmethod
+    def get(cls, *args: Any, **kwargs: Any) -> "OldFusion":
+        """Return a new one. For a while in 2022, this class was called `FusionManager`."""
+        return cls()
+
+    def execute(self, *args: Any, **kwargs: Any) -> Any:
+        return self.definition.execute(*args, **kwargs)
+
+    def print_ir(self) -> None:
+        """Print nothing: the report has the segments and their CUDA."""
+
+    print = print_kernel = print_ir
+
+
+class _OldCache:
+    """`FusionCache`, which scripts reset. Every variant is compiled afresh anyway."""
+
+    @staticmethod
+    def get(*args: Any, **kwargs: Any) -> "_OldCache":
+        return _OldCache()
+
+    @staticmethod
+    def reset(*args: Any, **kwargs: Any) -> None:
+        pass
+
+
+def install(definition: type) -> dict[str, Any]:
+    """Install the modules, and return the names that a bare definition expects to have."""
+    real = load_frontend().module
+    replacements = {
+        "FusionDefinition": definition,
+        **dict.fromkeys(["Tensor", "TensorView"], proxies.Tensor),
+        "Scalar": proxies.Scalar,
+        "Val": proxies.Proxy,
+        "Vector": proxies.Vector,
+        **dict.fromkeys(["Fusion", "FusionManager"], OldFusion),
+        "FusionCache": _OldCache,
+        "LruFusionCache": lambda *args, **kwargs: lambda function: function,
+        **{name: SchedulingApi(name) for name in _SCHEDULING_NAMES},
+    }
+    public = {name: getattr(real, name) for name in dir(real) if not name.startswith("_")}
+    helpers = _module("pytorch_utils", _pytorch_utils(real))
+    names = _pytorch_utils(real) | public | replacements | {"pytorch_utils": helpers}
+    modules = {
+        name: _module(name, names | {"__version__": real.version()}) for name in _MODULE_NAMES
+    }
+    modules |= {f"{name}.pytorch_utils": helpers for name in ("nvfuser", "nvfuser_direct")}
+    for name, module in modules.items():
+        sys.modules[name] = module
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(sys.modules[parent], child, module)
+        else:
+            module.__path__ = list(real.__path__)  # for its other submodules
+    return {"torch": torch, "FusionDefinition": definition, "DataType": real.DataType}
+
+
+def _module(name: str, names: dict[str, Any]) -> types.ModuleType:
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
+    vars(module).update(names)
+    return module
+
+
+def _pytorch_utils(real: types.ModuleType) -> dict[str, Any]:
+    """Return the contents of `pytorch_utils`, with the functions that it has lost."""
+    own = importlib.import_module(f"{real.__name__}.pytorch_utils")
+    return {
+        "python_scalar_to_nvfuser_dtype": lambda n: own.torch_dtype_to_nvfuser_dtype(type(n)),
+        "compute_contiguity": lambda *layout: real.compute_tensor_descriptor(*layout)[0],
+        **{name: value for name, value in vars(own).items() if not name.startswith("__")},
+    }

@@ -1,0 +1,129 @@
+"""Translating every spelling that nvFuser's Python API has had into today's, by one table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fusionlab.model.program import memory_order
+from fusionlab.worker.compat import removed_ops
+from fusionlab.worker.compat.proxies import Scalar
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    original_shape: Any = None  # the shape that an old call declared for its operand
+
+
+@dataclass(frozen=True)
+class Spelling:
+    until: str  # the month in which it went
+    calls: str  # the names that it applies to, separated by spaces
+    translate: Callable[[Call], Call] | None = None
+    spell_out: Callable[..., Any] | None = None  # for what is gone: takes fd and its arguments
+
+
+def _renamed(name: str) -> Callable[[Call], Call]:
+    return lambda call: replace(call, name=name)
+
+
+def _keywords(**new: str) -> Callable[[Call], Call]:
+    return lambda call: replace(call, kwargs={new.get(k, k): v for k, v in call.kwargs.items()})
+
+
+def _by_keyword(call: Call, *names: str) -> Call:
+    return replace(call, args=(), kwargs=dict(zip(names, call.args, strict=False)) | call.kwargs)
+
+
+def _rank_to_shape(call: Call) -> Call:
+    if "ndims" not in call.kwargs and not (call.args and isinstance(call.args[0], int)):
+        return call
+    kwargs = _by_keyword(call, "ndims", "dtype").kwargs
+    return replace(call, args=(), kwargs={"shape": [-1] * kwargs.pop("ndims"), **kwargs})
+
+
+def _size_one_contiguity(call: Call) -> Call:
+    """Give each dimension of size 1 the contiguity None. It was once True, then left out."""
+    kwargs = _by_keyword(call, "shape", "contiguity", "dtype", "is_cpu", "stride_order").kwargs
+    shape, contiguity = kwargs.get("shape"), kwargs.get("contiguity")
+    if not isinstance(shape, list | tuple) or not isinstance(contiguity, list | tuple):
+        return call
+    if not all(isinstance(flag, bool | None) for flag in contiguity):  # these are strides
+        return call
+    sizes = [shape[dim] for dim in memory_order(len(shape), kwargs.get("stride_order") or ())]
+    flags = list(contiguity)
+    if len(flags) == len(sizes):
+        flags = [flag for flag, size in zip(flags, sizes, strict=True) if size != 1]
+    if len(flags) != len(sizes) - sizes.count(1):
+        return call
+    kwargs["contiguity"] = [None if size == 1 else flags.pop(0) for size in sizes]
+    return replace(call, args=(), kwargs=kwargs)
+
+
+def _original_shape(call: Call) -> Call:
+    """Take out the operand's shape, which `reshape` and `squeeze` once took."""
+    kwargs = dict(call.kwargs)
+    if "original_shape" in kwargs:
+        declared = kwargs.pop("original_shape")
+        return replace(call, kwargs=kwargs, original_shape=declared)
+    later = [*call.args[2:], *(kwargs[key] for key in ("new_shape", "dims") if key in kwargs)]
+    if len(call.args) >= 2 and later and isinstance(later[0], list | tuple):
+        return replace(call, args=(call.args[0], *call.args[2:]), original_shape=call.args[1])
+    return call
+
+
+def _dtype_by_position(call: Call) -> Call:
+    if len(call.args) != 4:
+        return call
+    return replace(call, args=call.args[:3], kwargs={"dtype": call.args[3], **call.kwargs})
+
+
+def _attention_without_masks(call: Call) -> Call:
+    if not any(isinstance(arg, Scalar | float | bool) for arg in call.args[3:5]):
+        return call
+    rest = dict(zip(("dropout_p", "is_causal", "scale"), call.args[3:], strict=False))
+    return replace(call, args=call.args[:3], kwargs=rest | call.kwargs)
+
+
+_REDUCTIONS = "sum prod max min var var_mean welford"
+
+TABLE = (
+    Spelling("2023-01", "define_tensor", _rank_to_shape),
+    Spelling("2023-01", "define_null_tensor", spell_out=lambda fd: None),
+    Spelling("2023-01", "add_input", spell_out=lambda fd, value: None),
+    Spelling("2023-02", "view", _renamed("reshape")),
+    Spelling("2023-04", "define_tensor", _keywords(contiguous="contiguity")),
+    Spelling("2023-05", "define_constant", _renamed("define_scalar")),
+    Spelling("2023-05", "define_scalar", _keywords(val="value")),
+    Spelling("2023-08", "define_tensor", _keywords(symbolic_sizes="shape")),
+    Spelling("2023-03", "define_tensor", _size_one_contiguity),  # after the keywords that it reads
+    Spelling("2023-08", "broadcast_in_dim", _keywords(output_shape="shape")),
+    Spelling("2023-08", "full", _keywords(size="shape", arg="fill_value")),
+    Spelling("2023-10", "reshape", _original_shape),
+    Spelling("2024-01", "squeeze", _original_shape),
+    Spelling("2024-02", _REDUCTIONS, _keywords(axes="dims", axis="dim")),
+    Spelling("2025-04", "uniform normal", _dtype_by_position),
+    Spelling("2026-01", "sdpfa_bwd", _keywords(log_sumexp="logsumexp")),
+    Spelling("2026-01", "sdpfa_fwd", _attention_without_masks),
+    Spelling("2026-02", "gather scatter take_along_axis", _keywords(arg1="arg")),
+    Spelling("2026-02", "triu", _keywords(input="arg")),
+    Spelling("2026-02", "define_vector", spell_out=removed_ops.define_vector),
+    Spelling("2026-02", "at", spell_out=removed_ops.at),
+    Spelling("2026-02", "tensor_sizes", spell_out=lambda fd, arg: arg.shape()),
+    Spelling("2026-02", "add_alpha", spell_out=removed_ops.add_alpha),
+    Spelling("2026-02", "sub_alpha", spell_out=removed_ops.sub_alpha),
+    Spelling("2026-02", "batch_norm", spell_out=removed_ops.batch_norm),
+    Spelling("2026-02", "index_put_accumulate", spell_out=removed_ops.index_put_accumulate),
+)
+NAMES = {name for spelling in TABLE for name in spelling.calls.split()}
+SPELLED_OUT = {spelling.calls: spelling.spell_out for spelling in TABLE if spelling.spell_out}
+
+
+def translate_call(call: Call) -> Call:
+    """Return the call in today's spelling."""
+    for spelling in TABLE:
+        if spelling.translate and call.name in spelling.calls.split():
+            call = spelling.translate(call)
+    return call

@@ -1,0 +1,47 @@
+"""The GPU that this fork runs on, real or virtual."""
+
+import ctypes
+import os
+
+from fusionlab.model.jobs import Abilities
+
+_MEMORY_CLOCK_KHZ, _BUS_BITS, _L2_BYTES = 36, 37, 38  # CUdevice_attribute
+_process = ctypes.CDLL(None)
+
+abilities = Abilities()  # set as a fork starts its job
+
+
+def peak_gb_s() -> float:
+    """Return the peak bandwidth of its memory, at two transfers for each tick of the clock."""
+    return 2 * _attribute(_MEMORY_CLOCK_KHZ) * 1e3 * _attribute(_BUS_BITS) / 8 / 1e9
+
+
+def l2_bytes() -> int:
+    return _attribute(_L2_BYTES)
+
+
+def stale_reads() -> int:
+    """Return how often the host has read device memory whose values were never computed."""
+    return 0 if abilities.computes_values else int(_process.fusionlab_device_reads())
+
+
+def not_implemented() -> str:
+    """Return the virtual GPU's message on the last CUDA call that it lacked, if any."""
+    if not hasattr(_process, "fusionlab_not_implemented"):
+        return ""
+    _process.fusionlab_not_implemented.restype = ctypes.c_char_p
+    return str(_process.fusionlab_not_implemented().decode())
+
+
+def restore_loader_variables() -> None:
+    """Undo the preloading of the virtual GPU, for the programs that a user's file starts."""
+    for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"):
+        if (original := os.environ.pop(f"FUSIONLAB_ORIGINAL_{name}", None)) is not None:
+            os.environ[name] = original
+
+
+def _attribute(number: int) -> int:
+    driver, value = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    if code := driver.cuInit(0) or driver.cuDeviceGetAttribute(ctypes.byref(value), number, 0):
+        raise RuntimeError(f"the CUDA driver gave the error {code} for device attribute {number}")
+    return value.value

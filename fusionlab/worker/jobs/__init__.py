@@ -1,0 +1,65 @@
+"""The handlers of the jobs in `model/jobs.py`, one in each file. A handler runs in its own fork."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from fusionlab.model import jobs
+from fusionlab.model.codec import decode, encode
+from fusionlab.worker import failures
+from fusionlab.worker.gpu import device
+from fusionlab.worker.jobs import (
+    ask_schedulers,
+    check_rewrite,
+    check_values,
+    count_segments,
+    describe_machine,
+    infer_types,
+    list_cases,
+    measure,
+    observe,
+    record_case,
+    run_eager,
+    run_script,
+    run_standalone,
+    try_program,
+)
+from fusionlab.worker.nvfuser import loading
+
+HANDLERS = (
+    jobs.DescribeMachine.handled_by(describe_machine.run),
+    jobs.ListCases.handled_by(list_cases.run),
+    jobs.RecordCase.handled_by(record_case.run),
+    jobs.RunScript.streamed_by(run_script.run),
+    jobs.Observe.handled_by(observe.run),
+    jobs.AskSchedulers.handled_by(ask_schedulers.run),
+    jobs.Measure.handled_by(measure.run),
+    jobs.RunEager.handled_by(run_eager.run),
+    jobs.CheckValues.handled_by(check_values.run),
+    jobs.CheckRewrite.handled_by(check_rewrite.run),
+    jobs.InferTypes.handled_by(infer_types.run),
+    jobs.TryProgram.handled_by(try_program.run),
+    jobs.CountSegments.handled_by(count_segments.run),
+    jobs.RunStandalone.handled_by(run_standalone.run),
+)
+
+
+def warm_up() -> None:
+    """Do once, before any fork, what all of them need."""
+    loading.import_before_forking()
+    device.restore_loader_variables()
+
+
+def handle(request: dict[str, Any], send: Callable[[str, Any], None]) -> None:
+    """Do the job of one request, and send its answer or its failure."""
+    os.environ.update(request["environment"])
+    device.abilities = decode(jobs.Abilities, request["abilities"])
+    job = None
+    try:
+        (handler,) = [each for each in HANDLERS if each.kind.__name__ == request["kind"]]
+        job = decode(handler.kind, request["arguments"])
+        answer = handler.run(job, lambda event: send("event", encode(event)))
+        send("answer", encode(answer))
+    except BaseException as error:  # a user's exit() included
+        file = job.file if isinstance(job, jobs.FileJob) else None
+        send("failed", encode(failures.describe(error, file)))

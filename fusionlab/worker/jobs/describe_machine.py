@@ -1,0 +1,33 @@
+"""Describing the GPU and the toolchain."""
+
+import re
+from importlib import metadata
+
+import torch
+
+from fusionlab.model.answers import (
+    Machine,
+)
+from fusionlab.model.jobs import DescribeMachine
+from fusionlab.model.result import Gpu, Toolchain
+from fusionlab.worker.gpu import device
+from fusionlab.worker.nvfuser.loading import load_frontend
+
+
+def run(job: DescribeMachine) -> Machine:
+    torch.cuda.init()
+    title = torch.cuda.get_device_name()
+    if job.virtual:
+        title = title.removeprefix("virtual ")
+    gpu = Gpu(job.gpu_name, job.virtual, title, round(device.peak_gb_s(), 1) or None)
+    return Machine(gpu, _toolchain())
+
+
+def _toolchain() -> Toolchain:
+    module = load_frontend().module
+    name, version = "custom", str(module.version())
+    for distribution in metadata.distributions():
+        if wheel := re.fullmatch(r"nvfuser[-_](cu\d+)[-_](torch\d+)", distribution.name or ""):
+            name, version = f"{wheel[1]}-{wheel[2]}", distribution.version
+    torch_version = str(torch.__version__).partition("+cu")[0]
+    return Toolchain(name, version, torch_version, str(torch.version.cuda), module.__name__)

@@ -1,0 +1,1 @@
+"""Driving the real nvFuser: its front end, replaying programs, and capturing its dumps."""

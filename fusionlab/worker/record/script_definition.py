@@ -1,0 +1,204 @@
+"""The `FusionDefinition` that scripts get, with the methods of every version of the API."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+
+from fusionlab.errors import FusionError
+from fusionlab.model.answers import Recording, ScriptFusion
+from fusionlab.model.jobs import RunScript
+from fusionlab.model.program import Program
+from fusionlab.worker import failures
+from fusionlab.worker.compat.proxies import schedule_error
+from fusionlab.worker.compat.shims import OldFusion
+from fusionlab.worker.gpu import device
+from fusionlab.worker.gpu.tensors import torch_dtype
+from fusionlab.worker.nvfuser.loading import load_frontend
+from fusionlab.worker.nvfuser.replay import infer_types
+from fusionlab.worker.record import one_gpu, user_file
+from fusionlab.worker.record.call_log import CallLog, program_key
+from fusionlab.worker.record.inputs import describe as describe_inputs
+from fusionlab.worker.record.naming import Name, name_definition
+from fusionlab.worker.record.recorder import Recorder
+
+_STALE_VALUES = (
+    "The script read device values before this fusion. A virtual GPU computes none, so its "
+    "shapes, and the branches that led to it, may be wrong."
+)
+_UNUSED_SIZES = "`--input` was not used: it is for definitions that are never executed."
+
+
+class FusionFailed(Exception):
+    """The script cannot go on after a fusion that failed, whose own result says why."""
+
+
+def is_reported(error: BaseException) -> bool:
+    """Whether this error is the result of some variant already."""
+    return isinstance(error, FusionFailed) or hasattr(error, "fusionlab_reported")
+
+
+@dataclass(frozen=True)
+class ScriptState:
+    """What all definitions of one script share."""
+
+    job: RunScript
+    log: CallLog
+    definitions: list["FusionDefinition"] = field(default_factory=list)  # the finished ones
+
+
+class FusionDefinition(Recorder):
+    _script_state: ClassVar[ScriptState]  # set before the script runs
+    _name = Name("", None, is_final=False)
+    _profile: Any = None
+
+    def __init__(self, fusion: Any = None, *args: Any, **kwargs: Any) -> None:
+        if isinstance(fusion, OldFusion):
+            fusion.definition = self
+        elif type(fusion) is int and 0 <= fusion < len(self._script_state.definitions):  # an `id()`
+            same = self._script_state.definitions[fusion]
+            self._recorded, self._name = same._recorded, same._name
+
+    def __enter__(self) -> "FusionDefinition":
+        super().__enter__()
+        self._name = replace(self._name, is_final=False)
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        try:
+            super().__exit__(*exception)
+        except RuntimeError as error:  # the old module checks a definition only as it ends
+            self._report_definition_error(error)
+            raise
+        raised = exception[1]
+        if raised is None:
+            self._script_state.definitions.append(self)
+        elif isinstance(raised, RuntimeError) and self._recorded.ops:
+            self._report_definition_error(raised)
+
+    def execute(self, inputs: Any, *args: Any, profile: bool = False, **options: Any) -> Any:
+        """Report the fusion, then execute it. If it fails, return zeros so the script goes on."""
+        self._define_by_subclass()
+        inputs = _flatten_vectors(inputs)
+        one_gpu.require_one(inputs)
+        try:
+            program = self._program(inputs)
+        except FusionError as mismatch:
+            self._report_failure(mismatch)
+            return self._zero_outputs(inputs)
+        enable = (*program.enable, *(options.get("_enable_options") or ()))
+        disable = (*program.disable, *(options.get("_disable_options") or ()))
+        program = replace(program, enable=enable, disable=disable)
+        number = self._report_call(
+            program, [_UNUSED_SIZES] if self._script_state.job.input_sizes else []
+        )
+        if number not in self._script_state.job.skip:
+            # Its own variant will fail in the same way, and say why.
+            with contextlib.suppress(RuntimeError), self._script_state.log.executing(number):
+                return self._execute_real(program, inputs, profile)
+        return self._zero_outputs(inputs)
+
+    def validate(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Only execute. The variant's own values are checked, where the GPU computes them."""
+        return self.execute(inputs)
+
+    def manual_execute(self, *args: Any, **kwargs: Any) -> Any:
+        raise schedule_error("manual_execute()")
+
+    manual_validate = manual_execute
+
+    def profile(self) -> Any:
+        if self._profile is None:
+            raise ValueError(
+                "profile() needs execute(profile=True), and an nvFuser with a profiler"
+            )
+        return self._profile
+
+    def debug_output(self) -> str:
+        return ""
+
+    def id(self) -> int | None:
+        definitions = self._script_state.definitions
+        return definitions.index(self) if self in definitions else None
+
+    def __getattr__(self, name: str) -> Any:
+        """Pass queries, such as for the IR or the CUDA, on to the real definition."""
+        recorded = vars(self).get("_recorded")
+        if recorded and not name.startswith(("_", "define_")) and hasattr(recorded.real.fd, name):
+            return getattr(recorded.real.fd, name)
+        if re.fullmatch(r"(last_)?(cuda_code|scheduled_fusion_ir|fusion_ir)(_for)?", name):
+            return lambda *args, **kwargs: "(see fusionlab's report)"
+        return super().__getattr__(name)
+
+    def __repr__(self) -> str:
+        return repr(self._recorded.real.fd) if "_recorded" in vars(self) else "FusionDefinition()"
+
+    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_open and not self._name.is_final:
+            subclass = None if type(self) is FusionDefinition else type(self).__name__
+            self._name = name_definition(self, subclass)
+        return super()._call(name, *args, **kwargs)
+
+    def _define_by_subclass(self) -> None:
+        """Run a subclass's `definition` method, unless the fusion is defined already."""
+        for name in ("multidevice_schedule", "schedule"):
+            if method := getattr(type(self), name, None):
+                raise schedule_error(f"{name}()", method.__code__.co_firstlineno)
+        if "_recorded" not in vars(self):
+            if not hasattr(type(self), "definition"):
+                self._require_open()
+            with self:
+                self.definition()
+
+    def _report_call(self, program: Program, notes: Sequence[str]) -> int:
+        """Count a call of this program, and return the number of its fusion."""
+
+        def describe() -> ScriptFusion:
+            recording = self._recording(program)
+            stale = [_STALE_VALUES] if device.stale_reads() else []
+            recording = Recording(recording.program, (*recording.notes, *notes, *stale))
+            line = user_file.current_line() or self._name.line
+            return ScriptFusion(self._name.text, line, recording)
+
+        return self._script_state.log.count(program_key(program), describe)
+
+    def _report_failure(self, error: BaseException) -> None:
+        failure = failures.describe(error, user_file.path)
+        failure = replace(failure, line=failure.line or user_file.current_line())
+        name = self._name.text or Path(user_file.path).stem
+        fusion = ScriptFusion(name, self._name.line, failure=failure)
+        self._script_state.log.count(repr(failure), lambda: fusion)
+
+    def _report_definition_error(self, error: RuntimeError) -> None:
+        self._report_failure(error)
+        error.fusionlab_reported = True  # type: ignore[attr-defined]
+
+    def _execute_real(self, program: Program, inputs: list[Any], profile: bool) -> Any:
+        if not profile:
+            return load_frontend().execute(self._recorded.real.fd, inputs, program)
+        outputs, self._profile = load_frontend().execute_profiled(self._recorded.real.fd, inputs)
+        return outputs
+
+    def _zero_outputs(self, inputs: list[Any]) -> list[Any]:
+        """Return zeros like the outputs, so that a failed fusion does not hide the later ones."""
+        try:
+            program = replace(self._program_without_inputs(), inputs=describe_inputs(inputs))
+            values = infer_types(program).values
+            return [
+                torch.zeros(value.shape, dtype=torch_dtype(value.dtype or ""), device="cuda")
+                for value in (values[each] for each in program.returned)
+            ]
+        except Exception as error:  # their shapes are not known
+            raise FusionFailed from error
+
+
+def _flatten_vectors(inputs: Sequence[Any]) -> list[Any]:
+    """Replace each vector, which the old module took as one input, by its scalars."""
+    flat: list[Any] = []
+    for each in inputs:
+        flat += each if isinstance(each, list | tuple) else [each]
+    return flat

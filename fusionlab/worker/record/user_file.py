@@ -1,0 +1,46 @@
+"""Running a user's file as Python would."""
+
+import contextlib
+import linecache
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+from fusionlab.worker.record import inputs, one_gpu
+
+path = ""  # of the user's file; a fork runs only one
+
+
+def prepare(file: str, source: str, name: str, names: dict[str, Any]) -> types.ModuleType:
+    """Return an empty module for the file, with `names` as if it had imported them."""
+    global path  # noqa: PLW0603
+    path = file
+    inputs.watch_randint()
+    one_gpu.redirect_if_named(source)
+    sys.argv = [file]
+    sys.path.insert(0, str(Path(file).parent))
+    sys.dont_write_bytecode = True
+    with contextlib.suppress(AttributeError):
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    module = sys.modules[name] = types.ModuleType(name)
+    vars(module).update(names, __file__=file)
+    return module
+
+
+def run(module: types.ModuleType, source: str) -> None:
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+
+
+def current_frame() -> types.FrameType | None:
+    """Return the innermost call that is in the user's file."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename != path:
+        frame = frame.f_back
+    return frame
+
+
+def current_line() -> int | None:
+    frame = current_frame()
+    return frame.f_lineno if frame else None

@@ -1,0 +1,22 @@
+"""Prints each generated program as a script, runs that through the recorder, and compares."""
+
+import json
+from dataclasses import replace
+
+from generated import programs
+
+from fusionlab.model.codec import encode
+from fusionlab.model.jobs import RunScript
+from fusionlab.transforms.script import to_script
+from fusionlab.worker.record import inputs, script
+
+inputs.watch_randint()
+different = []
+for seed, _, program in programs(200):
+    events = []
+    script.run(RunScript("printed.py", to_script(program), {}, skip=(0,)), events.append)
+    again = events[0].recording.program
+    again = replace(again, ops=tuple(replace(op, line=None) for op in again.ops))
+    if json.dumps(encode(again)) != json.dumps(encode(program)):
+        different.append(seed)
+print(json.dumps({"last_seed": seed, "different": different}))

@@ -1,0 +1,97 @@
+"""The code that measures on real GPUs, end to end, on a virtual one with a scripted clock."""
+
+import statistics
+
+import pytest
+from support.command import launches, run_cases, schedulers
+
+BODY = """
+@case
+def chain(fd):
+    a, b = cuda(512, 256), cuda(256, 128)
+    product = fd.ops.matmul(fd.ops.exp(fd.from_pytorch(a)), fd.from_pytorch(b))
+    fd.add_output(fd.ops.mul(fd.ops.sum(product, [1]), 0.0))  # as memory that nothing wrote
+    return [a, b]
+"""
+KERNELS_US, GAPS_US = 10 + 50 + 30, 3 * 1.5
+
+
+def measure(folder, python, **env):
+    return run_cases(folder, BODY, "--python", python, gpu="cuda:0", env=env)
+
+
+@pytest.fixture(scope="module")
+def ran(folder, scripted_python):
+    return measure(folder, scripted_python)
+
+
+def test_the_span_is_behind_a_held_stream_with_l2_flushed_and_no_dump_on(ran):
+    time = ran["chain"]["time"]
+    assert ran["chain"]["gpu"]["virtual"] is False
+    assert (time["kind"], time["us"]) == ("measured", KERNELS_US + GAPS_US)
+    assert (time["low_us"], time["high_us"]) == (time["us"], time["us"] + 4)
+    assert len(time["samples_us"]) >= 20
+    assert set(time["samples_us"]) == {time["us"], time["us"] + 4}
+    assert time["host_us"] == pytest.approx(statistics.median(time["host_samples_us"]), abs=0.01)
+
+
+def test_every_launch_has_its_own_duration(ran):
+    assert [(launch["origin"], launch["us"]) for launch in launches(ran["chain"])] == [
+        ("generated", 10),
+        ("library", 50),
+        ("generated", 30),
+    ]
+    assert [segment["time"]["us"] for segment in ran["chain"]["segments"]] == [10, 50, 30]
+
+
+def test_the_report_calls_it_measured(ran):
+    assert "| Measured time (µs) |" in ran.report
+    assert "Estimated time" not in ran.report
+    assert "virtual GPU" not in ran.report
+
+
+def test_where_cupti_is_taken_the_span_stands_alone(tmp_path, scripted_python):
+    result = measure(tmp_path, scripted_python, CUPTI_TAKEN="1")["chain"]
+    assert result["time"]["us"] == KERNELS_US + GAPS_US
+    assert schedulers(result) == ["pointwise", "expr_eval", "reduction"]
+    assert [(launch["origin"], launch["us"]) for launch in launches(result)] == [
+        ("generated", None)
+    ] * 2
+    assert [segment["time"]["us"] for segment in result["segments"]] == [None] * 3
+    assert "CUPTI gave no records" in result["notes"][0]
+
+
+def test_a_stream_that_cannot_be_held_is_said_so(tmp_path, scripted_python):
+    result = measure(tmp_path, scripted_python, NEVER_HELD="1")["chain"]
+    assert result["time"]["us"] > 3000
+    assert "includes the host's" in result["notes"][0]
+    assert result["time"]["includes_host"] and result["eager"]["time"]["includes_host"]
+
+
+def test_a_virtual_run_ignores_even_a_scripted_clock(tmp_path, scripted_python):
+    result = run_cases(tmp_path, BODY, "--python", scripted_python)["chain"]
+    assert result["time"]["kind"] == "estimated"
+    assert [launch["us"] for launch in launches(result)] == [None] * 3
+
+
+def test_values_are_checked_and_eager_is_measured_too(ran):
+    assert (ran.status, ran["chain"]["check"]["outcome"]) == (0, "equal")
+    eager = ran["chain"]["eager"]
+    assert (eager["kernels"], eager["library_calls"]) == (3, 1)
+    assert (eager["time"]["kind"], eager["time"]["us"]) == ("measured", 3 * 10 + 50 + 4 * 1.5)
+
+
+def test_wrong_values_fail_the_variant_and_random_ones_are_not_checked(tmp_path, scripted_python):
+    body = """
+    @case(op=["exp", "rand_like", "set"])
+    def unary(fd, op):
+        x = cuda(64)
+        fd.add_output(getattr(fd.ops, op)(fd.from_pytorch(x)))
+        return [x]
+    """
+    ran = run_cases(tmp_path, body, "--python", scripted_python, gpu="cuda:0")
+    never_run, random, view = ran.results
+    assert (ran.status, never_run["status"]) == (1, "error")
+    assert "64 of the 64 elements of output 0 differ" in never_run["error"]
+    assert (random["status"], random["check"]["outcome"]) == ("ok", "not checked")
+    assert view["check"]["outcome"] == "equal"

@@ -1,0 +1,74 @@
+"""The manual's commands and examples work."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import typer
+from markdown_it import MarkdownIt
+from support import ROOT
+from support.command import fusionlab
+
+from fusionlab.cli.commands import app
+from fusionlab.cli.writing import report_name
+from fusionlab.client.targets import TargetOptions
+from fusionlab.runner.request import Request
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+# These download gigabytes, so their arguments are only parsed. nox's cuda and thunder run the like.
+DOWNLOADS = re.compile(r"--with |--toolchain |toolchains (install|remove)")
+
+
+def fences(page):
+    tokens = MarkdownIt().parse(page.read_text())
+    return [(token.info, token.content) for token in tokens if token.type == "fence"]
+
+
+def steps(page):
+    for language, content in fences(page):
+        if language == "python":
+            yield "python", content
+        elif language == "sh":
+            called = re.finditer(r"(?:^|bin/)(fusionlab|pytest) (.*?)(?: +#.*)?$", content, re.M)
+            yield from (match.groups() for match in called)
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("page", [p for p in PAGES if any(steps(p))], ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_in_their_order(page, tmp_path):
+    shutil.copytree(ROOT / "cases", tmp_path / "cases")
+    for tool, given in steps(page):
+        if tool == "python" and (named := re.match(r"# (\w+\.py)\n", given)):
+            (tmp_path / named[1]).write_text(given)
+        elif tool == "python":
+            subprocess.run([sys.executable, "-c", given], cwd=tmp_path, check=True)
+        elif tool == "pytest":
+            subprocess.run([sys.executable, "-m", tool, *given.split()], cwd=tmp_path, check=True)
+        elif DOWNLOADS.search(f"{given} "):
+            name, *arguments = shlex.split(given)
+            COMMANDS[name].make_context(name, arguments)
+        else:
+            ran = fusionlab(tmp_path, *shlex.split(given))
+            assert ran.status == 0, (given, ran.out, ran.err)
+
+
+@pytest.mark.parametrize(
+    ("page", "command", "row"),
+    [("virtual-gpu.md", "gpus", "half-h100"), ("toolchains.md", "toolchains", "january")],
+)
+def test_the_rows_for_a_users_tables_are_taken(tmp_path, page, command, row):
+    (tmp_path / f"{command}.csv").write_text(dict(fences(ROOT / "docs" / page))["csv"])
+    assert row in fusionlab(tmp_path, command, env={"FUSIONLAB_CONFIG": str(tmp_path)}).out
+
+
+def test_the_workflow_posts_the_report_that_its_command_writes():
+    workflow = dict(fences(ROOT / "docs" / "cases.md"))["yaml"]
+    path, gpu = re.search(r"fusionlab run (\S+) --gpu (\S+)$", workflow, re.M).groups()
+    assert (
+        f"cat reports/{report_name(Request((ROOT / path,), targets=TargetOptions(gpus=(gpu,))))}.md"
+        in workflow
+    )

@@ -1,0 +1,121 @@
+"""Running the real command, and reading the JSON that it prints."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from fusionlab.cli import main
+
+COMMAND = [sys.executable, "-m", "fusionlab"]
+PRELUDE = """\
+import torch
+from fusionlab import case
+
+def cuda(*shape, dtype=torch.float32):
+    return torch.randn(shape, dtype=dtype, device="cuda")
+
+"""
+FIRST = """
+def fine(fd):
+    x = cuda(64)
+    fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
+    return [x]
+
+@case
+def first(fd):
+    return fine(fd)
+"""
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+    folder: Path
+
+    @property
+    def results(self):
+        assert self.out, self.err
+        return json.loads(self.out)["results"]
+
+    def __getitem__(self, case):
+        (result,) = [result for result in self.results if result["case"] == case]
+        return result
+
+    @property
+    def report(self):
+        (file,) = [f for f in self.folder.glob("reports/*.md") if not f.name.endswith(".full.md")]
+        return file.read_text()
+
+
+def fusionlab(folder, *arguments, env=None, stdin=None):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        cwd=folder,
+        env={**os.environ, **(env or {})},
+        input=stdin or "",
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+    return Ran(done.returncode, done.stdout, done.stderr, Path(folder))
+
+
+def in_process(folder, *arguments, env=None):
+    """Call the command's `main` here, which is much quicker where it needs no worker."""
+    out, err = io.StringIO(), io.StringIO()
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(out), redirect_stderr(err):
+        patch.chdir(folder)
+        patch.setattr(sys, "argv", ["fusionlab", *map(str, arguments)])
+        patch.setattr(signal, "signal", lambda *_: None)  # pytest keeps its own handlers
+        for name, value in (env or {}).items():
+            patch.setenv(name, value)
+        with pytest.raises(SystemExit) as ended:
+            main()
+    return Ran(ended.value.code, out.getvalue(), err.getvalue(), Path(folder))
+
+
+def run(folder, *arguments, gpu="h100", **options):
+    """Call `fusionlab run`, on a virtual GPU even where there is a real one."""
+    return fusionlab(folder, "run", *arguments, "--gpu", gpu, "--json", "-", **options)
+
+
+def write_cases(folder, body, name="cases.py"):
+    file = Path(folder, name)
+    file.write_text(PRELUDE + textwrap.dedent(body))
+    return file
+
+
+def run_cases(folder, body, *arguments, **options):
+    return run(folder, write_cases(folder, body).name, *arguments, **options)
+
+
+def line_of(body, text):
+    """Return the line that `text` has in the file that `write_cases` makes of `body`."""
+    lines = (PRELUDE + body).splitlines()
+    (number,) = [number for number, line in enumerate(lines, 1) if text in line]
+    return number
+
+
+def schedulers(result):
+    return [segment["scheduler"] for segment in result["segments"]]
+
+
+def launches(result, origin=None):
+    every = [launch for segment in result["segments"] for launch in segment["launches"]]
+    return [launch for launch in every if origin in (None, launch["origin"])]
+
+
+def found(result, kind="horizontal-miss"):
+    return [finding for finding in result["findings"] if finding["kind"] == kind]

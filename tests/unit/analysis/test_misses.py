@@ -1,0 +1,87 @@
+"""Grouping segments into horizontal misses."""
+
+from graphlib import TopologicalSorter
+from itertools import combinations
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.results import H100, result, segment, tensor
+
+from fusionlab.analysis.findings import misses
+
+
+def groups(*segments):
+    return [(group.members, group.relation) for group in misses.groups(segments)]
+
+
+def test_kernels_that_read_one_tensor_are_siblings_whatever_their_schedulers():
+    siblings = [segment(reads="a"), segment("reduction", "a", reductions=("8 r8",))]
+    assert groups(*siblings) == [((0, 1), "siblings")]
+    (miss,) = misses.horizontal_misses(result(*siblings))
+    assert (miss.launches_saved, miss.bytes_saved) == (1, 1_000_000)
+    assert miss.stake_us == pytest.approx(2.3 + 1e3 / H100.peak_gb_s / 0.95)
+
+
+def test_unrelated_kernels_of_one_scheduler_are_independent():
+    assert groups(segment(reads="a"), segment(reads="b"), segment(reads="c")) == [
+        ((0, 1, 2), "independent")
+    ]
+
+
+@pytest.mark.parametrize(("parts", "saved"), [(("left", "left"), 250), (("left", "right"), 0)])
+def test_only_the_same_part_of_a_tensor_is_read_twice(parts, saved):
+    reads = [tensor(f"v{i}", 250, base="a", base_bytes=1000, part=p) for i, p in enumerate(parts)]
+    (miss,) = misses.horizontal_misses(result(*(segment(reads=[read]) for read in reads)))
+    assert (miss.relation, miss.bytes_saved) == ("siblings", saved)
+
+
+@pytest.mark.parametrize(
+    "segments",
+    [
+        [segment("expr_eval", "a", origin=None)] * 2,
+        [segment("expr_eval", "a", origin="library")] * 2,
+        [segment("expr_eval", "a", origin="aten")] * 2,
+        [segment(reads="a"), segment(reads="a", needs=(0,))],
+        [segment(reads="a"), segment("expr_eval", origin=None, needs=(0,)), segment(needs=(1,))],
+        [segment(reads="a"), segment("transpose", "b")],
+        [segment("reduction", "a", reductions=(axes,)) for axes in ("8 r8", "r8 8")],
+    ],
+    ids=["views", "library", "aten", "dependent", "through a view", "unalike", "other axes"],
+)
+def test_it_stays_quiet(segments):
+    assert groups(*segments) == []
+
+
+def test_two_groups_that_would_wait_for_each_other_are_not_both_flagged():
+    crossed = [
+        segment(reads="a"),
+        segment("resize", "b"),
+        segment("resize", needs=(0,)),
+        segment(needs=(1,)),
+    ]
+    assert groups(*crossed) == [((0, 3), "independent")]
+
+
+@st.composite
+def graphs(draw):
+    return [
+        segment(
+            draw(st.sampled_from(["pointwise", "resize", "transpose"])),
+            draw(st.lists(st.sampled_from("abcdef"), max_size=2, unique=True)),
+            origin=draw(st.sampled_from(["generated"] * 4 + [None, "library"])),
+            needs=tuple(draw(st.sets(st.integers(0, index - 1), max_size=2))) if index else (),
+        )
+        for index in range(draw(st.integers(2, 14)))
+    ]
+
+
+@given(graphs())
+def test_merging_all_flagged_groups_never_makes_a_cycle(segments):
+    found = misses.groups(segments)
+    merged = {index: group.members[0] for group in found for index in group.members}
+    assert all(set(a.members).isdisjoint(b.members) for a, b in combinations(found, 2))
+    order = TopologicalSorter()
+    for index, each in enumerate(segments):
+        order.add(merged.get(index, index), *(merged.get(needed, needed) for needed in each.needs))
+    order.prepare()  # raises CycleError, also for an edge within a group

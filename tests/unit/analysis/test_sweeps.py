@@ -1,0 +1,46 @@
+"""Cliffs between neighbours in a sweep."""
+
+from dataclasses import replace
+
+from support.results import result, segment, sweep_point, tensor
+
+from fusionlab.analysis import sweeps
+from fusionlab.model.result import Launch
+
+
+def cliffs(*results):
+    (sweep,) = sweeps.sweeps(results)
+    return [(c.before.params["n"], c.after.params["n"], *c.changes) for c in sweeps.cliffs(sweep)]
+
+
+def test_neighbours_are_those_next_in_value():
+    assert cliffs(sweep_point(30, width=1), sweep_point(10), sweep_point(20)) == [
+        (20, 30, "vector width 4 → 1")
+    ]
+
+
+def test_a_small_change_is_no_cliff():
+    assert cliffs(sweep_point(1), sweep_point(2, width=2)) == []
+
+
+def test_a_cliff_says_what_changed():
+    assert cliffs(sweep_point(1), sweep_point(2, kernels=2, scheduler="reduction")) == [
+        (1, 2, "1 kernel → 2", "pointwise → 2 × reduction")
+    ]
+
+
+def test_time_per_byte_is_a_cliff():
+    quick = sweep_point(1)
+    slow = replace(sweep_point(2), time=replace(quick.time, us=3 * quick.time.us))
+    assert cliffs(quick, slow) == [(1, 2, "3.1× the estimated time per byte")]
+
+
+def test_a_cliff_in_a_kernel_that_is_not_the_largest():
+    def beside_a_large_one(n, width, size):
+        launch = Launch("generated", vector_width=width)
+        small = segment(reads=[tensor("T", size)], launches=(launch,))
+        return result(*sweep_point(n).segments, small, params={"n": n})
+
+    large_enough = [beside_a_large_one(n, width, 3 * 10**7) for n, width in ((1, 1), (2, 4))]
+    assert cliffs(*large_enough) == [(1, 2, "vector width 1 → 4")]
+    assert cliffs(beside_a_large_one(1, 1, 1000), beside_a_large_one(2, 4, 1000)) == []

@@ -1,0 +1,25 @@
+"""What `fix` and `reduce` refuse before any worker starts."""
+
+import pytest
+from support.command import in_process
+
+
+def fix(folder, *arguments):
+    return in_process(folder, "fix", *arguments, "--gpu", "h100", "--output", "fixed.py")
+
+
+def test_the_source_is_never_overwritten(tmp_path):
+    (tmp_path / "fixed.py").write_text("fd.execute()  # FusionDefinition")
+    assert "that is the file to read" in fix(tmp_path, "fixed.py").err
+
+
+def reduce(folder, file, keep, *options):
+    arguments = [file, "--keep", keep, "--output", "small.py", "--gpu", "h100", *options]
+    return in_process(folder, "reduce", *arguments)
+
+
+@pytest.mark.parametrize(
+    ("keep", "message"), [("eror", "did you mean 'error'?"), ("segments=0", "as segments=N")]
+)
+def test_a_wrong_thing_to_keep_is_refused_at_once(tmp_path, keep, message):
+    assert message in reduce(tmp_path, "missing.py", keep).err

@@ -1,0 +1,91 @@
+"""Parsing kernels and their calls, and attributing launches to segments."""
+
+import pytest
+
+from fusionlab.dumps import launches, trace
+from fusionlab.dumps.capture import Activity
+from fusionlab.dumps.kernels import Argument, Call, parse_calls, parse_kernels
+
+NAME = "nvfuser_inner_persistent_f0_c1_r0_g2"
+
+
+def kernel(cuda=""):
+    (parsed,) = parse_kernels(
+        f"======= Codegen output for kernel: {NAME} =======\n\n{cuda}\n\n{'=' * 38}\n\n"
+        "ptxas         .     16 bytes stack frame, 12 bytes spill stores, 8 bytes spill loads\n"
+        "ptxas info    : Used 40 registers, used 1 barriers, 128 bytes smem\n"
+    )
+    return parsed
+
+
+def mark(phase):
+    return f'{{ "name": "{trace.RUN}", "ph": "{phase}", "pid": 1, "tid": 1, "ts": 5 }},\n'
+
+
+def test_a_kernel_has_its_scheduler_and_the_figures_of_ptxas():
+    parsed = kernel()
+    assert (parsed.scheduler, parsed.registers, parsed.spill_bytes) == ("inner_persistent", 40, 12)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "width"),
+    [
+        ("loadGlobalToLocal<__half, /*vec_size=*/8, /*is_volatile=*/false>(&T4[0], &T0[i]);", 8),
+        ("T1[i] = T0[i];", 1),
+        ("Hopper::cpAsyncBulkG2S(a, b);", None),
+    ],
+)
+def test_the_vector_width_is_read_from_the_cuda(cuda, width):
+    assert kernel(cuda).vector_width == width
+
+
+def test_a_call_has_its_grid_and_arguments():
+    assert parse_calls("""\
+Launch Parameters: BlockDim.x = 64, BlockDim.y = 4, BlockDim.z = -1, \
+GridDim.x = 16, GridDim.y = -1, GridDim.z = -1, Smem Size = 128
+Inputs:
+  Tensor: shape: [4, 8], dtype: float, device: cuda:0, pointer: 4096, strides: [1, 4]
+  2.5
+Outputs:
+  Tensor: shape: [4, 2], dtype: float, device: cuda:0, pointer: 8192
+Intermediate global buffers:
+  Tensor: shape: [1], dtype: long, device: cuda:0, pointer: 512
+""") == [
+        Call(
+            grid=(16, 1, 1),
+            block=(64, 4, 1),
+            inputs=(Argument((4, 8), (1, 4), 4096), None),
+            outputs=(Argument((4, 2), (2, 1), 8192),),
+        )
+    ]
+
+
+def test_a_launch_belongs_to_the_segment_whose_marks_are_around_it():
+    one = mark("B") + mark("E")
+    activities = [
+        Activity("memset", position=None),
+        Activity("cublasSgemm_v2", position=len(mark("B"))),
+        Activity("_ZN2at6native11fill_kernelEv", position=len(one + mark("B"))),
+        Activity(f"_ZN3nvf{len(NAME)}{NAME}Ev", position=0),  # its name outweighs its position
+        Activity("memcpy", position=2 * len(one)),
+    ]
+    by_segment, unattributed = launches.attribute(activities, one * 2, [None, kernel()])
+    assert [[(each.origin, each.name) for each in segment] for segment in by_segment] == [
+        [("library", "cublasSgemm_v2")],
+        [("aten", "fill_kernel"), ("generated", NAME)],
+    ]
+    assert [each.name for each in unattributed] == ["memset", "memcpy"]
+
+
+@pytest.mark.parametrize(
+    ("mangled", "name"),
+    [
+        (
+            "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_11FillFunctorIlEEEEviT0_",
+            "vectorized_elementwise_kernel<FillFunctor>",
+        ),
+        ("_ZN2at6native6sbtopk10gatherTopKIfjLi2EN3c104HalfEEEv", "gatherTopK"),
+    ],
+)
+def test_a_mangled_name_is_cut_to_its_function(mangled, name):
+    assert launches.short_name(mangled) == name

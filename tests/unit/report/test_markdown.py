@@ -1,0 +1,83 @@
+"""The markdown report."""
+
+import re
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from support.results import result, segment
+
+from fusionlab.model.result import SegmentOp
+from fusionlab.model.saved import Run
+from fusionlab.report import graph, markdown, markup
+from fusionlab.report.fitting import COMMENT_LIMIT
+
+GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+HOSTILE = "a|b `c` <img src=x> ~~d~~ *e* _f_ [g](h) @someone #3 \\| </details> ```\n# i"
+
+
+def render(*results):
+    return markdown.render(Run(results, "0"), "x")
+
+
+def test_the_first_screen_has_the_verdict_and_a_row_for_each_variant():
+    missed = result(segment(reads="a"), segment(reads="b"), case="missed")
+    missed = replace(missed, peak_bytes=3_000_000, compile_s=1.5)
+    first = render(missed, result(segment(reads="a"), case="fine"))["x.md"].partition("\n## ")[0]
+    assert "**1 of 2 variants has a horizontal miss.**" in first
+    assert "could save up to an estimated 2.3 µs, 44% of the estimated total" in first
+    row = "| 2 | 2 | 2 × pointwise | 2.0 MB | 3.0 MB | 5.2 (3.4–8.3) | 1.5 | horizontal-miss |"
+    assert f"| `missed` {row}" in first
+    assert "| `fine` | 1 | 1 |" in first
+
+
+def test_a_users_text_stays_text():
+    odd = result(segment(reads="a"), case=HOSTILE, params={"p": HOSTILE}, doc=HOSTILE, file=HOSTILE)
+    failed = replace(odd, status="error", error=HOSTILE, error_details=HOSTILE, notes=(HOSTILE,))
+    page = GITHUB.render(render(odd, failed)["x.md"])
+    assert not re.search(r"<(img|s|em|a)\b", page)
+    assert page.count("<h1") == 1
+    assert page.count("<details>") == page.count("</details>")
+    overview = page.partition("</table>")[0]
+    assert overview.count("<td") == 2 * len(re.findall(r"<th\b", overview))
+    assert overview.count("pointwise") == 2
+    assert not re.search(r"@someone|#3\b", re.sub(r"<code.*?</code>", "", page, flags=re.S))
+
+
+@given(st.text(st.sampled_from("ab1 .|`*_~[]()<>&#@!-+\\$:=")))
+def test_escaped_text_renders_as_itself(text):
+    inline = GITHUB.parse(f"| h |\n|---|\n| {markup.text(text)} |")[-5]
+    assert all(child.type == "text" for child in inline.children)
+    shown = "".join(child.content for child in inline.children)
+    assert shown.replace("\u200b", "") == " ".join(text.split())
+
+
+def test_the_graph_marks_misses_and_quotes_nothing():
+    ops = (SegmentOp('x"]; click s0 <b>'),)
+    chart = graph.mermaid(result(segment(reads="a", ops=ops), segment(reads="b")))
+    inside = chart.partition('subgraph miss0["horizontal miss: independent"]')[2].partition("end")[
+        0
+    ]
+    assert re.findall(r"^ +(s\d)\[", inside, re.M) == ["s0", "s1"]
+    assert "x#34;#93;#59; click s0 #60;b#62;" in chart
+
+
+@pytest.mark.parametrize(("variants", "segments"), [(1, 2), (500, 2), (1, 1500)])
+def test_a_long_report_fits_a_comment_and_the_rest_is_beside_it(variants, segments):
+    kernels = [
+        segment(reads=[f"T{i}"], cuda="µ" * (40_000 // variants // segments * 2))
+        for i in range(segments)
+    ]
+    report = render(*(result(*kernels, params={"n": n}, script="pass") for n in range(variants)))
+    assert len(report["x.md"].encode()) <= COMMENT_LIMIT
+    assert "`x.full.md`" in report["x.md"]
+    assert "horizontal miss" in report["x.md"].partition("\n## ")[0]
+    assert "## `demo[n=0]`" in report["x.md"]
+    assert report["x.md"].count("<details>") == report["x.md"].count("</details>")
+    assert report["x.full.md"].count("<summary>CUDA of") == variants * segments
+
+
+def test_a_short_report_has_nothing_beside_it():
+    assert list(render(result(segment(reads="a", cuda="kernel")))) == ["x.md"]

@@ -1,0 +1,215 @@
+"""Finding scripts in files as people save and paste them."""
+
+import codecs
+import contextlib
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import DATA
+
+from fusionlab.errors import UsageError
+from fusionlab.model import limits
+from fusionlab.sources import files
+from fusionlab.sources.decoding import decode
+
+ISSUE = (DATA / "repros" / "issue_text.md").read_text()
+SCRIPT = """\
+import torch
+from nvfuser import FusionDefinition
+
+def fusion(fd):
+    T0 = fd.define_tensor([-1], True)
+
+    fd.add_output(fd.ops.exp(T0))
+
+inputs = [
+torch.randn(4, device="cuda"),
+]
+with FusionDefinition() as fd:
+    fusion(fd)
+fd.execute(inputs)
+"""
+
+
+def scripts(tmp_path, content, name="issue.md"):
+    """Each script as {line number: line}."""
+    file = tmp_path / name
+    file.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [numbered(source.text) for source in files.find([file])]
+
+
+def numbered(text, first=1):
+    return {n: line.rstrip() for n, line in enumerate(text.split("\n"), first) if line.strip()}
+
+
+def prefixed(prefix):
+    return "".join(
+        f"{prefix.format(n=n)}{line}".rstrip() + "\n" for n, line in enumerate(SCRIPT.splitlines())
+    )
+
+
+def test_an_issue_gives_its_fenced_and_its_quoted_script_at_their_own_lines(tmp_path):
+    fenced, quoted = scripts(tmp_path, ISSUE)
+    lines = ISSUE.split("\n")
+    assert (min(fenced), max(fenced), min(quoted), max(quoted)) == (6, 16, 29, 41)
+    assert all(lines[number - 1].endswith(line) for number, line in (fenced | quoted).items())
+
+
+SAVED = {
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "utf-16-no-mark": lambda text: text.encode("utf-16-le"),
+    "tabs": lambda text: text.replace("    ", "\t").encode(),
+    "indent": lambda text: textwrap.indent(text, "   ").encode(),
+    "non-breaking": lambda text: text.replace(" ", "\u00a0").encode(),
+    "cp1252": lambda text: text.replace(" ", "\u00a0").encode("cp1252"),
+    "zero-width": lambda text: text.replace("\n\n", "\n\u200b\n").encode(),
+}
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+@pytest.mark.parametrize(("name", "text"), [("a.md", ISSUE), ("a.py", SCRIPT)], ids=["md", "py"])
+def test_how_a_file_was_saved_changes_nothing(tmp_path, name, text, save):
+    def spaced(found):  # what was found has been parsed, so its indents agree
+        return [{n: line.strip() for n, line in each.items()} for each in found]
+
+    assert spaced(scripts(tmp_path, save(text), name)) == spaced(scripts(tmp_path, text, name))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize(
+    "first_line",
+    [
+        "### 🐛 Describe the bug",
+        "# Größe: 3 µs × 4",
+        "# 融合内核",
+        "# Привет",
+        "━" * 40,
+        "\x1b[31mFAILED\x1b[0m → µ",
+        'open(file, encoding="cp1252")  # é',
+    ],
+)
+def test_characters_outside_ascii_are_kept(first_line, encoding):
+    text = f"{first_line}\n{SCRIPT}"
+    assert decode(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize("line", ["# Größe: 3 µs × 4", "# “quoted” – café"])
+def test_windows_1252_is_read(line):
+    for text in (f"{line}\n{SCRIPT}", f"{SCRIPT}{line}\n"):
+        assert decode(text.encode("cp1252")) == text
+
+
+PASTED = {
+    "bare": SCRIPT,
+    "in a list": textwrap.indent(SCRIPT, "      "),
+    "quoted twice": prefixed("> > "),
+    "rank": prefixed("[rank0]: "),
+    "pytest": prefixed("E       "),
+    "timestamps": prefixed("2025-01-02T03:04:{n}.123Z "),
+    "colours": prefixed("\x1b[31m"),
+    "fence on the last line": SCRIPT.rstrip() + "```\n",
+}
+
+
+@pytest.mark.parametrize("pasted", PASTED.values(), ids=PASTED)
+def test_a_script_is_found_among_prose(tmp_path, pasted):
+    text = (
+        f"Update (Monday)\nIt's slow (see below:\n\n{pasted}\nVersions\n\ntorch: nightly\n[name]\n"
+    )
+    assert scripts(tmp_path, text, "log.txt") == [numbered(SCRIPT, 4)]
+
+
+def test_only_what_defines_a_fusion_is_run(tmp_path):
+    text = f"```py\nimport os\nos.abort()\n```\nThen:\n```\n{SCRIPT}```\n```py\nos.abort()\n```\n"
+    assert scripts(tmp_path, text) == [numbered(SCRIPT, 7)]
+
+
+def test_a_script_that_prose_cuts_in_two_is_one(tmp_path):
+    definition, execution = SCRIPT.split("inputs = [")
+    (found,) = scripts(
+        tmp_path, f"```\n{definition}```\nRun it so:\n```\ninputs = [{execution}```\n"
+    )
+    assert list(found.values()) == list(numbered(SCRIPT).values())
+
+
+@pytest.mark.parametrize("fence", ["```", "~~~", "````"])
+def test_an_indented_closing_fence_is_not_part_of_a_function(tmp_path, fence):
+    function = "def f(fd):\n    fd.add_output(x)\n"
+    text = f"Look:\n{fence}python\n{function}    {fence}\n    It is slow.\n"
+    assert scripts(tmp_path, text) == [numbered(function, 3)]
+
+
+def test_a_fence_in_a_docstring_does_not_end_the_script(tmp_path):
+    script = SCRIPT.replace("(fd):\n", '(fd):\n    """\n    ```\n    x\n    ```\n    """\n')
+    assert scripts(tmp_path, f"Look:\n```python\n{script}```\n") == [numbered(script, 3)]
+
+
+def test_a_traceback_is_no_script(tmp_path):
+    quoted = ["with FusionDefinition() as fd:", "fd.add_output(x)"]
+    text = "".join(f'  File "a.py", line 3, in f\n    {line}\n' for line in quoted)
+    with pytest.raises(UsageError, match="no fusion found"):
+        scripts(tmp_path, text, "log.txt")
+
+
+@pytest.mark.parametrize(("name", "before"), [("a.py", ""), ("a.md", "Look:\n```python\n")])
+def test_a_syntax_error_has_its_line_in_the_file(tmp_path, name, before):
+    line = 5 + before.count("\n")
+    with pytest.raises(UsageError, match=f"{name}:{line}: syntax error"):
+        scripts(tmp_path, before + SCRIPT.replace("[-1], True", "[-1] True"), name)
+
+
+def test_a_notebook_gives_the_cells_that_its_fusion_needs(tmp_path):
+    definition, execution = SCRIPT.split("with ")
+    cells = [
+        ("markdown", "# Slow `fd.add_output(x)`"),
+        ("code", "!pip install torch\n%load_ext x\nsize = 4"),
+        ("code", "open('unrelated', 'w')"),
+        ("code", "%%bash\nrm -r x"),
+        ("code", definition.replace("randn(4", "randn(size")),
+        ("code", f"%%time\nwith {execution}"),
+    ]
+    listed = [{"cell_type": kind, "source": text.splitlines(keepends=True)} for kind, text in cells]
+    saved = json.dumps({"cells": listed, "nbformat": 4}, indent=1)
+    (found,) = scripts(tmp_path, saved, "n.ipynb")
+    assert "size = 4" in found.values()
+    assert "fd.execute(inputs)" in found.values()
+    assert not any("unrelated" in line or "rm -r" in line for line in found.values())
+    (number,) = [n for n, line in found.items() if "add_output" in line]
+    assert "fd.ops.exp" in saved.split("\n")[number - 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", b"", "no fusion found"),
+        ("a.txt", b"\x7fELF\0\1\2" * 99, "not a text file"),
+        ("a.ipynb", b'{"cells": [\n{', "a.ipynb:2: a damaged notebook"),
+        ("a.ipynb", b"[1]", "not a notebook"),
+        ("a.txt", b"x" * (limits.FILE_BYTES + 1), "larger than the limit of 20 MB"),
+    ],
+    ids=["empty", "binary", "cut notebook", "other json", "huge"],
+)
+def test_what_holds_no_script_is_refused(tmp_path, name, content, message):
+    with pytest.raises(UsageError, match=message):
+        scripts(tmp_path, content, name)
+
+
+LINES = [*ISSUE.splitlines(), *SCRIPT.splitlines(), '"""', "(", ")", "\\", "@x", "else:", "\t", "'"]
+
+
+@given(
+    st.lists(st.sampled_from(LINES) | st.text(max_size=12), max_size=40),
+    st.sampled_from(["a.md", "a.py", "a.ipynb"]),
+)
+def test_any_text_is_read_or_refused_clearly(lines, name):
+    with contextlib.suppress(UsageError):
+        for source in files.in_text(Path(name), "\n".join(lines)):
+            assert source.text.count("\n") <= "\n".join(lines).count("\n") + 1

@@ -1,0 +1,113 @@
+"""Installing a toolchain with the real uv, from two tiny wheels in a folder."""
+
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+from support import ROOT
+from support.wheels import wheel
+
+from fusionlab.errors import UsageError
+from fusionlab.toolchains import install, table
+from fusionlab.toolchains.install import Installer
+from fusionlab.toolchains.table import Recipe
+
+VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+TINY = Recipe("tiny", (VERSION,), "tiny_fuser==1.0", "tiny_torch==1.0", "12.8")
+
+
+@pytest.fixture(autouse=True)
+def _local_index(tmp_path, monkeypatch):
+    for name in ("tiny_fuser", "tiny_torch", "tiny_extra"):
+        wheel(tmp_path, name)
+    monkeypatch.setenv("FUSIONLAB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.setattr(install, "DISK_GB", 0)
+
+
+def quiet(_line):
+    pass
+
+
+def test_it_says_what_and_where_first_and_installs_once():
+    said = []
+    python = Installer(said.append, said.append).install(TINY)
+    assert "tiny_fuser==1.0" in said[0]
+    assert str(install.folder(TINY)) in said[0]
+    subprocess.run([python, "-c", "import tiny_fuser, tiny_torch"], check=True)
+    said.clear()
+    assert Installer(said.append, said.append).install(TINY) == python
+    assert said == []
+
+
+def test_concurrent_installs_are_one():
+    said = []
+    with ThreadPoolExecutor(3) as pool:
+        pythons = set(pool.map(Installer(said.append, quiet).install, [TINY] * 3))
+    assert len(pythons) == 1
+    assert sum(line.startswith("Installing") for line in said) == 1
+
+
+def test_an_interrupted_install_leaves_nothing():
+    def interrupt(line):
+        if line.startswith("Resolved"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Installer(quiet, interrupt).install(TINY)
+    assert not install.folder(TINY).exists()
+
+
+def test_what_a_killed_install_left_is_replaced():
+    (install.folder(TINY) / "bin").mkdir(parents=True)
+    install.executable(TINY).touch()
+    subprocess.run([Installer(quiet, quiet).install(TINY), "-c", "import tiny_fuser"], check=True)
+
+
+def test_a_full_disk_is_found_before_the_download(monkeypatch):
+    monkeypatch.setattr(install, "DISK_GB", 10**9)
+    with pytest.raises(UsageError, match="Make room, or set FUSIONLAB_CACHE"):
+        Installer(quiet, quiet).install(TINY)
+
+
+def test_no_network_gets_a_remedy(monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://127.0.0.1:{closed.getsockname()[1]}/")
+        monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+        monkeypatch.delenv("UV_OFFLINE")
+        monkeypatch.delenv("UV_FIND_LINKS")
+        with pytest.raises(UsageError, match="Check the network"):
+            Installer(quiet, quiet).install(TINY)
+    assert not install.folder(TINY).exists()
+
+
+def test_no_fitting_python_gets_a_remedy():
+    with pytest.raises(UsageError, match=r"need Python 3\.99.*pyenv install"):
+        Installer(quiet, quiet).install(replace(TINY, pythons=("3.99",)))
+
+
+def test_another_os_gets_a_remedy(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(UsageError, match="container or in WSL"):
+        Installer(quiet, quiet).install(TINY)
+
+
+def test_a_python_is_found_among_pyenvs_versions(tmp_path, monkeypatch):
+    python = tmp_path / "versions" / f"{VERSION}.1" / "bin" / "python"
+    python.parent.mkdir(parents=True)
+    python.symlink_to(sys.executable)
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert install.find_python(TINY) == str(python)
+
+
+def test_the_extra_pins_the_default_toolchain():
+    recipe = table.load()[table.DEFAULT]
+    assert (
+        f'nvfuser = ["{recipe.nvfuser}", "{recipe.torch}"]' in (ROOT / "pyproject.toml").read_text()
+    )
