@@ -16,23 +16,23 @@ from fusionlab.virtual_gpu.table import DEFAULT as DEFAULT_GPU
 
 
 def doctor(toolchain: str | None, python: str | None) -> int:
-    machine = _Checks(toolchain, python)
-    checks: dict[str, Callable[[], str]] = {
+    checks = _Checks(toolchain, python)
+    by_name: dict[str, Callable[[], str]] = {
         "system": _system,
-        "Python": machine.python,
+        "Python": checks.python,
         "compiler": lambda: " ".join(build.compiler()),
-        "disk": machine.disk,
-        "builds": machine.builds,
-        "driver": machine.driver,
-        "start": machine.start,
+        "disk": checks.disk,
+        "builds": checks.builds,
+        "driver": checks.driver,
+        "start": checks.start,
     }
-    for name, check in checks.items():
+    for name, check in by_name.items():
         try:
             print(f"ok     {name:<9}{check()}", flush=True)
         except UsageError as problem:
             print(f"FAULT  {name:<9}{problem}", flush=True)
-            machine.all_passed = False
-    return 0 if machine.all_passed else 1
+            checks.all_passed = False
+    return 0 if checks.all_passed else 1
 
 
 def _system() -> str:
@@ -90,9 +90,9 @@ class _Checks:
         count, newest = python.driver() if python else (0, 0)
         if not count:
             return f"no GPU or no driver: runs use a virtual {DEFAULT_GPU}"
-        wanted = (
-            builds.read(self.interpreter).torch_cuda if self.interpreter else None
-        ) or self.recipe.cuda
+        wanted = self.recipe.cuda
+        if self.interpreter:
+            wanted = builds.read(self.interpreter).torch_cuda or wanted
         supported = f"{newest // 1000}.{newest % 1000 // 10}"
         if newest // 1000 < int(wanted.partition(".")[0]):
             raise UsageError(

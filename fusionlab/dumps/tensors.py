@@ -20,7 +20,7 @@ class TensorDescriber:
         self._program, self._final, self._match, self._sizes = program, final, match, sizes
         self._known: dict[str, Tensor] = {}  # each with all of its bytes
         self._inputs = dict(zip(final.inputs, program.inputs, strict=False))
-        self._ends = self._fusion_inputs_and_outputs()
+        self._roles_and_labels = self._fusion_inputs_and_outputs()
 
     def describe_segment(
         self, segment: Fusion, call: Call | None, launches_any: bool
@@ -73,7 +73,10 @@ class TensorDescriber:
         if isinstance(fusion_input, TensorInput) and fusion_input.device == "cpu":
             size = 0  # passed as a kernel's argument
         base = self._first_alias(name)
-        role, label = self._ends.get(name) or ("intermediate", self._intermediate_label(name))
+        role, label = self._roles_and_labels.get(name) or (
+            "intermediate",
+            self._intermediate_label(name),
+        )
         return Tensor(name, label, dtype, shape, strides, size, value, base, size, role=role)
 
     def _first_alias(self, name: str) -> str:
@@ -85,18 +88,18 @@ class TensorDescriber:
 
     def _fusion_inputs_and_outputs(self) -> dict[str, tuple[Role, str]]:
         """Return the role and the label of each input and output of the whole fusion."""
-        ends: dict[str, tuple[Role, str]] = {}
+        found: dict[str, tuple[Role, str]] = {}
         returned = 0
         positions = {value: i for i, value in enumerate(self._program.input_values)}
         for name, output in zip(self._final.outputs, self._program.outputs, strict=False):
             if output.alias is None:
-                ends.setdefault(name, ("output", f"output {returned}"))
+                found.setdefault(name, ("output", f"output {returned}"))
                 returned += 1
             else:
-                ends.setdefault(name, ("update", f"update of input {positions.get(output.alias)}"))
+                found.setdefault(name, ("update", f"update of input {positions.get(output.alias)}"))
         for position, name in enumerate(self._final.inputs):
-            ends[name] = ("input", f"input {position}")
-        return ends
+            found[name] = ("input", f"input {position}")
+        return found
 
     def _intermediate_label(self, name: str) -> str:
         index, value = self._match.op.get(name), self._match.value.get(name)

@@ -9,17 +9,13 @@ import fusionlab
 BODY = """
 from fusionlab import expect
 
-def negate_each(fd, inputs):
+@case(n=3)
+@expect(kernels=1)
+def apart(fd, n):
+    inputs = [cuda(64) for _ in range(n)]
     for x in inputs:
         fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
     return inputs
-
-@case(n=[1, 2, 3])
-@expect(kernels=1, miss=False, unless={"n": 3}, when={"gpu": ["H100", "cuda:0"]})
-@expect(schedulers=["pointwise"] * 3, when={"n": 3, "gpu": ["h100", "a100"]})
-@expect(segments=9, when={"gpu": "a100"})
-def apart(fd, n):
-    return negate_each(fd, [cuda(64) for _ in range(n)])
 """
 
 

@@ -60,11 +60,11 @@ def compare(program: Program, got: list[Any], wanted: list[Any], precise: list[A
                 f"output {index} has the shape {list(found.shape)}, not {list(expected.shape)}",
             )
         expected = expected.to(found.dtype)
-        if not (wrong := int(_mismatches(found, expected, exact, tolerance).sum())):
+        wrong = int(_mismatches(found, expected, exact, tolerance).sum())
+        if not wrong:
             continue
-        far_off = int(
-            _mismatches(found, expected, exact, tolerance * _ILL_CONDITIONED_FACTOR).sum()
-        )
+        loose_tolerance = tolerance * _ILL_CONDITIONED_FACTOR
+        far_off = int(_mismatches(found, expected, exact, loose_tolerance).sum())
         if wrong > _MAX_ILL_CONDITIONED_SHARE * found.numel() or far_off > flipped * found.numel():
             return Check(
                 "differs", f"{wrong:,} of the {found.numel():,} elements of output {index} differ"
@@ -81,7 +81,8 @@ def _is_discontinuous(op: Op, program: Program) -> bool:
 
 def _typical_magnitude(size: Any) -> Any:
     """Return the lower quartile of the nonzero sizes. One -inf of a mask would spoil a mean."""
-    sample = size.flatten()[:: (size.numel() // _SAMPLE_SIZE) | 1]
+    step = (size.numel() // _SAMPLE_SIZE) | 1  # odd, so that it does not stay in one column
+    sample = size.flatten()[::step]
     return sample[sample > 0].double().quantile(0.25).item() if sample.any() else 0.0
 
 

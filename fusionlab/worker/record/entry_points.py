@@ -81,10 +81,13 @@ def _code(function: Function) -> types.CodeType:
 
 def _names_used(function: Function) -> set[str]:
     """Return the globals and attributes that a function uses, in nested functions too."""
-    codes = [_code(function)]
-    for code in codes:
-        codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
-    return {name for code in codes for name in code.co_names}
+    names: set[str] = set()
+    pending = [_code(function)]
+    while pending:
+        code = pending.pop()
+        names.update(code.co_names)
+        pending += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    return names
 
 
 def _required_parameters(function: Function) -> list[str]:

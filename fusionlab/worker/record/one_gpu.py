@@ -32,11 +32,10 @@ def require_one(inputs: Sequence[Any]) -> None:
         raise FusionError(
             "its inputs are DTensors: a multi-GPU fusion, and fusionlab runs on one GPU"
         )
-    index_named = {
-        getattr(t.untyped_storage(), "fusionlab_gpu", None) for t in tensors if t.is_cuda
-    }
-    if len(index_named := index_named - {None}) > 1:
-        gpus = " and ".join(sorted(f"cuda:{index}" for index in index_named))
+    storages = [tensor.untyped_storage() for tensor in tensors if tensor.is_cuda]
+    indices = {storage.fusionlab_gpu for storage in storages if hasattr(storage, "fusionlab_gpu")}
+    if len(indices) > 1:
+        gpus = " and ".join(sorted(f"cuda:{index}" for index in indices))
         raise FusionError(
             f"its inputs are on {gpus}: a multi-GPU fusion, and fusionlab runs on one GPU"
         )
@@ -46,15 +45,15 @@ class _Redirect(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs, index_named = dict(kwargs or {}), None
+        kwargs, index = dict(kwargs or {}), None
         if function in (torch.Tensor.to, torch.Tensor.cuda) and len(args) > 1:
-            if (index_named := _index(args[1])) is not None:
+            if (index := _index(args[1])) is not None:
                 args = (args[0], "cuda:0", *args[2:])
-        elif (index_named := _index(kwargs.get("device"))) is not None:
+        elif (index := _index(kwargs.get("device"))) is not None:
             kwargs["device"] = torch.device("cuda:0")
         result = function(*args, **kwargs)
-        if type(result) is torch.Tensor and index_named is not None:
-            result.untyped_storage().fusionlab_gpu = index_named
+        if type(result) is torch.Tensor and index is not None:
+            result.untyped_storage().fusionlab_gpu = index
         return result
 
 

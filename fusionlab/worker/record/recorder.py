@@ -104,15 +104,12 @@ class Recorder:
         recorded = self._recorded
         if not recorded.outputs:
             raise FusionError("the fusion has no output: call fd.add_output")
-        program_so_far = Program(
-            tuple(recorded.ops), tuple(recorded.values), tuple(recorded.outputs), ()
-        )
-        return with_current_options(program_so_far)
+        program = Program(tuple(recorded.ops), tuple(recorded.values), tuple(recorded.outputs), ())
+        return with_current_options(program)
 
     def _program(self, given: Sequence[Any]) -> Program:
         """Return the recorded program for these inputs, which must match their definitions."""
-        program_so_far = self._program_without_inputs()
-        program = replace(program_so_far, inputs=inputs.describe(given))
+        program = replace(self._program_without_inputs(), inputs=inputs.describe(given))
         inputs.require_match(program)
         return inputs.with_group_offsets(program, given)
 
@@ -136,21 +133,18 @@ class Recorder:
 
     def _program_ending_in(self, refused: Op) -> Program:
         """Return the program up to an op that nvFuser refused, with 2 for each symbolic size."""
-        program_so_far = Program(tuple(self._recorded.ops), tuple(self._recorded.values), (), ())
-        small = {
+        program = Program(tuple(self._recorded.ops), tuple(self._recorded.values), (), ())
+        sizes = {
             str(position): tuple(2 if size < 0 else size for size in declared_shape(op))
-            for position, op in enumerate(program_so_far.input_ops)
+            for position, op in enumerate(program.input_ops)
         }
-        used = (
-            Output(v) for v in dict.fromkeys(refused.operands) if program_so_far.values[v].is_tensor
-        )
-        before = replace(
-            program_so_far, inputs=declared_inputs(program_so_far, small), outputs=tuple(used)
-        )
-        values = infer_types(before).values
+        operands = [v for v in dict.fromkeys(refused.operands) if program.values[v].is_tensor]
+        outputs = tuple(map(Output, operands))
+        program = replace(program, inputs=declared_inputs(program, sizes), outputs=outputs)
+        values = infer_types(program).values
         return replace(
-            with_current_options(before),
-            ops=(*program_so_far.ops, replace(refused, results=(len(values),))),
+            with_current_options(program),
+            ops=(*program.ops, replace(refused, results=(len(values),))),
             values=(*values, Value(is_tensor=True)),
             outputs=(Output(len(values)),),
         )
