@@ -1,5 +1,6 @@
 """`fusionlab.run`, for programs."""
 
+import io
 import numbers
 import os
 import pickle
@@ -74,25 +75,31 @@ def _sweeps(dtype: Names, params: Mapping[str, Any]) -> Iterator[tuple[str, list
         if values and name == "dtype":
             yield name, parse_dtypes(_names(values))
         elif values:
-            yield name, [_for_worker(name, value) for value in values]
+            normalized = [_normalized(value) for value in values]
+            _require_picklable(name, normalized)
+            yield name, normalized
 
 
-def _for_worker(name: str, value: Any) -> Any:
-    """Return a parameter's value in the form in which the case gets it, in another process."""
-    value = _with_builtin_types(value)
+class _WorkerPickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if getattr(obj, "__module__", None) == "__main__":
+            raise pickle.PicklingError(f"that process cannot import {obj!r} from your script")
+        return NotImplemented
+
+
+def _require_picklable(name: str, values: list[Any]) -> None:
     try:
-        pickle.dumps(value)
+        _WorkerPickler(io.BytesIO()).dump(values)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise UsageError(
             f"params[{name!r}]: a case runs in another process, so its values must pickle: {error}"
         ) from None
-    return value
 
 
-def _with_builtin_types(value: Any) -> Any:
+def _normalized(value: Any) -> Any:
     """Turn lists into tuples, as `--param` does, and NumPy's numbers into Python's."""
     if type(value) in (list, tuple):
-        return tuple(map(_with_builtin_types, value))
+        return tuple(map(_normalized, value))
     if type(value).__module__ == "numpy" and isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     return value
@@ -104,7 +111,7 @@ def _input_sizes(position: int, given: object) -> tuple[int, tuple[Any, ...]]:
 
     if isinstance(given, str):  # as --input takes it
         return parse_input(f"{position}={given}")
-    sizes = _with_builtin_types(tuple(given) if isinstance(given, Sequence) else (given,))
+    sizes = _normalized(tuple(given) if isinstance(given, Sequence) else (given,))
     are_numbers = bool(sizes) and all(isinstance(size, int | float) for size in sizes)
     if not str(position).isdecimal() or not are_numbers:
         raise UsageError(

@@ -62,7 +62,7 @@ def headlines(results: Sequence[Result]) -> list[Headline]:
 
 
 def equally_segmented(results: Sequence[Result]) -> list[list[int]]:
-    """Group the indices of a case's variants that were cut the same way. A failure stays alone."""
+    """Group the indices of a case's variants that were cut the same way and did not fail."""
     groups: dict[object, list[int]] = defaultdict(list)
     for index, result in enumerate(results):
         key = (case_key(result), segmentation_key(result)) if result.passed else index

@@ -38,7 +38,7 @@ class Display(Listener):
         self._progress.update(self._task, description=markup.plain(text)[:60])
 
     def progress(self, reached: str, effort: str) -> None:
-        """Show the status. Without a terminal, log a line when more is reached, but not often."""
+        """Show the status. Without a terminal, log each advance, at most every few seconds."""
         self.status(f"{reached}, {effort}")
         if (
             self._progress.disable

@@ -70,7 +70,7 @@ class _Matcher:
                     self.old_name.setdefault(name, original)
 
     def follow_backwards(self, expr: Expr) -> None:
-        """If the result of `expr` is matched, match its op and its operands."""
+        """Match the op and the operands of an expression whose result is matched."""
         name = next((name for name in expr.outputs if name in self.old_name), None)
         if name is None:
             return
@@ -136,7 +136,10 @@ class _Matcher:
                 self.old_name.setdefault(expr.outputs[0], operands[0])
 
     def find_moved_lookups(self) -> None:
-        """Match a gather that nvFuser moved ahead of casts and squeezes. It never adds one."""
+        """Match a gather that nvFuser moved ahead of casts and squeezes.
+
+        nvFuser never adds a gather, so one unmatched on each side must be the same.
+        """
         claimed = set(self.op.values())
         for kind in _LOOKUPS:
             unmatched = [e for e in self.old.exprs if e.kind == kind]
@@ -146,9 +149,10 @@ class _Matcher:
                 self._assign_op(new[0], unmatched[0])
 
     def fill_expansions(self) -> None:
-        """Match new expressions that feed only one op, from its own operands, with that op.
+        """Match the expressions that nvFuser expanded one op into.
 
-        So a Welford that became two sums is still the user's `var_mean`.
+        They are new, read only that op's operands, and feed only that op. So a Welford that became
+        two sums is still the user's `var_mean`.
         """
         consumers = defaultdict(list)
         for expr in self.new.exprs:

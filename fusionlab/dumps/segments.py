@@ -100,7 +100,10 @@ def _segment_dumps(text: str) -> list[_SegmentDump]:
 
 
 def _joined(whole: Fusion, dumps: list[_SegmentDump]) -> Fusion:
-    """Join the segments into one fusion. Their ops count, as the segmenter rewrites some."""
+    """Join the segments into one fusion.
+
+    Its expressions come from them and not from `whole`, because the segmenter rewrites some.
+    """
     exprs = {expr.outputs: expr for each in dumps for expr in each.fusion.exprs}
     joined = replace(whole, exprs=list(exprs.values()), tensors={})
     for each in dumps:

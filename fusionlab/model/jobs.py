@@ -105,7 +105,7 @@ class ListCases(FileJob[tuple[CaseInfo, ...]]):
 class RecordCase(FileJob[Recording]):
     """Record one variant of a case."""
 
-    case: int  # its index in the file
+    case_index: int
     own_values: dict[str, int]  # for each parameter, the index among the case's own values
     other_values: bytes  # a pickled dict of the values that the user gave in their place
 

@@ -262,7 +262,11 @@ class Profile:
 
 @dataclass(frozen=True)
 class _FieldOrder:
-    """Fixes the released order of Result's fields, which its constructor and the JSON follow."""
+    """Fixes the released order of Result's fields, which its constructor and the JSON follow.
+
+    A dataclass orders its fields by their first mention among its bases. Their types and defaults
+    come from Result's three parts. A new field need not be listed here.
+    """
 
     __annotations__ = dict.fromkeys(
         (

@@ -116,12 +116,13 @@ def finding_summary(finding: Finding, result: Result) -> str:
         return f"{finding.summary}. That work takes {stake}; a part is at stake."
     if finding.kind != HORIZONTAL_MISS:
         return f"{finding.summary}. At stake: up to {stake}."
-    advice = {
-        True: ", so one kernel would be preferable",
-        False: ", so keeping them separate costs little",
-        None: "",
-    }[ranking.is_worth_merging(finding, result)]
-    return f"{finding.summary}. Merging them could save up to {stake}{advice}."
+    text = f"{finding.summary}. Merging them could save up to {stake}"
+    is_worth_merging = ranking.is_worth_merging(finding, result)
+    if is_worth_merging is None:
+        return f"{text}."
+    if is_worth_merging:
+        return f"{text}, so one kernel would be preferable."
+    return f"{text}, so keeping them separate costs little."
 
 
 def fix_command(result: Result) -> str:

@@ -1,23 +1,14 @@
 """Finding the fences of markdown's code blocks."""
 
-from collections.abc import Sequence
-
 from markdown_it import MarkdownIt
 
-_PARSER = MarkdownIt("zero").enable(["fence", "blockquote"]).disable("inline")
+_PARSER = MarkdownIt("zero").enable("fence").disable("inline")
 
 
-def fence_lines(lines: Sequence[str]) -> set[int]:
-    """Return the indices of the lines that open or close a fenced block.
+def is_fence(line: str) -> bool:
+    """Whether a line opens or closes a fenced block, at any indent.
 
-    A fence counts at any indent, as people paste them into lists and logs.
+    Each line is judged alone. Pasted logs nest fences and leave them open, and the `~~~^^^` of a
+    traceback opens one, so pairing them up would hide the real ones.
     """
-    indices = set()
-    for token in _PARSER.parse("\n".join(line.lstrip() for line in lines) + "\n"):
-        if token.type == "fence" and token.map:
-            start, end = token.map
-            indices.add(start)
-            is_closed = end - start == token.content.count("\n") + 2
-            if is_closed:
-                indices.add(end - 1)
-    return indices
+    return any(token.type == "fence" for token in _PARSER.parse(line.lstrip()))

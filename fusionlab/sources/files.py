@@ -11,11 +11,12 @@ from pathlib import Path
 from fusionlab.errors import UsageError
 from fusionlab.model import limits
 from fusionlab.sources import blocks, decoding, notebook, text
-from fusionlab.sources.fences import fence_lines
+from fusionlab.sources.fences import is_fence
 
 STDIN = Path("-")
 _HAS_CASES = re.compile(r"^\s*(?:from fusionlab\b.* import |import fusionlab\b)", re.M)
 _MENTIONS_FUSION = re.compile(r"FusionDefinition|\.add_output\(|thunder\.jit|thunderfx")
+_LINE_MARKERS = " >*+-|#"  # of quotes, lists, diffs, tables and comments
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,14 @@ def _scripts(path: Path, content: str) -> list[str]:
                 path.suffix == ".py" or _HAS_CASES.search(code) or _MENTIONS_FUSION.search(code)
             )
             return [code] if is_script and code.strip() else []
-    if path.suffix == ".py" and not tidied.startswith(">") and not fence_lines(tidied.split("\n")):
+    if path.suffix == ".py" and not _looks_like_markdown(tidied):
         return [tidied]  # plain Python, whose syntax error is to be reported
     return text.scripts(tidied)
+
+
+def _looks_like_markdown(content: str) -> bool:
+    lines = (line.lstrip(_LINE_MARKERS) for line in content.split("\n"))
+    return content.startswith(">") or any(map(is_fence, lines))
 
 
 def _name(path: Path) -> str:

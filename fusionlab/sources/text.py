@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from fusionlab.sources import blocks, decoding
 from fusionlab.sources.blocks import Block
-from fusionlab.sources.fences import fence_lines
+from fusionlab.sources.fences import is_fence
 
 _ANCHOR = re.compile(
     r"import torch\b|from nvfuser\S* import|def \w+\( ?fd\b|with FusionDefinition\("
@@ -30,7 +30,7 @@ _BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 def scripts(text: str) -> list[str]:
     """Return one script for each block that defines a fusion."""
     lines = _without_prefixes([_CLOSING_MARKUP.sub("", line) for line in text.split("\n")])
-    found = list(_blocks(lines, fence_lines(lines)))
+    found = list(_blocks(lines))
     defining = [index for index, block in enumerate(found) if block.defines_fusion]
     found_scripts = []
     for index, following in zip(defining, [*defining[1:], len(found)], strict=False):
@@ -75,7 +75,7 @@ def _without_prefixes(lines: list[str]) -> list[str]:
     return lines
 
 
-def _blocks(lines: list[str], fences: set[int]) -> Iterator[Block]:
+def _blocks(lines: list[str]) -> Iterator[Block]:
     """Yield each run of consecutive statements that have the same indent."""
     current: dict[int, str] = {}
     indent = index = 0
@@ -85,7 +85,7 @@ def _blocks(lines: list[str], fences: set[int]) -> Iterator[Block]:
             index += 1
             continue
         quoted = index > 0 and _QUOTED_BY_TRACEBACK.match(lines[index - 1])
-        statement = None if quoted else _statement(lines, index, fences)
+        statement = None if quoted else _statement(lines, index)
         if current and (statement is None or _indent(line) != indent):
             yield Block(current)
             current = {}
@@ -96,7 +96,7 @@ def _blocks(lines: list[str], fences: set[int]) -> Iterator[Block]:
         yield Block(current)
 
 
-def _statement(lines: list[str], start: int, fences: set[int]) -> list[str] | None:
+def _statement(lines: list[str], start: int) -> list[str] | None:
     """Return the lines of the statement that starts here, or None for prose.
 
     A line that is surely code starts a statement even if that has a syntax error.
@@ -105,9 +105,7 @@ def _statement(lines: list[str], start: int, fences: set[int]) -> list[str] | No
     surely_code = _LOOKS_LIKE_CODE.match(first) and not first.startswith("@")
     if not surely_code and not _may_start_code(first):
         return None
-    statement = [
-        line[min(indent, _indent(line)) :] for line in lines[start : _end(lines, start, fences)]
-    ]
+    statement = [line[min(indent, _indent(line)) :] for line in lines[start : _end(lines, start)]]
     tree = blocks.parse("\n".join(statement))
     if isinstance(tree, SyntaxError):
         return statement if surely_code else None
@@ -123,7 +121,7 @@ def _may_start_code(line: str) -> bool:
     )
 
 
-def _end(lines: list[str], start: int, fences: set[int]) -> int:
+def _end(lines: list[str], start: int) -> int:
     """Return the index after the last line of the statement that starts at `start`."""
     indent, depth, open_quotes, continued = _indent(lines[start]), 0, "", True
     end = start
@@ -138,7 +136,7 @@ def _end(lines: list[str], start: int, fences: set[int]) -> int:
             or _indent(line) > indent
             or _CONTINUES.match(stripped)
         )
-        if not inside or (index in fences and not open_quotes):
+        if not inside or (not open_quotes and is_fence(line)):
             break
         for token in _TOKEN.findall(line):
             if token in ('"""', "'''") and open_quotes in ("", token):

@@ -168,7 +168,17 @@ def deadly(self, fd, given, program, execute=Frontend.execute):
 Frontend.execute = deadly
 go(negate, go(negate, x)[:32])
 """
+SUBCLASS = """
+class Named(FusionDefinition):
+    def __init__(self):
+        super().__init__()
+        self._name = self._state = "mine"
+    def definition(self):
+        negate(self)
+Named().execute([x])
+"""
 ENDINGS = {
+    "subclass.py": SUBCLASS,
     "loop.py": "for n in (64, 32, 64): go(negate, x[:n]); print('hello'); os.system('echo hi')",
     "fails.py": "go(negate, go(silu, x.bfloat16()).float())",
     "dies.py": DEADLY,
@@ -195,6 +205,10 @@ def test_distinct_inputs_are_variants_and_prints_stay_out_of_the_json(together):
         ("negate", {"call": 2}, 1),
     ]
     assert "hello" in together.err
+
+
+def test_a_subclass_may_have_private_attributes_of_its_own(together):
+    assert [(r["case"], r["status"]) for r in of_file(together, "subclass.py")] == [("Named", "ok")]
 
 
 def test_a_failing_fusion_does_not_hide_the_later_ones(together):

@@ -15,6 +15,7 @@ def test_the_api_raises_for_a_wrong_call(tmp_path):
     ("arguments", "message"),
     [
         ({"params": {"op": lambda x: x}}, r"params\['op'\]: .* must pickle"),
+        ({"params": {"mode": (type("Mode", (), {"__module__": "__main__"})(),)}}, "your script"),
         ({"params": {"dtype": ["half", "hlaf"]}}, "unknown dtype 'hlaf'"),
         ({"inputs": {0: ()}}, r"inputs\[0\]: give a position"),
         ({"inputs": {-1: (4,)}}, r"inputs\[-1\]: give a position"),

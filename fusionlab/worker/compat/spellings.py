@@ -45,7 +45,7 @@ def _rank_to_shape(call: Call) -> Call:
 
 
 def _size_one_contiguity(call: Call) -> Call:
-    """Give each dimension of size 1 the contiguity None. It was once True, then left out."""
+    """Give each dimension of size 1 the contiguity None. Old scripts have True, or nothing."""
     kwargs = _by_keyword(call, "shape", "contiguity", "dtype", "is_cpu", "stride_order").kwargs
     shape, contiguity = kwargs.get("shape"), kwargs.get("contiguity")
     if not isinstance(shape, list | tuple) or not isinstance(contiguity, list | tuple):

@@ -20,7 +20,7 @@ def l2_bytes() -> int:
     return _attribute(_L2_BYTES)
 
 
-def stale_reads() -> int:
+def uncomputed_reads() -> int:
     """Return how often the host has read device memory whose values were never computed."""
     return 0 if abilities.computes_values else int(_process.fusionlab_device_reads())
 

@@ -5,9 +5,7 @@ from importlib import metadata
 
 import torch
 
-from fusionlab.model.answers import (
-    Machine,
-)
+from fusionlab.model.answers import Machine
 from fusionlab.model.jobs import DescribeMachine
 from fusionlab.model.result import Gpu, Toolchain
 from fusionlab.worker.gpu import device

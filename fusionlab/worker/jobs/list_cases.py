@@ -1,8 +1,6 @@
 """Listing the cases of a case file."""
 
-from fusionlab.model.answers import (
-    CaseInfo,
-)
+from fusionlab.model.answers import CaseInfo
 from fusionlab.model.jobs import ListCases
 from fusionlab.worker.record import case_file
 

@@ -1,8 +1,6 @@
 """Timing a program, in a fork where no dump, trace or profiler is on."""
 
-from fusionlab.model.answers import (
-    Samples,
-)
+from fusionlab.model.answers import Samples
 from fusionlab.model.jobs import Measure
 from fusionlab.worker.gpu import timing
 from fusionlab.worker.nvfuser.options import set_options

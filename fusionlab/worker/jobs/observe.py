@@ -11,9 +11,7 @@ import torch
 from fusionlab.dumps import segments
 from fusionlab.dumps.capture import DUMP_OPTIONS, Activity, Capture, Execution
 from fusionlab.model import dtypes
-from fusionlab.model.answers import (
-    Observation,
-)
+from fusionlab.model.answers import Observation
 from fusionlab.model.jobs import Observe
 from fusionlab.model.program import Program
 from fusionlab.model.result import Layout

@@ -1,8 +1,6 @@
 """Running the eager baseline."""
 
-from fusionlab.model.answers import (
-    EagerRun,
-)
+from fusionlab.model.answers import EagerRun
 from fusionlab.model.jobs import RunEager
 from fusionlab.worker.baselines import eager
 from fusionlab.worker.nvfuser.options import set_options

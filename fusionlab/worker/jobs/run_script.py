@@ -2,11 +2,7 @@
 
 from collections.abc import Callable
 
-from fusionlab.model.answers import (
-    Executing,
-    ScriptEnd,
-    ScriptFusion,
-)
+from fusionlab.model.answers import Executing, ScriptEnd, ScriptFusion
 from fusionlab.model.jobs import RunScript
 from fusionlab.worker.record import script
 

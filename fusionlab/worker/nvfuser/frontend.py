@@ -108,7 +108,7 @@ class Frontend:
         return outputs, profiler.profile
 
     def segment(self, fd: Any, inputs: list[Any]) -> None:
-        """Segment, and where the frontend allows it, do no more."""
+        """Segment the fusion. This module compiles nothing for that, but the old one does."""
         self.module.FusionExecutorCache(fd.fusion).is_compiled(inputs)
 
     def _new(self) -> Any:

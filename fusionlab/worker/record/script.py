@@ -38,39 +38,40 @@ def run(job: RunScript, send: Callable[[ScriptFusion | Executing], None]) -> Scr
         try:
             _report_definitions(script, module)
         except FusionError as error:
-            stop = stop or _stop(error, read_stale_values=False)
+            stop = stop or _stop(error, read_uncomputed=False)
     return ScriptEnd(
         calls=tuple(script.log.calls),
         stop=stop.failure if stop else None,
         failed=stop is not None and stop.is_scripts_fault,
-        read_values=bool(device.stale_reads()),
+        read_values=bool(device.uncomputed_reads()),
         uncalled=tuple(test.__name__ for test in tests if not entry_points.can_call(test)),
     )
 
 
 def _attempt(code: Callable[[], Any]) -> _Stop | None:
     """Run some of the user's code, and return why it stopped early, if it did."""
-    reads = device.stale_reads()
+    reads = device.uncomputed_reads()
     try:
         code()
     except BaseException as error:
         is_clean_exit = isinstance(error, SystemExit) and not error.code
-        return None if is_clean_exit else _stop(error, device.stale_reads() > reads)
+        return None if is_clean_exit else _stop(error, device.uncomputed_reads() > reads)
     return None
 
 
-def _stop(error: BaseException, read_stale_values: bool) -> _Stop:
+def _stop(error: BaseException, read_uncomputed: bool) -> _Stop:
     failure = failures.describe(error, user_file.path)
     if is_reported(error):
         return _Stop(replace(failure, message="the fusion there failed", details=None), False)
-    return _Stop(failure, isinstance(error, FusionError) or not read_stale_values)
+    return _Stop(failure, isinstance(error, FusionError) or not read_uncomputed)
 
 
 def _run_tests(tests: list[entry_points.Function]) -> _Stop | None:
     """Call every test, and return the first stop that is the script's fault, or else the first."""
     attempts = [_attempt(partial(entry_points.call, test, FusionDefinition)) for test in tests]
     stops = [stop for stop in attempts if stop]
-    return max(stops, key=lambda stop: stop.is_scripts_fault, default=None)
+    own_faults = [stop for stop in stops if stop.is_scripts_fault]
+    return next(iter(own_faults or stops), None)
 
 
 def _report_definitions(script: ScriptState, module: types.ModuleType) -> None:

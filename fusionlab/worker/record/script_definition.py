@@ -26,7 +26,7 @@ from fusionlab.worker.record.inputs import describe as describe_inputs
 from fusionlab.worker.record.naming import Name, name_definition
 from fusionlab.worker.record.recorder import Recorder
 
-_STALE_VALUES = (
+_UNCOMPUTED_VALUES = (
     "The script read device values before this fusion. A virtual GPU computes none, so its "
     "shapes, and the branches that led to it, may be wrong."
 )
@@ -53,7 +53,7 @@ class ScriptState:
 
 class FusionDefinition(Recorder):
     _script_state: ClassVar[ScriptState]  # set before the script runs
-    _name = Name("", None, is_final=False)
+    _fusionlab_name = Name("", None, is_final=False)
     _profile: Any = None
 
     def __init__(self, fusion: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -61,11 +61,11 @@ class FusionDefinition(Recorder):
             fusion.definition = self
         elif type(fusion) is int and 0 <= fusion < len(self._script_state.definitions):  # an `id()`
             same = self._script_state.definitions[fusion]
-            self._recorded, self._name = same._recorded, same._name
+            self._recorded, self._fusionlab_name = same._recorded, same._fusionlab_name
 
     def __enter__(self) -> "FusionDefinition":
         super().__enter__()
-        self._name = replace(self._name, is_final=False)
+        self._fusionlab_name = replace(self._fusionlab_name, is_final=False)
         return self
 
     def __exit__(self, *exception: Any) -> None:
@@ -103,7 +103,7 @@ class FusionDefinition(Recorder):
         return self._zero_outputs(inputs)
 
     def validate(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        """Only execute. The variant's own values are checked, where the GPU computes them."""
+        """Execute without validating. The pipeline checks values, where the GPU computes them."""
         return self.execute(inputs)
 
     def manual_execute(self, *args: Any, **kwargs: Any) -> Any:
@@ -138,9 +138,9 @@ class FusionDefinition(Recorder):
         return repr(self._recorded.real.fd) if "_recorded" in vars(self) else "FusionDefinition()"
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        if self._is_open and not self._name.is_final:
+        if self._is_open and not self._fusionlab_name.is_final:
             subclass = None if type(self) is FusionDefinition else type(self).__name__
-            self._name = name_definition(self, subclass)
+            self._fusionlab_name = name_definition(self, subclass)
         return super()._call(name, *args, **kwargs)
 
     def _define_by_subclass(self) -> None:
@@ -159,18 +159,18 @@ class FusionDefinition(Recorder):
 
         def describe() -> ScriptFusion:
             recording = self._recording(program)
-            stale = [_STALE_VALUES] if device.stale_reads() else []
-            recording = Recording(recording.program, (*recording.notes, *notes, *stale))
-            line = user_file.current_line() or self._name.line
-            return ScriptFusion(self._name.text, line, recording)
+            caveats = [_UNCOMPUTED_VALUES] if device.uncomputed_reads() else []
+            recording = Recording(recording.program, (*recording.notes, *notes, *caveats))
+            line = user_file.current_line() or self._fusionlab_name.line
+            return ScriptFusion(self._fusionlab_name.text, line, recording)
 
         return self._script_state.log.count(program_key(program), describe)
 
     def _report_failure(self, error: BaseException) -> None:
         failure = failures.describe(error, user_file.path)
         failure = replace(failure, line=failure.line or user_file.current_line())
-        name = self._name.text or Path(user_file.path).stem
-        fusion = ScriptFusion(name, self._name.line, failure=failure)
+        name = self._fusionlab_name.text or Path(user_file.path).stem
+        fusion = ScriptFusion(name, self._fusionlab_name.line, failure=failure)
         self._script_state.log.count(repr(failure), lambda: fusion)
 
     def _report_definition_error(self, error: RuntimeError) -> None:

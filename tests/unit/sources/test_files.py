@@ -93,12 +93,28 @@ def test_how_a_file_was_saved_changes_nothing(tmp_path, name, text, save):
         "# Привет",
         "━" * 40,
         "\x1b[31mFAILED\x1b[0m → µ",
+        "\x1b[01;32muser@host\x1b[00m:\x1b[01;34m~\x1b[00m$ python a.py",
+        "\u200b\u200b\u200b",
+        "\x1b[31mERROR\x1b[0m",
         'open(file, encoding="cp1252")  # é',
     ],
 )
 def test_characters_outside_ascii_are_kept(first_line, encoding):
-    text = f"{first_line}\n{SCRIPT}"
-    assert decode(text.encode(encoding)) == text
+    # Only an even number of bytes can be mistaken for UTF-16.
+    for text in (f"{first_line}\n{SCRIPT}", f"{first_line}\n{SCRIPT}\n"):
+        assert decode(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize(
+    "stray",
+    ["━━━".encode()[:-1], "━ é".encode() + b"\xe9", "融合内核".encode("gbk")],
+    ids=["cut in a character", "mixed", "gbk"],
+)
+def test_bytes_that_do_not_decode_do_not_lose_the_script(tmp_path, stray):
+    for end in (b"", b"\n"):
+        assert scripts(tmp_path, SCRIPT.encode() + b"The log says " + stray + end) == [
+            numbered(SCRIPT)
+        ]
 
 
 @pytest.mark.parametrize("line", ["# Größe: 3 µs × 4", "# “quoted” – café"])
@@ -145,6 +161,15 @@ def test_an_indented_closing_fence_is_not_part_of_a_function(tmp_path, fence):
     function = "def f(fd):\n    fd.add_output(x)\n"
     text = f"Look:\n{fence}python\n{function}    {fence}\n    It is slow.\n"
     assert scripts(tmp_path, text) == [numbered(function, 3)]
+
+
+def test_a_tracebacks_marker_does_not_hide_later_fences(tmp_path):
+    text = f"    f(x)\n    ~~~^^^\n```\ninputs = [x, ...\n```\nAll of it:\n```python\n{SCRIPT}```\n"
+    assert scripts(tmp_path, text) == [numbered(SCRIPT, 8)]
+
+
+def test_markdown_in_a_py_file_is_still_searched(tmp_path):
+    assert scripts(tmp_path, f"Steps:\n- ```python\n{SCRIPT}", "a.py") == [numbered(SCRIPT, 3)]
 
 
 def test_a_fence_in_a_docstring_does_not_end_the_script(tmp_path):
