@@ -40,9 +40,9 @@ def typecheck(session):
 def tests(session):
     """Run the tests; arguments after -- go to pytest."""
     session.install("-e", ".[test]")
-    session.run(
-        "pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile", *session.posargs
-    )
+    parallel = ["-n", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
+    # The tests start the command many times, which takes a second longer without bytecode.
+    session.run("pytest", *parallel, *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
 @nox.session
