@@ -108,7 +108,7 @@ def own_seconds(case, n):
     package = {"PYTHONPATH": str(HERE.parent)}
     total, program = 0, None
     for step in ("record", "read"):
-        command = [python, HERE / "own_share.py", step, case, str(n)]
+        command = [python, "-W", "ignore", HERE / "own_share.py", step, case, str(n)]
         options = {"input": json.dumps(program), "env": environment | package, "text": True}
         answer = json.loads(subprocess.check_output(command, **options))
         total, program = total + answer["seconds"], answer.get("program")

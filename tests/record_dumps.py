@@ -32,7 +32,7 @@ for name in sys.argv[1:]:
     recorded = {}
     for result in fusionlab.run(*SOURCES, dtype="half", gpu="h100", toolchain=name):
         program = json.dumps(encode(result.program))
-        command = [toolchain.python(name), "-c", CAPTURE]
+        command = [toolchain.python(name), "-W", "ignore", "-c", CAPTURE]
         answer = subprocess.check_output(command, input=program, env=environment, text=True)
         recorded[result.case] = json.loads(answer)
     data = gzip.compress(json.dumps(recorded).encode(), mtime=0)

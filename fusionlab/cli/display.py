@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Iterator
 
-from rich.console import Console
 from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
@@ -16,6 +15,7 @@ from rich.progress import (
 )
 from rich.text import Text
 
+from fusionlab.cli.console import console
 from fusionlab.model.result import Result
 from fusionlab.report import markup
 from fusionlab.runner.listener import Listener
@@ -66,12 +66,6 @@ class Display(Listener):
         self.status(line)
         if self._progress.disable and line.startswith(("Downloading", "Prepared", "Installed")):
             self.say(f"  {line}")
-
-
-def console(stderr: bool = False) -> Console:
-    """Return a console for standard output or error. A log or a pipe gets a fixed width."""
-    on_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, highlight=False, markup=False, width=None if on_terminal else 160)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from fusionlab.analysis import findings
 from fusionlab.cli import INTERRUPTED, journal, writing
-from fusionlab.cli.display import console, display
+from fusionlab.cli.console import console
+from fusionlab.cli.display import display
 from fusionlab.cli.journal import Journal
 from fusionlab.errors import UsageError, unknown_name
 from fusionlab.model.saved import Run, to_json

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fusionlab.analysis.diff import pairs
 from fusionlab.cli import writing
-from fusionlab.cli.display import console
+from fusionlab.cli.console import console
 from fusionlab.errors import UsageError
 from fusionlab.model import saved
 from fusionlab.model.saved import Run

@@ -6,16 +6,19 @@ import os
 import re
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fusionlab.errors import UsageError
 from fusionlab.model.saved import Run
 from fusionlab.report import markdown
-from fusionlab.runner.request import Request
+
+if TYPE_CHECKING:  # `report` and `diff` start quicker without the runner
+    from fusionlab.runner.request import Request
 
 _MAX_NAME_LENGTH = 80
 
 
-def report_name(request: Request) -> str:
+def report_name(request: "Request") -> str:
     """Name a report after its files and its options, so that other options give another name."""
     selection, targets = request.selection, request.targets
     stems = ["stdin" if str(path) == "-" else path.resolve().stem for path in request.paths]

@@ -66,7 +66,7 @@ def test_an_op_that_a_version_lacks_is_named_as_missing(tmp_path):
         assert len(launches(result, "library")) == 1
 
 
-def test_doctor_finds_it_well(ran):
+def test_doctor_finds_no_problem(ran):
     checked = fusionlab(ran.folder, "doctor", *ON)
     assert checked.status == 0, checked.out
     assert f"nvFuser {ran.results[0]['toolchain']['nvfuser']} starts" in checked.out

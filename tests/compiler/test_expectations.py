@@ -77,7 +77,7 @@ def test_pytest_collects_a_case_file_beside_ordinary_tests(tmp_path):
     assert "; ".join(MISSED) in done.stdout
 
 
-def test_the_shipped_cases_meet_theirs_in_float_as_their_reports_do_in_half(tmp_path):
+def test_the_shipped_cases_meet_their_expectations(tmp_path):
     files = [ROOT / "cases" / f"{name}.py" for name in ("longformer_window", "rms_norm", "rope")]
     ran = run(tmp_path, *files, "--dtype=float", "--param=width=4096", "--param=static=True")
     assert (ran.status, len(ran.results)) == (0, 9), ran.err

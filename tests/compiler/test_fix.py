@@ -101,7 +101,7 @@ def test_other_dtypes_and_a_tie_far_from_the_outputs_give_one_kernel(tmp_path, c
     assert re.search(r"Kernels +\d +1\n.*Values: equal", fix_case(tmp_path, case).out, re.S)
 
 
-def test_every_miss_is_mended(tmp_path):
+def test_every_miss_is_removed(tmp_path):
     assert re.search(r"Kernels +4 +2\n", fix_case(tmp_path, "two_misses").out)
 
 
