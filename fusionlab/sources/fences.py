@@ -11,4 +11,6 @@ def is_fence(line: str) -> bool:
     Each line is judged alone. Pasted logs nest fences and leave them open, and the `~~~^^^` of a
     traceback opens one, so pairing them up would hide the real ones.
     """
+    if "```" not in line and "~~~" not in line:  # this is asked of every line of code
+        return False
     return any(token.type == "fence" for token in _PARSER.parse(line.lstrip()))
