@@ -112,8 +112,8 @@ def _from_samples(samples: Samples) -> Time:
     )
 
 
-def _total(known_us: float, unknown_calls: int) -> Time:
-    total = _with_range(known_us) if known_us or not unknown_calls else Time("estimated", None)
+def _total(us: float, unknown_calls: int) -> Time:
+    total = _with_range(us) if us or not unknown_calls else Time("estimated", None)
     return replace(total, unknown_calls=unknown_calls)
 
 

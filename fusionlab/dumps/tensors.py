@@ -140,7 +140,7 @@ class TensorDescriber:
 
 
 def _bits(dtype: str | None) -> int:
-    return dtypes.BY_NAME[dtype or "float"].bits
+    return dtypes.bits(dtype or "float")
 
 
 def _arguments(segment: Fusion, call: Call | None) -> dict[str, Argument]:

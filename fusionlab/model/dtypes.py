@@ -45,7 +45,7 @@ _ALIASES = {"fp16": "half", "bf16": "bfloat16", "fp32": "float", "fp64": "double
 
 
 def bits(name: str | None) -> int:
-    """Return the size of one element, or 0 if the dtype is not known."""
+    """Return the bits of one element, or 0 if the dtype is not known."""
     return BY_NAME[name or "null"].bits
 
 

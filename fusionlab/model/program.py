@@ -114,7 +114,7 @@ class TensorInput:
 
     @property
     def bytes(self) -> int:
-        return span(self.shape, self.strides) * dtypes.BY_NAME[self.dtype].bits // 8
+        return span(self.shape, self.strides) * dtypes.bits(self.dtype) // 8
 
 
 @dataclass(frozen=True)

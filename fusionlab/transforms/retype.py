@@ -199,7 +199,7 @@ def _arithmetic_operands(program: Program) -> set[int]:
 
 
 def _widest(names: list[str]) -> str | None:
-    return max(names, key=lambda name: dtypes.BY_NAME[name].bits, default=None)
+    return max(names, key=dtypes.bits, default=None)
 
 
 def _on_lines(changed: list[Op]) -> str:

@@ -144,6 +144,6 @@ def _tensor_expression(like: TensorInput, shape: tuple[int, ...]) -> str:
         return f"torch.randint({low}, {high + 1}, {list(shape)}, dtype={dtype}, {device})"
     if like.dtype in dtypes.INTEGER:
         return f"torch.zeros({list(shape)}, dtype={dtype}, {device})"
-    if dtypes.BY_NAME[like.dtype].bits < 16:
+    if dtypes.bits(like.dtype) < 16:
         return f"torch.zeros({list(shape)}, dtype=torch.uint8, {device}).view({dtype})"
     return f"torch.randn({list(shape)}, dtype={dtype}, {device})"

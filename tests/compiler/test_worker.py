@@ -5,15 +5,12 @@ import pty
 import subprocess
 
 import pytest
-from support.command import COMMAND, FIRST, fusionlab, line_of, run, run_cases, write_cases
+from support.command import COMMAND, FINE, FIRST, fusionlab, line_of, run, run_cases, write_cases
 
-BODY = """
+BODY = (
+    FINE
+    + """
 import ctypes, os, sys, time
-
-def fine(fd):
-    x = cuda(64)
-    fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
-    return [x]
 
 @case
 def raises(fd):
@@ -77,6 +74,7 @@ def comes_last(fd):
         assert not __import__("importlib.util").util.find_spec(name), name
     return fine(fd)
 """
+)
 
 
 @pytest.fixture(scope="module")

@@ -24,12 +24,13 @@ def cuda(*shape, dtype=torch.float32):
     return torch.randn(shape, dtype=dtype, device="cuda")
 
 """
-FIRST = """
+FINE = """
 def fine(fd):
     x = cuda(64)
     fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
     return [x]
-
+"""
+FIRST = f"""{FINE}
 @case
 def first(fd):
     return fine(fd)

@@ -42,6 +42,6 @@ def _random(like: TensorInput, length: int, device: str) -> Any:
     if like.dtype == "bool" or like.dtype in dtypes.INTEGER:
         low, high = (0, 1) if like.dtype == "bool" else like.bounds or (0, 0)  # 0 is in any bounds
         return torch.randint(low, high + 1, (length,), dtype=dtype, device=device)
-    if dtypes.BY_NAME[like.dtype].bits < 16:
+    if dtypes.bits(like.dtype) < 16:
         return torch.zeros(length, dtype=torch.uint8, device=device).view(dtype)
     return torch.randn(length, dtype=dtype, device=device)
