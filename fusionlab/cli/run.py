@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from fusionlab.analysis import findings
-from fusionlab.cli import INTERRUPTED, journal, writing
+from fusionlab.cli import INTERRUPTED, journal, naming, writing
 from fusionlab.cli.console import console
 from fusionlab.cli.display import display
 from fusionlab.cli.journal import Journal
@@ -23,9 +24,12 @@ def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> in
     failing_kinds = _finding_kinds(fail_on)
     sources = files.find(request.paths)
     writing.require_writable(out)
+    inputs = [*map(files.on_disk, request.paths), *(Path(source.file) for source in sources)]
     if json and json != "-":
+        if naming.is_among(Path(json), inputs):
+            raise UsageError(f"--json {json}: that is a file to read; name another")
         writing.require_writable(Path(json).parent)
-    name = writing.report_name(request)
+    name = naming.report_name(request)
     finished = Journal(out, name)
     with finished.mentioned_on_interrupt():
         with display() as listener:
@@ -35,7 +39,16 @@ def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> in
         if summary.interrupted:
             name += "-interrupted"  # so that it does not replace a whole report
         if summary.results:
-            _publish(summary, out, name, json, finished)
+            saved = replace(
+                summary.to_save(), input_id=naming.input_id(request.paths, sources, out)
+            )
+            free = naming.for_run(name, saved, out, inputs)
+            if free != name:
+                print(
+                    f"note: {out / name}.md or .json is another file's, and is kept",
+                    file=sys.stderr,
+                )
+            _publish(saved, summary.notes, out, free, json, finished)
     for message in summary.errors:
         print(f"error: {message}", file=sys.stderr)
     return _exit_status(summary, failing_kinds)
@@ -49,10 +62,9 @@ def _finding_kinds(names: list[str]) -> list[str]:
 
 
 def _publish(
-    summary: RunSummary, out: Path, name: str, json: str | None, finished: Journal
+    run: Run, notes: tuple[str, ...], out: Path, name: str, json: str | None, finished: Journal
 ) -> None:
     """Write the JSON and the report, and only then print, so a closed pipe loses no result."""
-    run = summary.to_save()
     data = to_json(run)
     written: list[Path] = []
     try:
@@ -71,7 +83,7 @@ def _publish(
     finally:
         if json == "-":
             sys.stdout.write(data)
-        without_errors = Run(summary.results, notes=summary.notes)  # those are printed last
+        without_errors = Run(run.results, notes=notes)  # those are printed last
         terminal.show(without_errors, written, console(stderr=json == "-"))
 
 

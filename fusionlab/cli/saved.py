@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fusionlab.analysis.diff import pairs
-from fusionlab.cli import writing
+from fusionlab.cli import naming, writing
 from fusionlab.cli.console import console
 from fusionlab.errors import UsageError
 from fusionlab.model import saved
@@ -23,8 +23,9 @@ def report(paths: Sequence[Path], out: Path, name: str | None) -> None:
     run = Run(results, runs[-1].fusionlab, notes)
     writing.require_writable(out)
     stems = [path.resolve().name if path.is_dir() else path.stem for path in paths]
-    name = name or writing.file_name("+".join(stems), keep_as_is=len(paths) == 1)
-    terminal.show(run, writing.write_report(run, out, name), console())
+    name = name or naming.file_name("+".join(stems), keep_as_is=len(paths) == 1)
+    written = writing.write_report(run, out, naming.for_rendering(name, out))
+    terminal.show(run, written, console())
 
 
 def _files(path: Path) -> list[Path]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fusionlab.cli import INTERRUPTED, writing
+from fusionlab.cli import INTERRUPTED, naming, writing
 from fusionlab.cli.display import display
 from fusionlab.errors import UsageError
 from fusionlab.formatting import pluralize
@@ -85,7 +85,7 @@ def extract(request: Request, index: int, output: Path) -> int:
 def _read_sources(request: Request, output: Path) -> list[Source]:
     """Read the request's sources, and check that `output` can be written without harming them."""
     sources = files.find(request.paths)
-    if output.exists() and any(Path(s.file).exists() and output.samefile(s.file) for s in sources):
+    if naming.is_among(output, [Path(source.file) for source in sources]):
         raise UsageError(f"--output {output}: that is the file to read; name another")
     if output.is_dir():
         raise UsageError(f"--output {output}: that is a folder; name a file")

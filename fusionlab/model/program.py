@@ -130,6 +130,13 @@ class Program:
     inputs: tuple[TensorInput | ScalarInput, ...]  # one for each op that is an input, in order
     enable: tuple[str, ...] = ()  # NVFUSER_ENABLE
     disable: tuple[str, ...] = ()  # NVFUSER_DISABLE
+    variables: dict[str, str] = field(default_factory=dict)  # others that change nvFuser's kernels
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The NVFUSER_ variables that it runs with."""
+        options = {"NVFUSER_ENABLE": self.enable, "NVFUSER_DISABLE": self.disable}
+        return {name: ",".join(each) for name, each in options.items() if each} | self.variables
 
     @property
     def input_ops(self) -> list[Op]:

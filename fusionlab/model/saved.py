@@ -18,6 +18,7 @@ class Run:
     results: tuple[Result, ...]
     fusionlab: str = ""  # the version that made it
     notes: tuple[str, ...] = ()  # about the run as a whole, such as that it was interrupted
+    input_id: str = ""  # equal for the runs of one input into one folder
 
 
 def to_json(run: Run) -> str:

@@ -37,6 +37,12 @@ def render(run: Run, name: str) -> dict[str, str]:
     return {f"{name}.md": short, full_file: full, **plots}
 
 
+def title(results: Sequence[Result]) -> str:
+    """Return a report's first line."""
+    files = [markup.code(file) for file in dict.fromkeys(r.file for r in results) if file]
+    return f"# nvFuser report on {join_with_and(files)}" if files else "# nvFuser report"
+
+
 def _plots(found: Sequence[Sweep], name: str) -> dict[str, str]:
     plots: dict[str, str] = {}
     for sweep in found:
@@ -52,13 +58,12 @@ def _sections(
     run: Run, found: Sequence[Sweep], plots: Sequence[str], limit: ListLimit, notice: str
 ) -> list[list[Part]]:
     labels = phrases.labels(run.results)
-    files = [markup.code(file) for file in dict.fromkeys(r.file for r in run.results) if file]
     overview = "\n\n".join(_overview(run.results, labels, limit))
     all_in_matrix = sum(len(sweep.results) for sweep in found) == len(run.results)
     if all_in_matrix and len(run.results) > _MAX_UNFOLDED_ROWS:
         overview = markup.folded("A row for each variant", overview)
     first_screen = [
-        f"# nvFuser report on {join_with_and(files)}" if files else "# nvFuser report",
+        title(run.results),
         f"**{phrases.verdict(run.results)}**",
         *sweeps.matrices(found, limit),
         "\n".join(_headlines(run.results, labels)),

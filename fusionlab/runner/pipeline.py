@@ -57,7 +57,7 @@ def run(
     def evaluate(variant: Variant) -> Result:
         result = steps.apply(STEPS, variant)
         result = replace(result, selected_by=request.arguments_for(variant.identity))
-        result = scrubber.result(result)
+        result = scrubber.options(scrubber.result(result))
         on_result(result)
         listener.variant_finished(result)
         return result

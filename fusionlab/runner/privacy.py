@@ -9,21 +9,45 @@ from typing import Any
 
 from fusionlab.model.result import Check, Eager, Result
 
-_PATH = re.compile(r"(?<![\w.:/*)\]}>])(?:file://)?/(?:[^\s/'\"()<>,:;*]+/)+(?=[^\s/])")
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS(WOR)?D|CREDENTIAL|AUTH|(^|_)KEY|APIKEY", re.I)
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s:@]+:[^/\s@]+@")
+_FREE_TEXT = (
+    "error",
+    "error_details",
+    "doc",
+    "notes",
+    "missed",
+    "params",
+    "eager",
+    "check",
+    "selected_by",
+)
+_PART = r"(?:\\ |[^\s/'\"`()<>,:;*])+"  # of a path; a shell escapes its spaces
+_PATH_START = r"(?:(?<![\w.:/*)\]}>~])|(?<=-[IL])|(?<=[\w.]:)(?!//))(?:file://|~)?/"
+_PATH_LIST = re.compile(rf"{_PATH_START}{_PART}(?:/{_PART})*/?(?::+/{_PART}(?:/{_PART})*/?)+")
+_QUOTED_PATH = re.compile(
+    r"""(?<!\w)(['"`])(?:file://|~)?/(?![\s/])(?:(?!\1)[^\n]){1,4096}(?=\1)"""
+)
+_PATH = re.compile(rf"{_PATH_START}(?:{_PART}/)+(?=[^\s/]|(?<=\w/))")
+
+_SECRET_NAME = re.compile(
+    r"TOKEN|SECRET|PASS(WOR)?D|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|(^|_)KEY|APIKEY|(^|_)(PAT|PASS|PW)(_|$)|_PWD",
+    re.I,
+)
 _MIN_SECRET_LENGTH = 6
+_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12,}|[A-Za-z\d]{20,}")
+_KNOWN_TOKEN = re.compile(
+    r"\b(?:(?:gh[pousr]|hf|npm)_[A-Za-z\d]{20,}"
+    r"|(?:github_pat_|glpat-|nvapi-|pypi-|sk-|xox[a-z]-)[\w-]{20,}"
+    r"|A[KS]IA[A-Z\d]{16}|AIza[\w-]{35}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)|(?<=Bearer )[\w.~+/=-]{12,}"
+)
+_SETTING = re.compile(r"""\b([A-Z][A-Z\d_]{1,80})(=['"]?|['"]: ['"])([^\s'"`,]{6,})""")
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
 # These name nobody, and are words of nvFuser's own messages.
 _COMMON_NAMES = {"root", "user", "admin", "test", "runner", "default", "nvidia", "cuda", "dev"}
 
 
 class Scrubber:
     def __init__(self) -> None:
-        secrets = [
-            value
-            for name, value in os.environ.items()
-            if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET_LENGTH
-        ]
+        secrets = [value for name, value in os.environ.items() if _is_secret(name, value)]
         self._secrets = sorted(secrets, key=len, reverse=True)
         # Named outright because they may hold spaces, at which the pattern for paths stops.
         folders = {os.getcwd(), os.path.expanduser("~")}  # noqa: PTH109, PTH111
@@ -34,26 +58,29 @@ class Scrubber:
                 self._user = re.compile(rf"(?<![A-Za-z]){re.escape(user)}(?![A-Za-z])")
 
     def text(self, text: str) -> str:
+        """Return the text without secrets and the user's name. A path keeps only its last part."""
         for secret in self._secrets:
             text = text.replace(secret, "[secret]")
+        text = _SETTING.sub(_without_secret, _KNOWN_TOKEN.sub("[secret]", _URL_LOGIN.sub("", text)))
         for folder in self._folders:
             text = re.sub(rf"{re.escape(folder)}(?![\w-])", "/…/…", text)
-        text = _PATH.sub("…/", _URL_LOGIN.sub("", text))
+        text = _QUOTED_PATH.sub(_without_folders, text)
+        text = _PATH.sub("…/", _PATH_LIST.sub("[paths]", text))
         return self._user.sub("[user]", text) if self._user else text
 
     def result(self, result: Result) -> Result:
         """Return the result with all of its free text scrubbed."""
-        free_text = (
-            "error",
-            "error_details",
-            "doc",
-            "notes",
-            "params",
-            "eager",
-            "check",
-            "selected_by",
-        )
-        return replace(result, **{name: self._scrub(getattr(result, name)) for name in free_text})
+        return replace(result, **{name: self._scrub(getattr(result, name)) for name in _FREE_TEXT})
+
+    def options(self, result: Result) -> Result:
+        """Scrub nvFuser's options, some of which take a path. The program may then not run."""
+        if result.program is None:
+            return result
+        old = {name: getattr(result.program, name) for name in ("enable", "disable", "variables")}
+        if (new := self._scrub(old)) == old:
+            return result
+        script = self._scrub(result.script)
+        return replace(result, program=replace(result.program, **new), script=script)
 
     def _scrub(self, value: Any) -> Any:
         if type(value) is tuple:
@@ -63,3 +90,25 @@ class Scrubber:
         if type(value) is dict:
             return {key: self._scrub(item) for key, item in value.items()}
         return self.text(value) if type(value) is str else value
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """Whether a variable is a secret, by its name or because its value looks random."""
+    if _SECRET_NAME.search(name):
+        return len(value) >= _MIN_SECRET_LENGTH
+    return not value.startswith("/") and " " not in value and bool(_RANDOM.search(value))
+
+
+def _without_secret(setting: re.Match[str]) -> str:
+    """Rewrite a NAME=value that a script may have set itself."""
+    name, separator, value = setting.groups()
+    is_secret = _is_secret(name, value) and not value.isdecimal()
+    return f"{name}{separator}[secret]" if is_secret else setting[0]
+
+
+def _without_folders(quoted: re.Match[str]) -> str:
+    quote, path = quoted[1], quoted[0][1:]
+    if ":/" in path.removeprefix("file://"):
+        return f"{quote}[paths]"
+    folders, _, last = path.rstrip("/").rpartition("/")
+    return f"{quote}…/{last}" if folders else quoted[0]

@@ -50,9 +50,7 @@ def apply_dtype(result: Result, variant: Variant) -> Result:
 def add_script(result: Result, variant: Variant) -> Result:
     """Add the script that reproduces the program, and a note on nvFuser's options."""
     program, notes = program_of(result), list(result.notes)
-    for name, options in (("ENABLE", program.enable), ("DISABLE", program.disable)):
-        if options:
-            notes.append(f"Run with `NVFUSER_{name}={','.join(options)}`.")
+    notes += [f"Run with `{name}={value}`." for name, value in program.environment.items()]
     script = to_script(program, result.case, result.toolchain)
     return replace(result, script=script, notes=tuple(notes))
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fusionlab.decoding import decode
 from fusionlab.errors import UsageError
 from fusionlab.model import limits
 from fusionlab.sources import blocks, decoding, notebook, text
@@ -36,6 +37,11 @@ def find(paths: Sequence[Path]) -> list[Source]:
     """Return the sources in these files and folders, each once."""
     sources = [source for path in dict.fromkeys(paths) for source in _in_path(path)]
     return list(dict.fromkeys(sources))
+
+
+def on_disk(path: Path) -> Path:
+    """Return a path under which an input can be compared with other files."""
+    return Path("/dev/stdin") if path == STDIN else path
 
 
 def _in_path(path: Path) -> list[Source]:
@@ -69,7 +75,7 @@ def _read(path: Path) -> str:
             f"{_name(path)}: larger than the limit of {limits.FILE_BYTES / 1e6:.0f} MB. "
             "Cut out the part that holds the script."
         )
-    if (content := decoding.decode(data)) is None:
+    if (content := decode(data)) is None:
         raise UsageError(f"{_name(path)}: no fusion found: this is not a text file")
     return content
 

@@ -80,11 +80,7 @@ def _respelled(program: Program, version: str) -> tuple[Op, ...]:
 
 
 def _options(program: Program) -> list[str]:
-    settings = [
-        f'os.environ["NVFUSER_{which}"] = {",".join(options)!r}'
-        for which, options in (("ENABLE", program.enable), ("DISABLE", program.disable))
-        if options
-    ]
+    settings = [f'os.environ["{name}"] = {value!r}' for name, value in program.environment.items()]
     return ["import os", "", *settings, ""] if settings else []
 
 

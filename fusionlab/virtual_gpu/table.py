@@ -56,11 +56,12 @@ def _parse(cells: dict[str, str], location: str) -> VirtualGpu:
         cell = cells.get(field.name, "")
         if field.type is int:
             least = 0 if field.name in _MAY_BE_ZERO else 1
-            if not cell.isdecimal() or int(cell) < least:
+            number = tables.whole_number(cell)
+            if number is None or number < least:
                 raise UsageError(
                     f"{location}: {field.name} must be a whole number from {least} up, not {cell!r}"
                 )
-            numbers[field.name] = int(cell)
+            numbers[field.name] = number
     if numbers["shared_optin"] > numbers["shared_per_sm"]:
         raise UsageError(f"{location}: shared_optin cannot be more than shared_per_sm")
     return VirtualGpu(

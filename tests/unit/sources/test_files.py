@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import DATA
 
+from fusionlab.decoding import decode
 from fusionlab.errors import UsageError
 from fusionlab.model import limits
 from fusionlab.sources import files
-from fusionlab.sources.decoding import decode
 
 ISSUE = (DATA / "repros" / "issue_text.md").read_text()
 SCRIPT = """\

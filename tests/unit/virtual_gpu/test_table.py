@@ -6,6 +6,17 @@ from fusionlab.errors import UsageError
 from fusionlab.virtual_gpu import table
 
 HEADER, H100 = table.SHIPPED.read_text().splitlines()[0:4:3]
+MINE = f"{HEADER}\n{H100.replace('h100,H100 SXM', 'mine,Größer').partition(',XLA')[0]},me\n"
+SAVED = {
+    "semicolons": lambda text: text.replace(",", ";").encode("cp1252"),
+    "tabs": lambda text: text.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "title": lambda text: f"My GPUs, by name;;\n\nsep=;\n{text.replace(',', ';')}".encode(),
+    "empty rows": lambda text: text.replace("\n", "\n  \n,,,\n").encode("utf-8-sig"),
+    "empty columns": lambda text: f",{text}".replace("\n", ",,\n,").encode(),
+    "headings": lambda text: text.replace("shared_per_sm", " Shared per SM").encode(),
+    "thousands": lambda text: text.replace("233472", '"233,472"').encode(),
+    "decimals": lambda text: text.replace(",", ";").replace("233472", "233.472,00").encode(),
+}
 
 
 @pytest.mark.parametrize(
@@ -15,6 +26,8 @@ HEADER, H100 = table.SHIPPED.read_text().splitlines()[0:4:3]
             H100.replace(",132,", ",many,"),
             "gpus.csv:2: sms must be a whole number from 1 up, not 'many'",
         ),
+        (H100.replace(",132,", ",132.000,"), "not '132.000'"),
+        (H100.replace(",52428800,", ",5.24E+07,"), "l2_bytes must be a whole number"),
         ("mine,My GPU,9,0", "gpus.csv:2: the column sms is missing or empty"),
     ],
 )
@@ -24,10 +37,16 @@ def test_a_wrong_row_is_refused_with_its_line(tmp_path, row, message):
         table.load(tmp_path / "gpus.csv")
 
 
-def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
-    file = tmp_path / "gpus.csv"
-    file.write_text(f"{HEADER.title()}\n  \n{H100.replace(',132,', ',7,')}\n,,,\n")
-    assert 7 in [gpu.sms for gpu in table.load(file).values()]
-    file.write_text(f"{HEADER}\n{H100}\n".replace(",", ";"))
-    with pytest.raises(UsageError, match=r"gpus\.csv:1: .* separated by commas"):
-        table.load(file)
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_a_table_as_a_spreadsheet_saves_it_reads_as_a_clean_one(tmp_path, save):
+    clean, saved = tmp_path / "clean.csv", tmp_path / "saved.csv"
+    clean.write_text(MINE, encoding="utf-8")
+    saved.write_bytes(save(MINE))
+    assert table.load(saved) == table.load(clean)
+    assert table.load(clean)["mine"].shared_per_sm == 233472
+
+
+def test_a_missing_column_is_named_at_the_header(tmp_path):
+    (tmp_path / "gpus.csv").write_text("Title\n" + MINE.replace(",sms,", ",cores,"))
+    with pytest.raises(UsageError, match=r"gpus\.csv:2: .* lacks sms$"):
+        table.load(tmp_path / "gpus.csv")

@@ -1,0 +1,94 @@
+"""Naming reports, so that no file is lost."""
+
+from pathlib import Path
+
+import pytest
+from support import DATA
+from support.command import in_process
+from support.results import result, segment
+
+from fusionlab.cli import naming, writing
+from fusionlab.cli.naming import report_name
+from fusionlab.client.targets import TargetOptions
+from fusionlab.model.saved import Run, to_json
+from fusionlab.runner.arguments import parse_param
+from fusionlab.runner.request import Request
+from fusionlab.runner.selection import Selection
+from fusionlab.sources.files import Source
+
+
+def name(dtype=None, params=(), keyword=None, gpus=(), python=None):
+    settings = [f"dtype={dtype}", *params] if dtype else params
+    selection = Selection.of(map(parse_param, settings), keyword)
+    targets = TargetOptions(gpus, python=python)
+    return report_name(Request((Path("cases/bart.py"),), selection, targets))
+
+
+def test_other_options_give_another_reports_name():
+    assert name("fp16") == "bart-half"
+    names = [
+        *(name(), name("half"), name(keyword="half"), name(gpus=("a100",)), name(python="p")),
+        *(name(params=[f"n={value}"]) for value in ("1,2", "(1,2)", "12", "a/b", "a_b")),
+        *(name(params=[f"n={','.join(map(str, range(last)))}"]) for last in (200, 201)),
+    ]
+    assert len(set(names)) == len(names)
+    assert all(len(each) < 100 and "/" not in each for each in names)
+
+
+def publish(out, path, text="", has_id=True):
+    """Write a report as `run` does, and return its name."""
+    shown = "stdin" if path == "-" else Path(path).name
+    input_id = naming.input_id([Path(path)], [Source(str(path), shown, text)], out)
+    run = Run((result(segment(reads="a"), file=shown),), input_id=input_id if has_id else "")
+    free = naming.for_run(Path(shown).stem, run, out, [Path(path)])
+    writing.write(out / f"{free}.json", to_json(run))
+    writing.write_report(run, out, free)
+    return free
+
+
+def test_each_file_of_one_name_has_a_report_of_its_own(tmp_path):
+    first, second = (tmp_path / folder / "repro.py" for folder in "ab")
+    names = [publish(tmp_path, path) for path in (first, second, second, first)]
+    assert names[0] == names[3] == "repro" != names[1] == names[2]
+    assert len(list(tmp_path.glob("*.md"))) == 2
+
+
+def test_standard_input_goes_by_its_text(tmp_path):
+    names = [publish(tmp_path, "-", text) for text in "aba"]
+    assert names[0] == names[2] == "stdin" != names[1]
+
+
+@pytest.mark.parametrize("own", ["issue.md", "issue.json", "issue.full.md"])
+def test_a_file_that_is_no_report_is_kept(tmp_path, own):
+    (tmp_path / own).write_text("my only copy")
+    assert publish(tmp_path, tmp_path / "issue.py") == publish(tmp_path, tmp_path / "issue.py")
+    assert (tmp_path / own).read_text() == "my only copy"
+
+
+def test_a_report_that_is_the_input_is_kept(tmp_path):
+    publish(tmp_path, tmp_path / "issue.md")
+    assert publish(tmp_path, tmp_path / "issue.md") != "issue"
+
+
+def test_a_report_of_the_first_release_or_without_its_json_is_replaced_by_its_own_file(tmp_path):
+    publish(tmp_path, "repro.py", has_id=False)
+    assert publish(tmp_path, "repro.txt") != "repro"
+    assert publish(tmp_path, "repro.py") == "repro"
+    (tmp_path / "repro.json").unlink()
+    assert publish(tmp_path, "repro.txt") != "repro"
+    assert publish(tmp_path, "repro.py") == "repro"
+
+
+def test_rendering_replaces_only_reports(tmp_path):
+    (tmp_path / "issue.json").write_bytes((DATA / "schema-1.json").read_bytes())
+    (tmp_path / "issue.md").write_text("my only copy")
+    first, again = (in_process(tmp_path, "report", "issue.json") for _ in range(2))
+    assert (first.status, first.out) == (0, again.out)
+    assert (tmp_path / "issue.md").read_text() == "my only copy"
+
+
+def test_the_json_never_goes_to_an_input(tmp_path):
+    (tmp_path / "repro.py").write_text("import torch")
+    (tmp_path / "link.py").symlink_to("repro.py")
+    ran = in_process(tmp_path, "run", "link.py", "--json", "repro.py")
+    assert (ran.status, "that is a file to read" in ran.err) == (2, True)
