@@ -37,7 +37,8 @@ _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12,}|[A-Za-z\d]{
 _KNOWN_TOKEN = re.compile(
     r"\b(?:(?:gh[pousr]|hf|npm)_[A-Za-z\d]{20,}"
     r"|(?:github_pat_|glpat-|nvapi-|pypi-|sk-|xox[a-z]-)[\w-]{20,}"
-    r"|A[KS]IA[A-Z\d]{16}|AIza[\w-]{35}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)|(?<=Bearer )[\w.~+/=-]{12,}"
+    r"|A[KS]IA[A-Z\d]{16}|AIza[\w-]{35}"
+    r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)|(?<=Bearer )[\w.~+/=-]{12,}"
 )
 _SETTING = re.compile(r"""\b([A-Z][A-Z\d_]{1,80})(=['"]?|['"]: ['"])([^\s'"`,]{6,})""")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")

@@ -4,27 +4,43 @@ import ast
 import builtins
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import pairwise
+
+Lines = dict[int, str]  # by their numbers in the file
 
 _PROVIDED = {"torch", "FusionDefinition", "DataType", *dir(builtins)}  # by the worker
 EXECUTE_METHODS = ("execute", "validate", "exec_nvfuser")  # the methods that run a fusion
 EXECUTES = re.compile(rf"\.({'|'.join(EXECUTE_METHODS)})\(")
-_OPENS_SUITE = re.compile(r"^\s*(?:def |class |with )", re.M)
+_OPENS_SUITE = re.compile(r"^[ \t]*(?:def |class |with )", re.M)
+_APPENDED_TO = re.compile(r"^[ \t]*(\w+)\.(?:append|extend)\(", re.M)
+USES_THUNDER = re.compile(
+    r"thunder\.(?:jit|compile)\b|thunderfx\(|ThunderCompiler\(|^from thunder import .*\bjit\b", re.M
+)
+
+
+@dataclass(frozen=True)
+class Found:
+    """The scripts in a file, and clauses on what was left out of them."""
+
+    scripts: tuple[str, ...]
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Names:
     reads: set[str]
     writes: set[str]
+    definitions: set[str]  # the functions and classes among the writes
 
 
 @dataclass(frozen=True)
 class Block:
     """Consecutive statements of a text, or one cell of a notebook."""
 
-    lines: dict[int, str]  # by their numbers in the file, with their common indent removed
+    lines: Lines  # with their common indent removed
 
     @cached_property
     def text(self) -> str:
@@ -39,25 +55,53 @@ class Block:
     def executes(self) -> bool:
         return bool(EXECUTES.search(self.text))
 
+    @property
+    def defines_inputs(self) -> bool:
+        return bool(re.search(r"\.(define_tensor|from_pytorch|ops\.(full|iota))\(", self.text))
+
+    @property
+    def uses_thunder(self) -> bool:
+        return bool(USES_THUNDER.search(self.text))
+
+    @property
+    def does_something(self) -> bool:
+        """Whether it has more than imports and docstrings."""
+        tree = parse(self.text)
+        return isinstance(tree, SyntaxError) or not all(
+            isinstance(node, ast.Import | ast.ImportFrom | ast.Pass)
+            or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+            for node in tree.body
+        )
+
+    @property
+    def calls(self) -> set[str]:
+        return set(re.findall(r"(?<![\w.])(\w+)\(", self.text))
+
+    @property
+    def undefined_definitions(self) -> set[str]:
+        """The `fd` of a function's body: a name that it adds outputs to, and never sets."""
+        return set(re.findall(r"(?<![\w.])(\w+)\.add_output\(", self.text)) - self.names.writes
+
     @cached_property
     def names(self) -> Names:
         """The names that it reads, and those that it sets or changes."""
         reads: set[str] = set()
         writes: set[str] = set()
+        definitions: set[str] = set()
         tree = parse(self.text)
         for node in [] if isinstance(tree, SyntaxError) else ast.walk(tree):
             if isinstance(node, ast.Name):
                 (reads if isinstance(node.ctx, ast.Load) else writes).add(node.id)
             elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-                writes.add(node.name)
+                definitions.add(node.name)
             elif isinstance(node, ast.alias):
                 writes.add((node.asname or node.name).partition(".")[0])
             elif isinstance(node, ast.arg):
                 writes.add(node.arg)
-        appended_to = re.findall(r"^\s*(\w+)\.(?:append|extend)\(", self.text, re.M)
-        return Names(reads, writes.union(appended_to))
+        return Names(reads, writes.union(definitions, _APPENDED_TO.findall(self.text)), definitions)
 
 
+@lru_cache(maxsize=2)  # each repair asks again
 def parse(text: str) -> ast.Module | SyntaxError:
     """Parse Python, and return the syntax error instead of raising it."""
     with warnings.catch_warnings():
@@ -70,21 +114,29 @@ def parse(text: str) -> ast.Module | SyntaxError:
             return SyntaxError(str(error) or "too deeply nested", ("", 1, 1, ""))
 
 
-def script(blocks: Sequence[Block], chosen: Sequence[int], standalone: bool) -> str:
-    """Join the chosen blocks and the earlier ones that they need, each line at its own number.
+def script(blocks: Sequence[Block], chosen: Collection[int], standalone: bool) -> Lines:
+    """Join the chosen blocks and the earlier ones that they need.
 
     A `standalone` block needs no other for a name that it sets itself.
     """
-    lines: dict[int, str] = {}
+    lines: Lines = {}
     missing: set[str] = set()
+    first = min(chosen)
     for index in range(max(chosen), -1, -1):
+        if standalone and index < first and not missing:
+            break
         block = blocks[index]
         sets_options = not standalone and "NVFUSER_" in block.text and "environ" in block.text
-        is_other_script = standalone and block.executes
-        is_needed = bool(missing) and not is_other_script and bool(block.names.writes & missing)
+        is_needed = bool(block.names.writes & missing) and not (standalone and block.executes)
         if index in chosen or sets_options or is_needed:
             lines |= block.lines
             missing = (missing | block.names.reads) - _PROVIDED
             if standalone:
-                missing -= block.names.writes
-    return "\n".join(lines.get(number, "") for number in range(1, max(lines) + 1)) + "\n"
+                missing -= block.names.writes | block.undefined_definitions
+    return dict(sorted(lines.items()))
+
+
+def at_own_lines(lines: Lines) -> str:
+    """Return the lines as a text in which each has its own number."""
+    gaps = pairwise([0, *lines])
+    return "".join("\n" * (number - before - 1) + lines[number] + "\n" for before, number in gaps)

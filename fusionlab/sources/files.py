@@ -3,20 +3,24 @@
 import os
 import re
 import sys
-import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from fusionlab.decoding import decode
 from fusionlab.errors import UsageError
+from fusionlab.formatting import join_with_and
 from fusionlab.model import limits
-from fusionlab.sources import blocks, decoding, notebook, text
+from fusionlab.sources import blocks, notebook, prefixes, repairs, text
+from fusionlab.sources.blocks import Found
 from fusionlab.sources.fences import is_fence
 
 STDIN = Path("-")
-_HAS_CASES = re.compile(r"^\s*(?:from fusionlab\b.* import |import fusionlab\b)", re.M)
-_MENTIONS_FUSION = re.compile(r"FusionDefinition|\.add_output\(|thunder\.jit|thunderfx")
+_HAS_CASES = re.compile(r"^[ \t]*(?:from fusionlab\b.* import |import fusionlab\b)", re.M)
+_MENTIONS_FUSION = re.compile(
+    rf"FusionDefinition|\.add_output\(|{blocks.USES_THUNDER.pattern}", re.M
+)
 _LINE_MARKERS = " >*+-|#"  # of quotes, lists, diffs, tables and comments
 
 
@@ -27,8 +31,9 @@ class Source:
     file: str  # absolute, for the worker
     display_path: str  # for reports, which hold no absolute path
     text: str
+    notes: tuple[str, ...] = ()  # on what was left out of its file or folder
 
-    @property
+    @cached_property
     def has_cases(self) -> bool:
         return bool(_HAS_CASES.search(self.text))
 
@@ -36,7 +41,7 @@ class Source:
 def find(paths: Sequence[Path]) -> list[Source]:
     """Return the sources in these files and folders, each once."""
     sources = [source for path in dict.fromkeys(paths) for source in _in_path(path)]
-    return list(dict.fromkeys(sources))
+    return list({(each.file, each.text): each for each in sources}.values())
 
 
 def on_disk(path: Path) -> Path:
@@ -47,7 +52,7 @@ def on_disk(path: Path) -> Path:
 def _in_path(path: Path) -> list[Source]:
     if not path.is_dir():
         return in_text(path, _read(path))
-    sources = []
+    sources, skipped = [], []
     for file in sorted(path.rglob("*.py")):
         hidden = any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
         content = "" if hidden or not file.is_file() else _read(file)
@@ -57,8 +62,14 @@ def _in_path(path: Path) -> list[Source]:
             or "def nvfuser_fusion" in content
         ):
             sources += in_text(file, content)
+        elif ".add_output(" in content or blocks.USES_THUNDER.search(content):
+            skipped.append(f"`{_display_path(file.resolve())}`")
     if not sources:
         raise UsageError(f"{path}: no fusion found in the .py files of this folder")
+    if skipped:
+        names = join_with_and(skipped)
+        note = f"Not run, as they seem to execute no fusion: {names}. Name such a file to run it."
+        sources[0] = replace(sources[0], notes=(*sources[0].notes, note))
     return sources
 
 
@@ -86,36 +97,50 @@ def in_text(path: Path, content: str) -> list[Source]:
     if re.match(r'\s*\{\s*"schema":', content):
         raise UsageError(f"{name}: these are saved results; `fusionlab report` renders them")
     try:
-        scripts = _scripts(path, content)
+        found = _scripts(path, content)
     except notebook.NotebookError as error:
         raise UsageError(f"{name}:{error.line}: {error}") from error
-    if not scripts:
-        raise UsageError(f"{name}: no fusion found: nothing in it defines one with fd.add_output")
-    for script in scripts:
+    if not found.scripts:
+        raise UsageError(_no_fusion(name, content))
+    for script in found.scripts:
         if isinstance(parsed := blocks.parse(script), SyntaxError):
             raise UsageError(f"{name}:{parsed.lineno}: syntax error: {parsed.msg}")
     file = Path(name).resolve()
-    return [Source(str(file), _display_path(file), script) for script in scripts]
+    notes = tuple(f"In `{_display_path(file)}`, {note}." for note in found.notes)
+    return [Source(str(file), _display_path(file), script, notes) for script in found.scripts]
 
 
-def _scripts(path: Path, content: str) -> list[str]:
+def _no_fusion(name: str, content: str) -> str:
+    before, call, _ = content.partition(".add_output(")
+    if not call:
+        return f"{name}: no fusion found: nothing in it defines one with fd.add_output"
+    line = before.count("\n") + 1
+    return (
+        f"{name}:{line}: no fusion found: this line adds an output, but is not in Python code "
+        "that also defines the inputs. Save the script as a file of its own."
+    )
+
+
+def _scripts(path: Path, content: str) -> Found:
     if path.suffix == ".ipynb" or re.match(r'\s*\{\s*"(cells|metadata|nbformat)"', content):
-        return notebook.scripts(content)
-    tidied = textwrap.dedent(decoding.undo_paste(content))
-    for code in (content, tidied):
-        if not isinstance(blocks.parse(code), SyntaxError):
-            is_script = (
-                path.suffix == ".py" or _HAS_CASES.search(code) or _MENTIONS_FUSION.search(code)
-            )
-            return [code] if is_script and code.strip() else []
-    if path.suffix == ".py" and not _looks_like_markdown(tidied):
-        return [tidied]  # plain Python, whose syntax error is to be reported
-    return text.scripts(tidied)
+        return notebook.find(content)
+    code = repairs.repaired(content)
+    tree = blocks.parse(code)
+    if not isinstance(tree, SyntaxError) and tree.body:  # a build's log may be all comments
+        is_script = path.suffix == ".py" or _HAS_CASES.search(code) or _MENTIONS_FUSION.search(code)
+        return Found((code,) if is_script else ())
+    if path.suffix == ".py" and isinstance(tree, SyntaxError) and not _looks_pasted(code, tree):
+        return Found((code,))  # plain Python, whose syntax error is to be reported
+    return text.find(content)
 
 
-def _looks_like_markdown(content: str) -> bool:
-    lines = (line.lstrip(_LINE_MARKERS) for line in content.split("\n"))
-    return content.startswith(">") or any(map(is_fence, lines))
+def _looks_pasted(code: str, error: SyntaxError) -> bool:
+    """Whether a file that does not parse is markdown, HTML, a prompt or a log."""
+    lines = code.split("\n")
+    wrong = lines[min(error.lineno or 1, len(lines)) - 1]
+    is_marked_up = repairs.without_html(wrong) != wrong or code.startswith(">")
+    has_fence = any(is_fence(line.lstrip(_LINE_MARKERS)) for line in lines)
+    return is_marked_up or has_fence or prefixes.has_prefix(lines)
 
 
 def _name(path: Path) -> str:

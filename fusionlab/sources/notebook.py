@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from fusionlab.sources import blocks, decoding
-from fusionlab.sources.blocks import Block
+from fusionlab.formatting import format_ranges
+from fusionlab.sources import blocks, repairs
+from fusionlab.sources.blocks import Block, Found
 
 _TIMED = re.compile(r"%%?(time|timeit|capture)\b( -\w ?\d*)* *")
 _MAGIC = re.compile(r"^(\s*)(?:[%!]|\w+ = [%!]|[\w.]+\?\??$).*")
@@ -19,21 +20,31 @@ class NotebookError(ValueError):
         self.line = line
 
 
-def scripts(text: str) -> list[str]:
+def find(text: str) -> Found:
     """Return one script of the cells that define or execute a fusion, and those that they need."""
     try:
-        cells = list(_cells(json.loads(text)["cells"], text.split("\n")))
+        numbered = dict(_cells(json.loads(text)["cells"], text.split("\n")))
     except json.JSONDecodeError as error:
         raise NotebookError(f"a damaged notebook: {error.msg}", error.lineno) from error
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise NotebookError("not a notebook of format 4") from error
+    cells = list(numbered.values())
     chosen = [
         index
         for index, cell in enumerate(cells)
         if cell.defines_fusion or cell.executes or "thunder" in cell.text
     ]
     chosen += _callers(cells, chosen)
-    return [blocks.script(cells, chosen, standalone=False)] if chosen else []
+    if not chosen:
+        return Found(())
+    script = blocks.script(cells, chosen, standalone=False)
+    left_out = [
+        n for n, cell in numbered.items() if cell.does_something and min(cell.lines) not in script
+    ]
+    note = (
+        f"the code in {format_ranges('cell', left_out)} was not run, as no fusion seems to need it"
+    )
+    return Found((blocks.at_own_lines(script),), (note,) if left_out else ())
 
 
 def _callers(cells: list[Block], chosen: list[int]) -> list[int]:
@@ -41,30 +52,31 @@ def _callers(cells: list[Block], chosen: list[int]) -> list[int]:
     defined: set[str] = set()
     callers = []
     for index, cell in enumerate(cells):
-        if index not in chosen and defined & set(re.findall(r"(?<![\w.])(\w+)\(", cell.text)):
+        if index not in chosen and defined & cell.calls:
             callers.append(index)
         if index in chosen or index in callers:
             defined |= cell.names.writes
     return callers
 
 
-def _cells(cells: list[dict[str, Any]], file: list[str]) -> Iterator[Block]:
-    """Yield the Python cells. Each line gets the number that it has in the notebook's file."""
+def _cells(cells: list[dict[str, Any]], file: list[str]) -> Iterator[tuple[int, Block]]:
+    """Yield the Python cells with their numbers. Each line has its number in the file."""
     starts = [i for i, line in enumerate(file, 1) if re.fullmatch(r'\s*"source": .*', line)]
     has_line_numbers = len(starts) == len(cells)
     next_line = 1
     for index, cell in enumerate(cells):
         if cell["cell_type"] != "code":
             continue
-        lines = decoding.undo_paste("".join(cell["source"])).replace("\r", "").split("\n")
+        lines = "".join(cell["source"]).replace("\r", "").split("\n")
         first = max(next_line, starts[index] + 1) if has_line_numbers else next_line
         next_line = first + len(lines)
         if not lines[0].startswith("%%") or _TIMED.match(lines[0]):  # else another language
-            yield Block(dict(enumerate(_without_magics(lines), first)))
+            yield index + 1, Block(dict(enumerate(_without_magics(lines), first)))
 
 
 def _without_magics(lines: list[str]) -> list[str]:
     if not isinstance(blocks.parse("\n".join(lines)), SyntaxError):
         return lines
     lines = [_SETS_VARIABLE.sub(r'__import__("os").environ["\1"] = "\2"', line) for line in lines]
-    return [_MAGIC.sub(r"\1pass", _TIMED.sub("", line)) for line in lines]
+    lines = [_MAGIC.sub(r"\1pass", _TIMED.sub("", line)) for line in lines]
+    return repairs.repaired("\n".join(lines)).split("\n")

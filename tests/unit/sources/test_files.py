@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import DATA
+from support.texts import SCRIPT, numbered, scripts
 
 from fusionlab.decoding import decode
 from fusionlab.errors import UsageError
@@ -17,39 +18,6 @@ from fusionlab.model import limits
 from fusionlab.sources import files
 
 ISSUE = (DATA / "repros" / "issue_text.md").read_text()
-SCRIPT = """\
-import torch
-from nvfuser import FusionDefinition
-
-def fusion(fd):
-    T0 = fd.define_tensor([-1], True)
-
-    fd.add_output(fd.ops.exp(T0))
-
-inputs = [
-torch.randn(4, device="cuda"),
-]
-with FusionDefinition() as fd:
-    fusion(fd)
-fd.execute(inputs)
-"""
-
-
-def scripts(tmp_path, content, name="issue.md"):
-    """Each script as {line number: line}."""
-    file = tmp_path / name
-    file.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [numbered(source.text) for source in files.find([file])]
-
-
-def numbered(text, first=1):
-    return {n: line.rstrip() for n, line in enumerate(text.split("\n"), first) if line.strip()}
-
-
-def prefixed(prefix):
-    return "".join(
-        f"{prefix.format(n=n)}{line}".rstrip() + "\n" for n, line in enumerate(SCRIPT.splitlines())
-    )
 
 
 def test_an_issue_gives_its_fenced_and_its_quoted_script_at_their_own_lines(tmp_path):
@@ -123,65 +91,8 @@ def test_windows_1252_is_read(line):
         assert decode(text.encode("cp1252")) == text
 
 
-PASTED = {
-    "bare": SCRIPT,
-    "in a list": textwrap.indent(SCRIPT, "      "),
-    "quoted twice": prefixed("> > "),
-    "rank": prefixed("[rank0]: "),
-    "pytest": prefixed("E       "),
-    "timestamps": prefixed("2025-01-02T03:04:{n}.123Z "),
-    "colours": prefixed("\x1b[31m"),
-    "fence on the last line": SCRIPT.rstrip() + "```\n",
-}
-
-
-@pytest.mark.parametrize("pasted", PASTED.values(), ids=PASTED)
-def test_a_script_is_found_among_prose(tmp_path, pasted):
-    text = (
-        f"Update (Monday)\nIt's slow (see below:\n\n{pasted}\nVersions\n\ntorch: nightly\n[name]\n"
-    )
-    assert scripts(tmp_path, text, "log.txt") == [numbered(SCRIPT, 4)]
-
-
-def test_only_what_defines_a_fusion_is_run(tmp_path):
-    text = f"```py\nimport os\nos.abort()\n```\nThen:\n```\n{SCRIPT}```\n```py\nos.abort()\n```\n"
-    assert scripts(tmp_path, text) == [numbered(SCRIPT, 7)]
-
-
-def test_a_script_that_prose_cuts_in_two_is_one(tmp_path):
-    definition, execution = SCRIPT.split("inputs = [")
-    (found,) = scripts(
-        tmp_path, f"```\n{definition}```\nRun it so:\n```\ninputs = [{execution}```\n"
-    )
-    assert list(found.values()) == list(numbered(SCRIPT).values())
-
-
-@pytest.mark.parametrize("fence", ["```", "~~~", "````"])
-def test_an_indented_closing_fence_is_not_part_of_a_function(tmp_path, fence):
-    function = "def f(fd):\n    fd.add_output(x)\n"
-    text = f"Look:\n{fence}python\n{function}    {fence}\n    It is slow.\n"
-    assert scripts(tmp_path, text) == [numbered(function, 3)]
-
-
-def test_a_tracebacks_marker_does_not_hide_later_fences(tmp_path):
-    text = f"    f(x)\n    ~~~^^^\n```\ninputs = [x, ...\n```\nAll of it:\n```python\n{SCRIPT}```\n"
-    assert scripts(tmp_path, text) == [numbered(SCRIPT, 8)]
-
-
 def test_markdown_in_a_py_file_is_still_searched(tmp_path):
     assert scripts(tmp_path, f"Steps:\n- ```python\n{SCRIPT}", "a.py") == [numbered(SCRIPT, 3)]
-
-
-def test_a_fence_in_a_docstring_does_not_end_the_script(tmp_path):
-    script = SCRIPT.replace("(fd):\n", '(fd):\n    """\n    ```\n    x\n    ```\n    """\n')
-    assert scripts(tmp_path, f"Look:\n```python\n{script}```\n") == [numbered(script, 3)]
-
-
-def test_a_traceback_is_no_script(tmp_path):
-    quoted = ["with FusionDefinition() as fd:", "fd.add_output(x)"]
-    text = "".join(f'  File "a.py", line 3, in f\n    {line}\n' for line in quoted)
-    with pytest.raises(UsageError, match="no fusion found"):
-        scripts(tmp_path, text, "log.txt")
 
 
 @pytest.mark.parametrize(("name", "before"), [("a.py", ""), ("a.md", "Look:\n```python\n")])
