@@ -49,7 +49,10 @@ def run(
     executable = None if python is None else os.fspath(python)
     targets = TargetOptions(_names(gpu), _names(toolchain), executable, tuple(packages), timeout)
     request = Request(tuple(map(Path, paths)), selection, targets)
-    summary = pipeline.run(files.find(request.paths), request, Listener())
+    listener = Listener()
+    summary = pipeline.run(files.find(request.paths), request, listener)
+    for note in summary.notes:
+        listener.say(f"note: {note}")
     if summary.interrupted:
         raise KeyboardInterrupt
     if summary.errors:

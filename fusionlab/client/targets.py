@@ -22,6 +22,7 @@ from fusionlab.toolchains.install import Installer
 from fusionlab.virtual_gpu import build
 
 _DESCRIBE_SECONDS = 300
+_PYTEST = "pytest>=8,<10"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Target:
     worker: Worker
     slots: threading.Semaphore  # shared with other targets, to limit the jobs that run at once
     timeout: float
+    installer: Installer
 
     @property
     def abilities(self) -> Abilities:
@@ -62,6 +64,10 @@ class Target:
         """Yield a job's events as they come and then its answer, or raise JobFailed."""
         with self.slots:
             yield from self.worker.stream(job, self._fork_options(self.timeout, on_output))
+
+    def pytest_folder(self) -> str:
+        """Return a folder with what the toolchain lacks of pytest, installed on first use."""
+        return str(extras.folder(self.toolchain.interpreter.executable, [_PYTEST], self.installer))
 
     def with_timeout_at_most(self, seconds: float) -> "Target":
         return replace(self, timeout=min(self.timeout, seconds))
@@ -104,7 +110,9 @@ def open_targets(options: TargetOptions, installer: Installer) -> Iterator[list[
                 if kind not in workers:
                     workers[kind] = _worker(toolchain, gpu, options.packages, installer)
                     stack.callback(workers[kind].close)
-                targets.append(Target(gpu, toolchain, workers[kind], slots[kind], options.timeout))
+                targets.append(
+                    Target(gpu, toolchain, workers[kind], slots[kind], options.timeout, installer)
+                )
         yield targets
 
 

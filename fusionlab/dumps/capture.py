@@ -43,3 +43,4 @@ class Capture:
     first: Execution  # this one segments and compiles
     steady: Execution
     activities: tuple[Activity, ...] | None  # of the steady execution; None without CUPTI
+    recompiled: str = ""  # what was printed since `first`, as kernels were compiled again

@@ -52,6 +52,13 @@ def parse_kernels(text: str) -> list[Kernel]:
     ]
 
 
+def recompiled(kernel: Kernel, printed: str) -> Kernel:
+    """Return the kernel with ptxas's last figures for it in this text, if it has any."""
+    name = f"{len(kernel.name)}{kernel.name}"  # as it is mangled
+    logs = [log for log in printed.split("Compiling entry function") if name in log]
+    return _kernel(kernel.name, kernel.cuda, logs[-1]) if logs else kernel
+
+
 def _kernel(name: str, cuda: str, ptxas: str) -> Kernel:
     scheduler = _SCHEDULER.match(name)
     registers = re.search(r"Used (\d+) registers", ptxas)

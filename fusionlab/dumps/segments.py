@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from fusionlab.dumps import cuts, from_2023, launches, reasons, trace
-from fusionlab.dumps.capture import Capture
+from fusionlab.dumps.capture import Capture, Execution
 from fusionlab.dumps.ir import (
     COPIES,
     VIEWS,
@@ -14,7 +14,7 @@ from fusionlab.dumps.ir import (
     parse_defined,
     parse_fusion,
 )
-from fusionlab.dumps.kernels import Call, Kernel, parse_calls, parse_kernels
+from fusionlab.dumps.kernels import Call, Kernel, parse_calls, parse_kernels, recompiled
 from fusionlab.dumps.matching import Match, match
 from fusionlab.dumps.sizes import Sizes
 from fusionlab.dumps.tensors import TensorDescriber
@@ -45,12 +45,20 @@ def read(program: Program, capture: Capture) -> Segmentation:
         raise DumpError(f"its parts do not fit together ({error!r})") from error
 
 
+def has_segmented(execution: Execution) -> bool:
+    """Whether nvFuser segmented the fusion in this execution, and did not reuse earlier work."""
+    return _BEFORE_SEGMENTING in execution.printed
+
+
 def _read(program: Program, capture: Capture) -> Segmentation:
     _, found, text = capture.first.printed.partition(_BEFORE_SEGMENTING)
     if not found:
         raise DumpError("nvFuser did not print the fusion that it segmented")
     if not (dumps := _segment_dumps(text)):
         raise DumpError("nvFuser printed no segment")
+    dumps = [
+        replace(d, kernel=d.kernel and recompiled(d.kernel, capture.recompiled)) for d in dumps
+    ]
     defined = parse_defined(capture.defined, program, capture.names)
     whole = parse_fusion(text)
     final = _joined(whole, dumps)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 COMPILE = "FusionKernelRuntime::compileKernel"
+RECOMPILE = "runFusion::recompileKernel"
 RUN = "FusionKernelRuntime::runKernelWithInput"
 
 

@@ -55,6 +55,16 @@ class ScriptFusion:
     line: int | None  # the line that executes it
     recording: Recording | None = None
     failure: Failure | None = None  # why it could not be recorded
+    params: dict[str, Any] = field(default_factory=dict)  # of the test that executes it
+    after: int | None = None  # the fusion that the same definition last gave, with other inputs
+
+
+@dataclass(frozen=True)
+class ScriptNote:
+    """Something that a script's user must be told, as a clause that follows the file's name."""
+
+    text: str
+    is_failure: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,7 @@ class Executing:
 @dataclass(frozen=True)
 class ScriptEnd:
     calls: tuple[int, ...] = ()  # how often it executed each of its fusions
+    first_calls: tuple[int, ...] = ()  # how many of those were new to their definition's cache
     stop: Failure | None = None  # why it ended early
     failed: bool = False  # the stop is its own fault: not the virtual GPU's, and not a variant's
     read_values: bool = False  # it read device memory that nothing had computed
@@ -94,6 +105,17 @@ class Observation:
     segmentation: Segmentation = Segmentation()
     saw_all_launches: bool = True
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ObservedCall:
+    """What one of a definition's calls did, after those before it."""
+
+    index: int
+    observation: Observation | None = None  # None if it failed, or was not wanted
+    failure: Failure | None = None
+    reuses: int | None = None  # the index of the call that compiled its kernels, if another did
+    recompiled: bool = False
 
 
 @dataclass(frozen=True)

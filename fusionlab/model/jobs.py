@@ -13,18 +13,21 @@ from fusionlab.model.answers import (
     Executing,
     Machine,
     Observation,
+    ObservedCall,
     Recording,
     Samples,
     ScriptEnd,
     ScriptFusion,
+    ScriptNote,
 )
-from fusionlab.model.program import Program
+from fusionlab.model.program import Inputs, Program
 from fusionlab.model.result import Check, Reason
 
 Answer = TypeVar("Answer")
 Event = TypeVar("Event")
 # By an input's position: the sizes of a tensor, or the one value of a scalar.
 InputSizes = dict[str, tuple[Any, ...]]
+ScriptEvent = ScriptFusion | Executing | ScriptNote
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,7 @@ class FileJob(Job[Answer]):
     source: str
 
 
-@dataclass(frozen=True)
-class StreamingJob(FileJob[Answer], Generic[Answer, Event]):
+class StreamingJob(Job[Answer], Generic[Answer, Event]):
     """A job that sends events before its answer."""
 
     @classmethod
@@ -111,11 +113,12 @@ class RecordCase(FileJob[Recording]):
 
 
 @dataclass(frozen=True)
-class RunScript(StreamingJob[ScriptEnd, ScriptFusion | Executing]):
+class RunScript(StreamingJob[ScriptEnd, ScriptEvent], FileJob[ScriptEnd]):
     """Run a script, and send each distinct fusion before it is executed."""
 
     input_sizes: InputSizes  # for definitions that are never executed
     skip: tuple[int, ...] = ()  # the fusions that crashed or hung in an earlier run of it
+    pytest_folder: str | None = None  # holds what the worker's Python lacks of pytest
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,14 @@ class Observe(Job[Observation]):
     """Compile and execute a program with the dumps on, and read its segments from them."""
 
     program: Program
+
+
+@dataclass(frozen=True)
+class ObserveCalls(StreamingJob[None, ObservedCall]):
+    """Execute one definition on each program's inputs in turn, and observe the wanted calls."""
+
+    programs: tuple[Program, ...]
+    wanted: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -137,6 +148,7 @@ class Measure(Job[Samples]):
     """Time a program, with no dump or profiler on."""
 
     program: Program
+    compiled_for: Inputs | None = None  # the inputs of the call whose kernels it reuses
 
 
 @dataclass(frozen=True)
@@ -151,6 +163,7 @@ class CheckValues(Job[Check]):
     """Compare nvFuser's outputs with the torch reference's."""
 
     program: Program
+    compiled_for: Inputs | None = None  # the inputs of the call whose kernels it reuses
 
 
 @dataclass(frozen=True)

@@ -122,12 +122,15 @@ class ScalarInput:
     value: Arg
 
 
+Inputs = tuple[TensorInput | ScalarInput, ...]
+
+
 @dataclass(frozen=True)
 class Program:
     ops: tuple[Op, ...]
     values: tuple[Value, ...]  # a Ref's id is an index here
     outputs: tuple[Output, ...]
-    inputs: tuple[TensorInput | ScalarInput, ...]  # one for each op that is an input, in order
+    inputs: Inputs  # one for each op that is an input, in order
     enable: tuple[str, ...] = ()  # NVFUSER_ENABLE
     disable: tuple[str, ...] = ()  # NVFUSER_DISABLE
     variables: dict[str, str] = field(default_factory=dict)  # others that change nvFuser's kernels

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from fusionlab.model.program import Program
+from fusionlab.model.program import Inputs, Program
 
 HORIZONTAL_MISS = "horizontal-miss"
 Status = Literal["ok", "error", "crash", "timeout"]
@@ -179,6 +179,15 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Reuse:
+    """The earlier call of a script whose kernels nvFuser used again."""
+
+    variant: str  # its label
+    inputs: Inputs
+    recompiled: bool = False  # the same CUDA went through NVRTC again, for a larger block
+
+
+@dataclass(frozen=True)
 class Identity:
     """Which variant this is: its case and parameters, where it is defined, and where it runs."""
 
@@ -229,6 +238,8 @@ class Profile:
     compile_s: float | None = None
     findings: tuple[Finding, ...] = ()
     eager: Eager | None = None
+    compiles: int | None = None  # how many of a script's calls of it compiled
+    reuses: Reuse | None = None
 
     @property
     def horizontal_misses(self) -> list[Finding]:

@@ -11,7 +11,7 @@ from fusionlab.analysis.sweeps import sweeps as find_sweeps
 from fusionlab.formatting import format_bytes, format_number, join_with_and
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
-from fusionlab.report import fitting, markup, phrases, plot, sweeps, variant
+from fusionlab.report import compiles, fitting, markup, phrases, plot, sweeps, variant
 from fusionlab.report.fitting import ListLimit, Part, Rank
 
 _MAX_ROWS, _MAX_HEADLINES, _MAX_UNFOLDED_ROWS = 60, 5, 12
@@ -69,6 +69,7 @@ def _sections(
         "\n".join(_headlines(run.results, labels)),
         *sweeps.cliffs(found, limit),
         overview,
+        markup.prose(" ".join(limit(compiles.totals(run.results), "files")[0])),
         *(f"> {markup.prose(note)}" for note in run.notes),
         _where_run(run.results),
         notice,
@@ -131,12 +132,19 @@ def _overview(results: Sequence[Result], labels: Sequence[str], limit: ListLimit
             ]
         outcome = markup.text(phrases.outcome(result))
         rows.append([markup.code(label), *cells, outcome if result.passed else f"**{outcome}**"])
+    if compiles.totals(results):
+        headers.insert(1, "First call")
+        for row, result in zip(rows, results, strict=True):
+            row.insert(1, compiles.cell(result))
     if any((result.calls or 0) > 1 for result in results):
         headers.insert(1, "Calls")
         for row, result in zip(rows, results, strict=True):
             row.insert(1, str(result.calls or "–"))
     shown, more = limit(rows, "variants")
-    return [markup.table(headers, shown, left=["Variant", "Schedulers", "Findings"]), *more]
+    return [
+        markup.table(headers, shown, left=["Variant", "First call", "Schedulers", "Findings"]),
+        *more,
+    ]
 
 
 def _where_run(results: Sequence[Result]) -> str:

@@ -13,7 +13,7 @@ from fusionlab.analysis import ranking
 from fusionlab.formatting import join_with_and
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
-from fusionlab.report import markup, phrases
+from fusionlab.report import compiles, markup, phrases
 from fusionlab.report.fitting import ListLimit
 
 _MAX_SENTENCES = 10
@@ -33,6 +33,7 @@ def _show_results(results: Sequence[Result], run_notes: Sequence[str], console: 
     labels = [markup.plain(label) for label in phrases.labels(results)]
     console.print(_table(results, labels))
     lines = _limited(_failures_and_misses(results, labels))
+    lines += map(markup.plain, _limited(compiles.totals(results)))
     for note in [*_limited(_notes(results, labels)), *run_notes]:
         lines.append(f"note: {markup.plain(note)}")
     for line in lines:
@@ -45,8 +46,10 @@ def _show_results(results: Sequence[Result], run_notes: Sequence[str], console: 
 
 def _table(results: Sequence[Result], labels: Sequence[str]) -> Table:
     numeric = ("Segments", "Kernels", phrases.time_header(results))
+    has_calls = bool(compiles.totals(results))
     table = Table(
         Column("Variant", overflow="fold"),
+        *(["First call"] if has_calls else []),
         *(Column(name, justify="right") for name in numeric),
         Column("Findings", overflow="fold"),
         box=box.SIMPLE_HEAD,
@@ -58,6 +61,8 @@ def _table(results: Sequence[Result], labels: Sequence[str]) -> Table:
         if result.segments:
             time = phrases.time(result.time, name_kind)
             cells = [str(len(result.segments)), phrases.kernel_count(result), time]
+        if has_calls:
+            cells.insert(0, compiles.cell(result))
         calls = f", {result.calls} calls" if (result.calls or 0) > 1 else ""
         table.add_row(Text(label + calls), *cells, Text(phrases.outcome(result), _colour(result)))
     return table

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fusionlab.analysis import times
 from fusionlab.formatting import format_bytes, format_number, format_percent, pluralize, tally
 from fusionlab.model.result import Launch, Result, Segment, SegmentOp
-from fusionlab.report import graph, markup, phrases, reasons
+from fusionlab.report import compiles, graph, markup, phrases, reasons
 from fusionlab.report.fitting import ListLimit, Part, Rank
 
 _ORIGINS = (("generated", ""), ("aten", " ATen"), ("library", " library"))
@@ -35,7 +35,7 @@ def parts(result: Result, label: str, limit: ListLimit) -> Iterator[Part]:
 
 def repeated(result: Result, label: str, limit: ListLimit) -> Part:
     """Return the folded section of a variant that was cut like the one above it."""
-    body = [f"> {markup.prose(note)}" for note in result.notes]
+    body = _notes(result)
     body += [
         *reasons.findings(result, limit),
         next(_segments(result, limit)),
@@ -53,12 +53,16 @@ def _main_text(result: Result, label: str, limit: ListLimit) -> Iterator[str]:
         yield f"**{result.status.capitalize()}** at {markup.code(location)}:"
         yield markup.fenced(result.error or "")
     yield from (f"**Expectation not met:** {markup.text(each)}." for each in result.missed)
-    yield from (f"> {markup.prose(note)}" for note in result.notes)
+    yield from _notes(result)
     yield from reasons.findings(result, limit)
     if result.segments:
         yield from _segments(result, limit)
         yield _summary(result)
         yield from reasons.cuts(result, limit)
+
+
+def _notes(result: Result) -> list[str]:
+    return [f"> {markup.prose(note)}" for note in (compiles.reuse(result), *result.notes) if note]
 
 
 def _ops(ops: Sequence[SegmentOp], max_lines: int = 16) -> str:

@@ -11,6 +11,7 @@ from fusionlab.client.worker import OnOutput
 from fusionlab.errors import UsageError
 from fusionlab.model import limits
 from fusionlab.model.answers import CaseInfo
+from fusionlab.model.result import Result
 from fusionlab.runner import case_files
 from fusionlab.runner.scripts import ScriptRun
 from fusionlab.runner.selection import Selection
@@ -27,10 +28,9 @@ class Found:
     script: ScriptRun | None = None
     fusion: int = 0  # which of the script's fusions it is
 
-    @property
-    def calls(self) -> int | None:
-        """How often its script executed it, which is known only when the script has ended."""
-        return self.script.calls(self.fusion) if self.script else None
+    def with_counts(self, result: Result) -> Result:
+        """Add its script's counts of calls, which are known only when the script has ended."""
+        return self.script.with_counts(result, self.fusion) if self.script else result
 
 
 @dataclass
@@ -59,6 +59,14 @@ class Discovery:
             no_match = f"-k {self.selection.keyword}: no variant's name holds that"
             raise UsageError("\n".join(self.errors) or no_match)
 
+    def notes(self) -> list[str]:
+        """Return what was skipped or could not be honoured, once all variants are out."""
+        notes = [note for source in self.sources for note in source.notes]
+        notes += [note for script in self.scripts for note in script.notes()]
+        return [
+            note for note in dict.fromkeys(notes) if not any(note in each for each in self.errors)
+        ]
+
     def _variants(self) -> Iterator[Found]:
         cases = self._list_cases()
         name_counts: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
@@ -73,7 +81,7 @@ class Discovery:
             counts = name_counts[source.file, j]
             script = ScriptRun(source, target, self.selection, self.on_output, counts)
             try:
-                for number, (fusion, variant) in enumerate(script.variants()):
+                for number, fusion, variant in script.variants():
                     yield Found(variant, (i, number, j), script, fusion)
                 self.scripts.append(script)
             except UsageError as error:

@@ -81,20 +81,20 @@ def run(
             pool.shutdown(wait=False, cancel_futures=True)
         # 3. Collect the finished results, in the order of the sources.
         results = tuple(
-            replace(future.result(), calls=found.calls)
+            found.with_counts(future.result())
             for found, future in sorted(started, key=lambda pair: pair[0].order)
             if future.done() and not future.cancelled() and not future.exception()
         )
 
     # 4. Note what is missing from them.
-    notes = [note for script in discovery.scripts for note in script.notes()]
+    notes = discovery.notes()
     if interrupted:
         finished = f"{len(results)} of {len(started)} variants had finished"
         notes.insert(0, f"The run was interrupted: {finished}.")
     return RunSummary(
         results,
-        notes=tuple(map(scrubber.text, dict.fromkeys(notes))),
+        notes=tuple(map(scrubber.text, notes)),
         errors=tuple(discovery.errors),
-        script_failed=any(script.end.failed for script in discovery.scripts),
+        script_failed=any(script.failed for script in discovery.scripts),
         interrupted=interrupted,
     )

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from fusionlab.model.result import Check, Eager, Result
+from fusionlab.model.result import Check, Eager, Result, Reuse
 
 _FREE_TEXT = (
     "error",
@@ -18,6 +18,7 @@ _FREE_TEXT = (
     "params",
     "eager",
     "check",
+    "reuses",
     "selected_by",
 )
 _PART = r"(?:\\ |[^\s/'\"`()<>,:;*])+"  # of a path; a shell escapes its spaces
@@ -86,7 +87,7 @@ class Scrubber:
     def _scrub(self, value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(self._scrub, value))
-        if isinstance(value, Eager | Check):
+        if isinstance(value, Eager | Check | Reuse):
             return replace(value, **self._scrub(vars(value)))
         if type(value) is dict:
             return {key: self._scrub(item) for key, item in value.items()}

@@ -1,5 +1,6 @@
 """Finding the variants of a script: each distinct fusion and set of inputs that it executes."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -10,12 +11,24 @@ from fusionlab.client.targets import Target
 from fusionlab.client.worker import JobFailed, OnOutput
 from fusionlab.errors import UsageError
 from fusionlab.formatting import join_with_and
-from fusionlab.model.answers import Executing, Failure, Recording, ScriptEnd, ScriptFusion
+from fusionlab.model import limits
+from fusionlab.model.answers import (
+    Executing,
+    Failure,
+    Recording,
+    ScriptEnd,
+    ScriptFusion,
+    ScriptNote,
+)
 from fusionlab.model.jobs import RunScript
-from fusionlab.model.result import Identity
+from fusionlab.model.program import Program
+from fusionlab.model.result import Identity, Result, variant_label
+from fusionlab.runner.call_tree import Call
 from fusionlab.runner.selection import Selection
 from fusionlab.runner.variant import Variant, source_error
+from fusionlab.sources import pytest_files
 from fusionlab.sources.files import Source
+from fusionlab.transforms.retype import retype
 
 _READ_VALUES = (
     "read device values, which a virtual GPU does not compute, so its later shapes and branches "
@@ -33,25 +46,45 @@ class ScriptRun:
     on_output: OnOutput
     name_counts: Counter[str]  # shared by the scripts of one file
     end: ScriptEnd = field(default_factory=ScriptEnd)  # known once all variants are out
+    told: dict[ScriptNote, None] = field(default_factory=dict)  # each once, in order
+    _calls: dict[tuple[int | None, str | None], Call] = field(default_factory=dict)
 
-    def variants(self) -> Iterator[tuple[int, Variant]]:
-        """Yield each variant with the number of its fusion, as soon as the script reaches it."""
-        has_fusion = False
+    @property
+    def failed(self) -> bool:
+        return self.end.failed or any(note.is_failure for note in self.told)
+
+    def variants(self) -> Iterator[tuple[int, int, Variant]]:
+        """Yield each variant with its position and the number of its fusion.
+
+        A definition's first call comes as soon as the script reaches it. Its later calls are
+        replayed together, and so come when the script has ended.
+        """
+        positions, later = itertools.count(), []
         for number, fusion in enumerate(self._fusions()):
-            has_fusion = True
-            self.name_counts[fusion.name] += 1
-            for variant in self._variants_of(fusion, call=self.name_counts[fusion.name]):
-                yield number, variant
-        if not has_fusion:
-            raise UsageError(source_error(self.source, self.end.stop or self._no_fusion()))
+            for variant in self._variants_of(number, fusion):
+                if variant.later_call:
+                    later.append((next(positions), number, variant))
+                else:
+                    yield next(positions), number, variant
+            if len(later) > limits.VARIANTS:
+                break
+        yield from later
+        if not self._calls:
+            error = source_error(self.source, self.end.stop or self._no_fusion())
+            raise UsageError("\n".join([error, *self.source.notes, *self._told_notes()]))
 
-    def calls(self, fusion: int) -> int | None:
-        """Return how often the script executed a fusion, if it ran far enough to tell."""
-        return self.end.calls[fusion] if fusion < len(self.end.calls) else None
+    def with_counts(self, result: Result, fusion: int) -> Result:
+        """Add how often the script executed a fusion and how often that compiled, if it ended."""
+        if fusion >= len(self.end.calls):
+            return result
+        result = replace(result, calls=self.end.calls[fusion])
+        compiled = result.reuses is None or result.reuses.recompiled
+        compiles = self.end.first_calls[fusion] if compiled else 0
+        return replace(result, compiles=compiles) if result.segments else result
 
     def notes(self) -> list[str]:
         """Return what the report must say of the script as a whole."""
-        name, notes = f"`{self.source.display_path}`", []
+        name, notes = f"`{self.source.display_path}`", self._told_notes()
         if self.end.read_values:
             notes.append(f"{name} {_READ_VALUES}.")
         if uncalled := join_with_and([f"`{each}`" for each in self.end.uncalled]):
@@ -62,20 +95,32 @@ class ScriptRun:
             notes.append(f"{name} stopped{where}, so any later fusion is missing: `{cause}`")
         return notes
 
-    def _variants_of(self, fusion: ScriptFusion, call: int) -> Iterator[Variant]:
+    def _told_notes(self) -> list[str]:
+        return [f"`{self.source.display_path}` {note.text}." for note in self.told]
+
+    def _variants_of(self, number: int, fusion: ScriptFusion) -> Iterator[Variant]:
         gpu, toolchain = self.target.machine.gpu, self.target.machine.toolchain
+        label = variant_label(fusion.name, fusion.params)
+        self.name_counts[label] += 1
         for dtype in self.selection.params.get("dtype", [None]):
-            params: dict[str, Any] = {"call": call} if call > 1 else {}
-            if dtype:
-                params["dtype"] = dtype
-            if self.selection.matches(fusion.name, params):
+            params = _params(fusion, self.name_counts[label], dtype)
+            call = self._calls[number, dtype] = Call(
+                variant_label(fusion.name, params),
+                partial(_program, fusion, dtype),
+                is_wanted=self.selection.matches(fusion.name, params),
+                earlier=self._calls.get((fusion.after, dtype)),
+            )
+            if call.is_wanted:
                 file = self.source.display_path
                 identity = Identity(fusion.name, params, gpu, toolchain, file, fusion.line)
-                yield Variant(identity, self.target, partial(_recording, fusion), retype_to=dtype)
+                record, later_call = partial(_recording, fusion), call if call.earlier else None
+                yield Variant(identity, self.target, record, dtype, later_call=later_call)
 
     def _fusions(self) -> Iterator[ScriptFusion]:
         """Run the script and yield its fusions. If one kills it, run it again without that one."""
-        job = RunScript(self.source.file, self.source.text, self.selection.inputs)
+        job = RunScript(
+            self.source.file, self.source.text, self.selection.inputs, (), self._pytest_folder()
+        )
         yielded = 0
         while True:
             reached, executing = 0, None
@@ -85,6 +130,8 @@ class ScriptRun:
                         executing = reply.fusion
                     elif isinstance(reply, ScriptEnd):
                         self.end = reply
+                    elif isinstance(reply, ScriptNote):
+                        self.told[reply] = None
                     else:
                         reached += 1
                         if reached > yielded:
@@ -97,11 +144,36 @@ class ScriptRun:
                     return
                 job = replace(job, skip=(*job.skip, executing))
 
+    def _pytest_folder(self) -> str | None:
+        if not pytest_files.find(self.source.file, self.source.text).needs_pytest:
+            return None
+        try:
+            return self.target.pytest_folder()
+        except UsageError as error:
+            cause = str(error).partition("\n")[0].strip(" .")
+            self.told[ScriptNote(f"was run without pytest: {cause}")] = None
+            return None
+
     def _no_fusion(self) -> Failure:
-        why = "the script defines none, and executes none"
+        why = "none was executed" if self.told else "the script defines none, and executes none"
         if uncalled := join_with_and(self.end.uncalled):
             why = f"nothing calls {uncalled}; add a call, with its arguments"
         return Failure("error", f"no fusion found: {why}")
+
+
+def _params(fusion: ScriptFusion, call: int, dtype: str | None) -> dict[str, Any]:
+    """Return a variant's parameters: its test's, its number among its namesakes, and `--dtype`."""
+    params = dict(fusion.params)
+    if call > 1:
+        params["call"] = call
+    if dtype and "dtype" in params:
+        params["test_dtype"] = params.pop("dtype")
+    return params | {"dtype": dtype} if dtype else params
+
+
+def _program(fusion: ScriptFusion, dtype: str | None) -> Program:
+    program = _recording(fusion).program
+    return retype(program, dtype).program if dtype else program
 
 
 def _recording(fusion: ScriptFusion) -> Recording:

@@ -58,8 +58,13 @@ def add_script(result: Result, variant: Variant) -> Result:
 def observe(result: Result, variant: Variant) -> Result:
     """Compile and execute the program, and add its segments, its time and its findings."""
     program, target = program_of(result), variant.target
-    observation = target.run(Observe(program))
-    samples = target.run(Measure(program)) if target.abilities.measures_time else None
+    call = variant.later_call
+    observation, reuse = call.observe(target) if call else (target.run(Observe(program)), None)
+    compiled_for = reuse.inputs if reuse else None
+    samples = target.run(Measure(program, compiled_for)) if target.abilities.measures_time else None
+    if reuse:
+        script = to_script(program, result.case, result.toolchain, compiled_for=compiled_for)
+        result = replace(result, reuses=reuse, script=script)
     result = replace(
         result,
         program=observation.program,
@@ -103,8 +108,9 @@ def check_values(result: Result, variant: Variant) -> Result:
     """Compare nvFuser's outputs with the torch reference. A difference fails the variant."""
     if not variant.target.abilities.computes_values:
         return replace(result, check=Check("not computed", "a virtual GPU runs no kernel"))
+    compiled_for = result.reuses.inputs if result.reuses else None
     try:
-        check = variant.target.run(CheckValues(program_of(result)))
+        check = variant.target.run(CheckValues(program_of(result), compiled_for))
     except JobFailed as error:
         check = Check("not checked", _short_reason(error))
     result = replace(result, check=check)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fusionlab.client.targets import Target
 from fusionlab.model.answers import Expectation, Failure, Recording
 from fusionlab.model.result import Identity
+from fusionlab.runner.call_tree import Call
 from fusionlab.sources.files import Source
 
 
@@ -16,6 +17,7 @@ class Variant:
     record: Callable[[], Recording]  # may raise JobFailed
     retype_to: str | None = None  # the dtype, unless the case takes that as a parameter itself
     expectations: tuple[Expectation, ...] = ()
+    later_call: Call | None = None  # if a script executed its definition on other inputs before
 
 
 def source_error(source: Source, failure: Failure) -> str:

@@ -34,7 +34,7 @@ def extract(
     def has_segment(result: Result) -> bool:
         return index < len(result.segments)
 
-    with select_variant(sources, request, listener, has_segment) as (whole, target):
+    with select_variant(sources, request, listener, has_segment, alone=False) as (whole, target):
         if whole.error:
             return ExtractResult(whole)
         _require_segment(whole, index)

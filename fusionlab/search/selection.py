@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from fusionlab.client.parallel import parallel_map
@@ -10,6 +11,7 @@ from fusionlab.errors import UsageError
 from fusionlab.model.answers import Recording
 from fusionlab.model.program import Program
 from fusionlab.model.result import Identity, Result
+from fusionlab.report import markup
 from fusionlab.runner import steps
 from fusionlab.runner.discovery import Discovery
 from fusionlab.runner.listener import Listener
@@ -29,14 +31,18 @@ def select_variant(
     request: Request,
     listener: Listener,
     is_suitable: Callable[[Result], bool],
+    alone: bool = True,
 ) -> Iterator[tuple[Result, Target]]:
     """Give the result and the target of the request's one suitable variant.
 
-    If none is suitable it gives the first, and if several are it raises UsageError.
+    If none is suitable it gives the first, and if several are it raises UsageError. With `alone`, a
+    call that reuses an earlier one's kernels is compiled afresh, as its rewrites will be.
     """
     with open_targets(request.targets, listener.installer) as targets:
         discovery = Discovery(sources, targets, request.selection, listener.printed)
         variants = [found.variant for found in discovery]
+        for note in discovery.notes():
+            listener.say(f"note: {markup.plain(note)}")
         exact = [each for each in variants if each.identity.label == request.selection.keyword]
         variants = exact or variants
         if len(variants) > _MAX_COMPILED:
@@ -45,7 +51,14 @@ def select_variant(
         suitable = [index for index, result in enumerate(results) if is_suitable(result)] or [0]
         if len(suitable) > 1:
             raise _ambiguous([results[index] for index in suitable])
-        yield Scrubber().result(results[suitable[0]]), variants[suitable[0]].target
+        result, variant = results[suitable[0]], variants[suitable[0]]
+        if alone and result.reuses:
+            listener.say(
+                f"note: {result.label} reuses the kernels of {result.reuses.variant}. "
+                "Here it is compiled alone, and may be cut otherwise."
+            )
+            result = steps.apply(_STEPS, replace(variant, later_call=None))
+        yield Scrubber().result(result), variant.target
 
 
 def observe_program(program: Program, original: Identity, target: Target) -> Result:

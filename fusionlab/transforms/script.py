@@ -3,11 +3,13 @@
 import keyword
 import math
 import re
+from dataclasses import replace
 
 from fusionlab.model import dtypes
 from fusionlab.model.program import (
     Arg,
     DType,
+    Inputs,
     Op,
     Program,
     Ref,
@@ -28,10 +30,12 @@ def to_script(
     toolchain: Toolchain | None = None,
     doc: str = "",
     added_comment: str = "",
+    compiled_for: Inputs | None = None,
 ) -> str:
     """Return a script that defines and executes the program, in the toolchain's spelling.
 
-    `added_comment` is put on each op that has no line in the user's file.
+    `added_comment` is put on each op that has no line in the user's file. `compiled_for` are the
+    inputs of an earlier call, whose kernels this one reuses.
     """
     function = re.sub(r"\W", "_", name)
     if not function.isidentifier() or keyword.iskeyword(function) or function in _RESERVED_NAMES:
@@ -65,6 +69,7 @@ def to_script(
         f"with FusionDefinition({max_length}) as fd:",
         f"    {function}(fd)",
         "",
+        *_earlier_call(program, compiled_for),
         *_inputs(program),
         "outputs = fd.execute(inputs)",
     ]
@@ -108,6 +113,13 @@ def _literal(arg: Arg, names: list[str]) -> str:
     if isinstance(arg, complex):
         return f"complex({_literal(arg.real, names)}, {_literal(arg.imag, names)})"
     return repr(arg)
+
+
+def _earlier_call(program: Program, inputs: Inputs | None) -> list[str]:
+    if inputs is None:
+        return []
+    comment = "# nvFuser compiles for this call, and reuses its kernels for the next."
+    return [comment, *_inputs(replace(program, inputs=inputs)), "fd.execute(inputs)", ""]
 
 
 def _inputs(program: Program) -> list[str]:

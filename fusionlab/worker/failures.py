@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 import traceback
 
 from fusionlab.dumps.ir import DumpError
@@ -19,7 +20,14 @@ _ASSERTION = re.compile(
 )
 _CONDITION = re.compile(r"^Expected .*? \. (?=\s*\S)", re.S)  # the C++ condition before the message
 _TENSOR_DOMAIN = re.compile(r"\b(T\d+)_[gls]\w*\[(?:[^][]|\[\d+\])*\](?: \w+_pos\( \d+ \))*")
-_PACKAGES = {"thunder": "lightning-thunder", "yaml": "pyyaml", "PIL": "pillow"}
+# The modules whose packages are known. Under any other name, a stranger may have published one.
+_PACKAGES = {
+    "thunder": "lightning-thunder",
+    "yaml": "pyyaml",
+    "PIL": "pillow",
+    **{name: name for name in ("numpy", "scipy", "pandas", "matplotlib", "transformers", "einops")},
+    **{name: name for name in ("torchvision", "pytest", "expecttest", "looseversion", "tqdm")},
+}
 _WRAPPERS = re.compile(
     r"Detected exception while compiling fusion segments in parallel\. Error messages from all "
     r"threads are printed below\.|Error from segmentation group \d+: "
@@ -39,9 +47,9 @@ def describe(error: BaseException, file: str | None) -> Failure:
     if isinstance(error, SystemExit):
         return Failure("error", f"it called exit({error.code!r})", line)
     if isinstance(error, ModuleNotFoundError) and error.name:
-        package = error.name.partition(".")[0]
-        hint = f"add it to the toolchain with --with {_PACKAGES.get(package, package)}"
-        return Failure("error", f"ModuleNotFoundError: {error}; {hint}", line)
+        return Failure("error", f"ModuleNotFoundError: {error}{_advice(error.name)}", line)
+    if isinstance(error, NameError) and error.name in _PACKAGES:
+        return Failure("error", f"NameError: {error}{_advice(error.name)}", line)
     if isinstance(error, AttributeError) and "DataType'" in str(error) and error.name:
         return Failure("error", _unknown_dtype(error.name), line)
     text = str(error).strip()
@@ -57,6 +65,19 @@ def describe(error: BaseException, file: str | None) -> Failure:
         program = error.fusionlab_program()  # type: ignore[attr-defined]
     return Failure(
         "error", message, line or getattr(error, "line", None), _truncated(details), program
+    )
+
+
+def _advice(module: str) -> str:
+    """Return what to do about a missing module, as the end of a sentence."""
+    top = module.partition(".")[0]
+    if top in sys.modules:  # it is there, and lacks this part
+        return ""
+    if top in _PACKAGES:
+        return f"; add it to the toolchain with --with {_PACKAGES[top]}"
+    return (
+        f". It may be a local file of the script's author: then put {top}.py or {top}/ beside the "
+        "script. If you know that it is a published package, give that to --with."
     )
 
 

@@ -18,6 +18,8 @@ _ARITHMETIC = {
     "rshift": "bitwise_right_shift",
 }
 
+refused: set[str] = set()  # the messages are kept, as a user's code may catch the errors
+
 
 def schedule_error(what: str, line: int | None = None) -> FusionError:
     """Return the error for a call that schedules by hand, or that needs several GPUs."""
@@ -28,7 +30,17 @@ def schedule_error(what: str, line: int | None = None) -> FusionError:
             f"{what} is a manual schedule, which fusionlab cannot honour: it reports on nvFuser's "
             "automatic one. Remove the schedule to see that."
         )
+    refused.add(message)
     return FusionError(message, line)
+
+
+def require_automatic_schedule(definition: object) -> None:
+    """Refuse a definition that has a schedule, in its class or attached to the object."""
+    for name in ("multidevice_schedule", "schedule"):
+        is_users = name in vars(definition) or hasattr(type(definition), name)
+        if is_users and callable(method := getattr(definition, name)):
+            code = getattr(method, "__code__", None)
+            raise schedule_error(f"{name}()", code.co_firstlineno if code else None)
 
 
 class SchedulingApi:

@@ -6,9 +6,8 @@ import sys
 import types
 from typing import Any
 
-import torch
-
 from fusionlab.worker.compat import proxies
+from fusionlab.worker.compat.caches import FusionCache, lru_fusion_cache
 from fusionlab.worker.compat.proxies import SchedulingApi
 from fusionlab.worker.nvfuser.loading import load_frontend
 
@@ -20,7 +19,13 @@ _MODULE_NAMES = (
     "torch._C._nvfuser",
 )
 
-_SCHEDULING_NAMES = ("schedule", "multidevice", "execute_with_dtensors", "DeviceMesh")
+_SCHEDULING_NAMES = (
+    "schedule",
+    "multidevice",
+    "execute_with_dtensors",
+    "DeviceMesh",
+    "KernelExecutor",
+)
 
 
 class OldFusion:
@@ -42,37 +47,30 @@ class OldFusion:
     print = print_kernel = print_ir
 
 
-class _OldCache:
-    """`FusionCache`, which scripts reset. Every variant is compiled afresh anyway."""
-
-    @staticmethod
-    def get(*args: Any, **kwargs: Any) -> "_OldCache":
-        return _OldCache()
-
-    @staticmethod
-    def reset(*args: Any, **kwargs: Any) -> None:
-        pass
-
-
-def install(definition: type) -> dict[str, Any]:
-    """Install the modules, and return the names that a bare definition expects to have."""
+def install(definition: type, old_definition: type) -> None:
+    """Install the modules. Those of the old API get `old_definition`."""
     real = load_frontend().module
     replacements = {
-        "FusionDefinition": definition,
         **dict.fromkeys(["Tensor", "TensorView"], proxies.Tensor),
         "Scalar": proxies.Scalar,
         "Val": proxies.Proxy,
         "Vector": proxies.Vector,
         **dict.fromkeys(["Fusion", "FusionManager"], OldFusion),
-        "FusionCache": _OldCache,
-        "LruFusionCache": lambda *args, **kwargs: lambda function: function,
+        "FusionCache": FusionCache,
+        **dict.fromkeys(["serialize", "enable_automatic_serialization"], FusionCache.serialize),
+        "disable_automatic_serialization": lambda: None,
+        "LruFusionCache": lru_fusion_cache,
         **{name: SchedulingApi(name) for name in _SCHEDULING_NAMES},
     }
     public = {name: getattr(real, name) for name in dir(real) if not name.startswith("_")}
     helpers = _module("pytorch_utils", _pytorch_utils(real))
     names = _pytorch_utils(real) | public | replacements | {"pytorch_utils": helpers}
+    names["__version__"] = real.version()
     modules = {
-        name: _module(name, names | {"__version__": real.version()}) for name in _MODULE_NAMES
+        name: _module(
+            name, names | {"FusionDefinition": definition if "direct" in name else old_definition}
+        )
+        for name in _MODULE_NAMES
     }
     modules |= {f"{name}.pytorch_utils": helpers for name in ("nvfuser", "nvfuser_direct")}
     for name, module in modules.items():
@@ -82,7 +80,6 @@ def install(definition: type) -> dict[str, Any]:
             setattr(sys.modules[parent], child, module)
         else:
             module.__path__ = list(real.__path__)  # for its other submodules
-    return {"torch": torch, "FusionDefinition": definition, "DataType": real.DataType}
 
 
 def _module(name: str, names: dict[str, Any]) -> types.ModuleType:

@@ -16,7 +16,7 @@ def run(job: CheckValues) -> Check:
     where = "cpu" if comparison.fits_cpu(program) else "cuda"
     for_reference = make_inputs(program, where)
     for_nvfuser = make_inputs(program, where, then_move=True)
-    returned = iter(Replay(program).executor(for_nvfuser)())
+    returned = iter(Replay(program).compile_for(job.compiled_for).executor(for_nvfuser)())
     input_of = dict(zip(program.input_values, for_nvfuser, strict=True))
     got = [next(returned) if o.alias is None else input_of[o.alias] for o in program.outputs]
     try:

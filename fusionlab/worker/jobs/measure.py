@@ -9,4 +9,4 @@ from fusionlab.worker.nvfuser.replay import Replay
 
 def run(job: Measure) -> Samples:
     set_options(job.program)
-    return timing.sample(Replay(job.program).executor())
+    return timing.sample(Replay(job.program).compile_for(job.compiled_for).executor())

@@ -1,32 +1,12 @@
 """Executing a program with nvFuser's dumps on, and reading its segments from them."""
 
-import statistics
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
-
-import torch
-
-from fusionlab.dumps import segments
-from fusionlab.dumps.capture import DUMP_OPTIONS, Activity, Capture, Execution
-from fusionlab.model import dtypes
+from fusionlab.dumps.capture import Capture
 from fusionlab.model.answers import Observation
 from fusionlab.model.jobs import Observe
 from fusionlab.model.program import Program
-from fusionlab.model.result import Layout
-from fusionlab.worker.gpu import device, timing
-from fusionlab.worker.gpu.cupti import Cupti, CuptiUnavailable
 from fusionlab.worker.gpu.tensors import make_inputs
-from fusionlab.worker.nvfuser.capture import OutputCapture, capture_output
-from fusionlab.worker.nvfuser.options import set_options
+from fusionlab.worker.nvfuser.observer import observing, with_segments
 from fusionlab.worker.nvfuser.replay import Replay
-
-_TIMED_PASSES = 9
-_HOST_IR = (
-    "With `host_ir_lowering`, nvFuser prints only the segments that it generates kernels for. "
-    "The others are missing here, and their launches are unattributed."
-)
 
 
 def run(job: Observe) -> Observation:
@@ -35,90 +15,6 @@ def run(job: Observe) -> Observation:
 
 def capture(program: Program) -> tuple[Observation, Capture]:
     """Execute a program. Return an observation without segments, and the dumps that hold them."""
-    # Segments compile one at a time, or their dumps would interleave.
-    set_options(program, DUMP_OPTIONS, disable=["parallel_compile"])
-    with capture_output(with_trace=True) as output:
-        replay = Replay(program)
-        defined = replay.describe()
-        inputs = make_inputs(program)
-        execute = replay.executor(inputs)
-        began = time.perf_counter()
-        first = output.run(execute)
-        compile_s = round(time.perf_counter() - began, 3)
-        outputs, peak_bytes = _memory(execute, inputs)  # this execution also fills the last caches
-        observation = Observation(defined.program, outputs, compile_s, peak_bytes)
-        try:
-            steady, activities = _watch(execute, output)
-        except CuptiUnavailable as reason:
-            steady, activities = output.run(execute), None
-            note = f"CUPTI gave no records ({reason}), so only generated kernels are listed."
-            observation = replace(observation, saw_all_launches=False, notes=(note,))
-    return observation, Capture(defined.ir, defined.names, first, steady, activities)
-
-
-def with_segments(observation: Observation, dumps: Capture) -> Observation:
-    """Add the segments, cuts and launches that the dumps show."""
-    if "host_ir_lowering" in observation.program.enable:
-        observation = replace(observation, notes=(*observation.notes, _HOST_IR))
-    return replace(observation, segmentation=segments.read(observation.program, dumps))
-
-
-def _watch(
-    execute: Callable[[], Any], output: OutputCapture
-) -> tuple[Execution, tuple[Activity, ...]]:
-    """Return one steady execution and its launches, each with its median time if it has one."""
-    cupti = Cupti(output.trace_length)
-    executions: list[Execution] = []
-
-    def watch_once() -> list[Activity]:
-        return cupti.watch(lambda: executions.append(output.run(execute)))
-
-    if not device.abilities.measures_time:
-        activities = [replace(activity, us=None) for activity in watch_once()]
-        return executions[0], tuple(activities)
-    flush, passes = timing.l2_flusher(), []
-    for _ in range(_TIMED_PASSES):
-        flush()
-        torch.cuda.synchronize()
-        passes.append(watch_once())
-    steady = executions[0]
-    if not passes[0] and "Launch Parameters" in steady.printed and "cuLaunch" in steady.trace:
-        raise CuptiUnavailable("it saw none of the kernels")
-    alike = [each for each in passes if [a.name for a in each] == [a.name for a in passes[0]]]
-    launches = zip(*alike, strict=True)
-    return steady, tuple(replace(same[0], us=_median_us(same)) for same in launches)
-
-
-def _memory(execute: Callable[[], Any], inputs: list[Any]) -> tuple[tuple[Layout, ...], int]:
-    """Execute once. Return the outputs' layouts, and the peak of the bytes that tensors hold."""
-    storages = {
-        each.untyped_storage() for each in inputs if isinstance(each, torch.Tensor) and each.is_cuda
-    }
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_stats().get("requested_bytes.all.current", 0)
-    outputs = execute()
-    allocated = torch.cuda.memory_stats().get("requested_bytes.all.peak", 0) - before
-    input_bytes = {storage.data_ptr(): storage.nbytes() for storage in storages}
-    return tuple(_layouts(inputs, outputs)), sum(input_bytes.values()) + allocated
-
-
-def _layouts(inputs: list[Any], outputs: list[Any]) -> Iterator[Layout]:
-    owners: dict[int, str] = {}
-    for position, each in enumerate(inputs):
-        if isinstance(each, torch.Tensor):
-            owners.setdefault(each.untyped_storage()._cdata, f"input {position}")
-    for position, output in enumerate(map(torch.as_tensor, outputs)):
-        storage = output.untyped_storage()._cdata
-        dtype = str(output.dtype).removeprefix("torch.")
-        yield Layout(
-            tuple(output.shape),
-            dtypes.BY_TORCH[dtype].name if dtype in dtypes.BY_TORCH else dtype,
-            tuple(output.stride()),
-            owners.get(storage),
-        )
-        owners.setdefault(storage, f"output {position}")
-
-
-def _median_us(activities: Sequence[Activity]) -> float | None:
-    known = [activity.us for activity in activities if activity.us is not None]
-    return statistics.median(known) if known else None
+    with observing(program) as observer:
+        replay, inputs = Replay(program), make_inputs(program)
+        return observer.observe(replay.describe(), inputs, replay.executor(inputs))

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from fusionlab.model.answers import Executing, ScriptEnd, ScriptFusion
-from fusionlab.model.jobs import RunScript
-from fusionlab.worker.record import script
+from fusionlab.model.answers import ScriptEnd
+from fusionlab.model.jobs import RunScript, ScriptEvent
+from fusionlab.worker.record.scripts import running
 
 
-def run(job: RunScript, send: Callable[[ScriptFusion | Executing], None]) -> ScriptEnd:
-    return script.run(job, send)
+def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
+    return running.run(job, send)

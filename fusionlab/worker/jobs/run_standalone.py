@@ -5,4 +5,4 @@ from fusionlab.worker.record import user_file
 
 
 def run(job: RunStandalone) -> None:
-    user_file.run(user_file.prepare(job.file, job.source, "__main__", {}), job.source)
+    user_file.run(user_file.prepare(job.file, job.source, "__main__"), job.source)

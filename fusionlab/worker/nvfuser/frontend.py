@@ -100,7 +100,19 @@ class Frontend:
         enable, disable = (
             [o for o in each if "(" not in o] for each in (program.enable, program.disable)
         )
+        return self.execute_with(fd, inputs, enable, disable)
+
+    def execute_with(
+        self, fd: Any, inputs: list[Any], enable: list[str], disable: list[str]
+    ) -> Any:
+        """Execute with options besides the environment's."""
+        if not enable and not disable:
+            return fd.execute(inputs)
         return fd.execute(inputs, _enable_options=enable, _disable_options=disable)
+
+    def compiled_code(self, fd: Any, inputs: list[Any]) -> str:
+        """Return the CUDA and the IR that were run on these inputs."""
+        return str(fd.fec.get_cuda_kernel(inputs) + fd.fec.get_scheduled_ir(inputs))
 
     def execute_profiled(self, fd: Any, inputs: list[Any]) -> tuple[Any, Any]:
         with self.module.PythonProfiler() as profiler:

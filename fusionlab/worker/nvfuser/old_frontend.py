@@ -53,6 +53,9 @@ class OldFrontend(Frontend):
     def execute(self, fd: Any, inputs: list[Any], program: Program) -> Any:
         return fd.execute(inputs)
 
+    def compiled_code(self, fd: Any, inputs: list[Any]) -> str:
+        return str(fd.cuda_code_for(inputs) + fd.scheduled_fusion_ir_for(inputs))
+
     def execute_profiled(self, fd: Any, inputs: list[Any]) -> tuple[Any, Any]:
         if not hasattr(fd, "profile"):
             return fd.execute(inputs), None

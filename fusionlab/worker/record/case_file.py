@@ -15,6 +15,7 @@ from fusionlab.worker.compat import shims
 from fusionlab.worker.gpu.tensors import torch_dtype
 from fusionlab.worker.nvfuser.loading import load_frontend
 from fusionlab.worker.record import one_gpu, user_file
+from fusionlab.worker.record.displayed import displayed
 from fusionlab.worker.record.recorder import Recorder
 
 _MODULE = "fusionlab_case_file"
@@ -49,8 +50,9 @@ def record_case(case: Case, own_values: dict[str, int], other_values: dict[str, 
 
 def load_cases(file: str, source: str) -> list[Case]:
     """Run a case file, and return its cases in order."""
-    shims.install(load_frontend().module.FusionDefinition)
-    user_file.run(user_file.prepare(file, source, _MODULE, {}), source)
+    real = load_frontend().module.FusionDefinition
+    shims.install(real, real)
+    user_file.run(user_file.prepare(file, source, _MODULE), source)
     return [case for case in cases.declared if case.function.__module__ == _MODULE]
 
 
@@ -59,7 +61,7 @@ def _describe(case: Case) -> CaseInfo:
         name=case.function.__name__,
         line=_line(case),
         doc=inspect.getdoc(case.function) or "",
-        params={name: tuple(map(_displayed, values)) for name, values in _sweeps(case).items()},
+        params={name: tuple(map(displayed, values)) for name, values in _sweeps(case).items()},
         expectations=tuple(
             _normalized(each, case) for each in cases.expected.get(case.function, ())
         ),
@@ -113,7 +115,7 @@ def _normalized(expectation: Expectation, case: Case) -> Expectation:
                 f"@expect: {unknown_name('parameter', unknown[0], known)}", _line(case)
             )
         return {
-            name: tuple(_displayed(v) if name in own else _canonical_name(name, v) for v in values)
+            name: tuple(displayed(v) if name in own else _canonical_name(name, v) for v in values)
             for name, values in conditions.items()
         }
 
@@ -124,15 +126,3 @@ def _normalized(expectation: Expectation, case: Case) -> Expectation:
 
 def _canonical_name(name: str, value: Any) -> Any:
     return dtypes.parse(str(value)) if name == "dtype" else str(value).lower()
-
-
-def _displayed(value: Any) -> Any:
-    """Return a value as plain data, or else a name for it."""
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if isinstance(value, tuple | list):
-        return tuple(map(_displayed, value))
-    if isinstance(value, torch.dtype):
-        return str(value).removeprefix("torch.")
-    text = getattr(value, "__name__", None) or str(value)
-    return type(value).__name__ if " at 0x" in text or len(text) > 60 else text

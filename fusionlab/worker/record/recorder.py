@@ -5,6 +5,7 @@ Its own attributes start with `_`, since users subclass `FusionDefinition` and a
 
 import contextlib
 import numbers
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,7 +21,13 @@ from fusionlab.model.program import Arg, DType, Op, Output, Program, Ref, Value
 from fusionlab.worker.baselines.torch_ops import TABLE as TORCH_OPS
 from fusionlab.worker.compat import spellings
 from fusionlab.worker.compat.define_tensor import tensor_arguments
-from fusionlab.worker.compat.proxies import Proxy, Scalar, SchedulingApi, Tensor
+from fusionlab.worker.compat.proxies import (
+    Proxy,
+    Scalar,
+    SchedulingApi,
+    Tensor,
+    require_automatic_schedule,
+)
 from fusionlab.worker.nvfuser import signatures
 from fusionlab.worker.nvfuser.frontend import Definition
 from fusionlab.worker.nvfuser.loading import load_frontend
@@ -70,6 +77,8 @@ class Recorder:
     def __getattr__(self, name: str) -> Any:
         if name in spellings.NAMES and name.startswith(("define_", "add_input")):
             return partial(self._translate_and_call, name)
+        if re.fullmatch(r"_?(setup|finalize)_\w*schedule", name):
+            return SchedulingApi(f"fd.{name}")
         raise AttributeError(unknown_name("attribute of FusionDefinition", name, dir(self)))
 
     def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> Any:
@@ -101,6 +110,7 @@ class Recorder:
 
     def _program_without_inputs(self) -> Program:
         """Return the recorded ops and outputs, with the current options."""
+        require_automatic_schedule(self)
         recorded = self._recorded
         if not recorded.outputs:
             raise FusionError("the fusion has no output: call fd.add_output")

@@ -4,16 +4,16 @@ import contextlib
 import linecache
 import sys
 import types
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from fusionlab.worker.record import inputs, one_gpu
 
 path = ""  # of the user's file; a fork runs only one
 
 
-def prepare(file: str, source: str, name: str, names: dict[str, Any]) -> types.ModuleType:
-    """Return an empty module for the file, with `names` as if it had imported them."""
+def prepare(file: str, source: str, name: str) -> types.ModuleType:
+    """Return an empty module for the file. In a package, it may import relatively."""
     global path  # noqa: PLW0603
     path = file
     inputs.watch_randint()
@@ -25,7 +25,12 @@ def prepare(file: str, source: str, name: str, names: dict[str, Any]) -> types.M
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     module = sys.modules[name] = types.ModuleType(name)
-    vars(module).update(names, __file__=file)
+    module.__file__ = file
+    if packages := list(
+        takewhile(lambda folder: (folder / "__init__.py").exists(), Path(file).parents)
+    ):
+        sys.path.insert(1, str(packages[-1].parent))
+        module.__package__ = ".".join(folder.name for folder in reversed(packages))
     return module
 
 

@@ -1,6 +1,5 @@
 """The `FusionDefinition` that scripts get, with the methods of every version of the API."""
 
-import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,20 +10,21 @@ import torch
 
 from fusionlab.errors import FusionError
 from fusionlab.model.answers import Recording, ScriptFusion
-from fusionlab.model.jobs import RunScript
 from fusionlab.model.program import Program
+from fusionlab.model.result import variant_label
 from fusionlab.worker import failures
-from fusionlab.worker.compat.proxies import schedule_error
+from fusionlab.worker.compat.caches import FusionCache
+from fusionlab.worker.compat.proxies import require_automatic_schedule, schedule_error
 from fusionlab.worker.compat.shims import OldFusion
-from fusionlab.worker.gpu import device
 from fusionlab.worker.gpu.tensors import torch_dtype
-from fusionlab.worker.nvfuser.loading import load_frontend
+from fusionlab.worker.nvfuser.loading import load_frontend, old_version
 from fusionlab.worker.nvfuser.replay import infer_types
 from fusionlab.worker.record import one_gpu, user_file
-from fusionlab.worker.record.call_log import CallLog, program_key
 from fusionlab.worker.record.inputs import describe as describe_inputs
-from fusionlab.worker.record.naming import Name, name_definition
 from fusionlab.worker.record.recorder import Recorder
+from fusionlab.worker.record.scripts.call_log import History, call_key, definition_key
+from fusionlab.worker.record.scripts.naming import Name, name_definition
+from fusionlab.worker.record.scripts.state import FusionFailed, ScriptState
 
 _UNCOMPUTED_VALUES = (
     "The script read device values before this fusion. A virtual GPU computes none, so its "
@@ -33,27 +33,22 @@ _UNCOMPUTED_VALUES = (
 _UNUSED_SIZES = "`--input` was not used: it is for definitions that are never executed."
 
 
-class FusionFailed(Exception):
-    """The script cannot go on after a fusion that failed, whose own result says why."""
+@dataclass
+class _Cache:
+    """A real definition that is executed, and the calls that it has had."""
 
-
-def is_reported(error: BaseException) -> bool:
-    """Whether this error is the result of some variant already."""
-    return isinstance(error, FusionFailed) or hasattr(error, "fusionlab_reported")
-
-
-@dataclass(frozen=True)
-class ScriptState:
-    """What all definitions of one script share."""
-
-    job: RunScript
-    log: CallLog
-    definitions: list["FusionDefinition"] = field(default_factory=list)  # the finished ones
+    key: str
+    fd: Any
+    history: History = field(default_factory=History)
 
 
 class FusionDefinition(Recorder):
     _script_state: ClassVar[ScriptState]  # set before the script runs
     _fusionlab_name = Name("", None, is_final=False)
+    _fusionlab_cache: _Cache | None = None
+    _shares_cache = False  # with every equal definition
+    _is_executed = False
+    _ends_on_execute = False  # it was opened for a function's body, which has no `with`
     _profile: Any = None
 
     def __init__(self, fusion: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -62,13 +57,18 @@ class FusionDefinition(Recorder):
         elif type(fusion) is int and 0 <= fusion < len(self._script_state.definitions):  # an `id()`
             same = self._script_state.definitions[fusion]
             self._recorded, self._fusionlab_name = same._recorded, same._fusionlab_name
+            self._fusionlab_cache = same._cache()
+            same._is_executed = True
 
     def __enter__(self) -> "FusionDefinition":
         super().__enter__()
         self._fusionlab_name = replace(self._fusionlab_name, is_final=False)
+        self._fusionlab_cache = None
         return self
 
     def __exit__(self, *exception: Any) -> None:
+        if not self._is_open:
+            return
         try:
             super().__exit__(*exception)
         except RuntimeError as error:  # the old module checks a definition only as it ends
@@ -82,13 +82,15 @@ class FusionDefinition(Recorder):
 
     def execute(self, inputs: Any, *args: Any, profile: bool = False, **options: Any) -> Any:
         """Report the fusion, then execute it. If it fails, return zeros so the script goes on."""
-        self._define_by_subclass()
+        self._finish_definition()
+        self._is_executed = True
         inputs = _flatten_vectors(inputs)
         one_gpu.require_one(inputs)
         try:
             program = self._program(inputs)
         except FusionError as mismatch:
             self._report_failure(mismatch)
+            self._raise_if_expected(RuntimeError(str(mismatch)))
             return self._zero_outputs(inputs)
         enable = (*program.enable, *(options.get("_enable_options") or ()))
         disable = (*program.disable, *(options.get("_disable_options") or ()))
@@ -97,13 +99,18 @@ class FusionDefinition(Recorder):
             program, [_UNUSED_SIZES] if self._script_state.job.input_sizes else []
         )
         if number not in self._script_state.job.skip:
-            # Its own variant will fail in the same way, and say why.
-            with contextlib.suppress(RuntimeError), self._script_state.log.executing(number):
-                return self._execute_real(program, inputs, profile)
+            try:
+                with self._script_state.log.executing(number):
+                    return self._execute_real(number, program, inputs, profile)
+            except RuntimeError as error:  # its own variant will fail in the same way, and say why
+                self._raise_if_expected(error)
         return self._zero_outputs(inputs)
 
     def validate(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Execute without validating. The pipeline checks values, where the GPU computes them."""
+        self._script_state.tell(
+            "calls `validate`, which executed the fusion but compared no values"
+        )
         return self.execute(inputs)
 
     def manual_execute(self, *args: Any, **kwargs: Any) -> Any:
@@ -128,8 +135,9 @@ class FusionDefinition(Recorder):
     def __getattr__(self, name: str) -> Any:
         """Pass queries, such as for the IR or the CUDA, on to the real definition."""
         recorded = vars(self).get("_recorded")
-        if recorded and not name.startswith(("_", "define_")) and hasattr(recorded.real.fd, name):
-            return getattr(recorded.real.fd, name)
+        real = self._fusionlab_cache.fd if self._fusionlab_cache else recorded and recorded.real.fd
+        if recorded and not name.startswith(("_", "define_")) and hasattr(real, name):
+            return getattr(real, name)
         if re.fullmatch(r"(last_)?(cuda_code|scheduled_fusion_ir|fusion_ir)(_for)?", name):
             return lambda *args, **kwargs: "(see fusionlab's report)"
         return super().__getattr__(name)
@@ -139,48 +147,78 @@ class FusionDefinition(Recorder):
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_open and not self._fusionlab_name.is_final:
-            subclass = None if type(self) is FusionDefinition else type(self).__name__
+            subclass = None if type(self).__module__ == __name__ else type(self).__name__
             self._fusionlab_name = name_definition(self, subclass)
         return super()._call(name, *args, **kwargs)
 
-    def _define_by_subclass(self) -> None:
-        """Run a subclass's `definition` method, unless the fusion is defined already."""
-        for name in ("multidevice_schedule", "schedule"):
-            if method := getattr(type(self), name, None):
-                raise schedule_error(f"{name}()", method.__code__.co_firstlineno)
+    def _finish_definition(self) -> None:
+        """End a function's body, or run a subclass's `definition` method if nothing is defined."""
+        require_automatic_schedule(self)
+        if self._ends_on_execute:
+            self.__exit__(None, None, None)
         if "_recorded" not in vars(self):
             if not hasattr(type(self), "definition"):
                 self._require_open()
             with self:
                 self.definition()
 
+    def _cache(self) -> _Cache:
+        """Return this definition's cache, which in the old API is that of all equal ones."""
+        if self._fusionlab_cache is None:
+            program = self._program_without_inputs()
+            cache = _Cache(definition_key(program), self._recorded.real.fd)
+            if self._shares_cache or old_version() or "fec" in vars(self):
+                cache = FusionCache.shared.setdefault((cache.key, call_key(program)), cache)
+            self._fusionlab_cache = cache
+        return self._fusionlab_cache
+
     def _report_call(self, program: Program, notes: Sequence[str]) -> int:
         """Count a call of this program, and return the number of its fusion."""
+        script, cache = self._script_state, self._cache()
 
         def describe() -> ScriptFusion:
             recording = self._recording(program)
-            caveats = [_UNCOMPUTED_VALUES] if device.uncomputed_reads() else []
+            caveats = [_UNCOMPUTED_VALUES] if script.has_read_values() else []
             recording = Recording(recording.program, (*recording.notes, *notes, *caveats))
             line = user_file.current_line() or self._fusionlab_name.line
-            return ScriptFusion(self._fusionlab_name.text, line, recording)
+            return self._named(ScriptFusion(self._fusionlab_name.text, line, recording))
 
-        return self._script_state.log.count(program_key(program), describe)
+        key = (self._test_label(), cache.key, call_key(program))
+        return script.log.count(key, cache.history, describe)
+
+    def _named(self, fusion: ScriptFusion) -> ScriptFusion:
+        """Name a fusion after the running test, if there is one."""
+        test = self._script_state.test
+        return replace(fusion, name=test.name, params=test.params) if test else fusion
+
+    def _test_label(self) -> str:
+        test = self._script_state.test
+        return variant_label(test.name, test.params) if test else ""
+
+    def _raise_if_expected(self, error: RuntimeError) -> None:
+        if self._script_state.test and self._script_state.test.expects_error:
+            error.fusionlab_reported = True  # type: ignore[attr-defined]
+            raise error
 
     def _report_failure(self, error: BaseException) -> None:
         failure = failures.describe(error, user_file.path)
         failure = replace(failure, line=failure.line or user_file.current_line())
         name = self._fusionlab_name.text or Path(user_file.path).stem
         fusion = ScriptFusion(name, self._fusionlab_name.line, failure=failure)
-        self._script_state.log.count(repr(failure), lambda: fusion)
+        key = (self._test_label(), repr(failure))
+        self._script_state.log.count(key, History(), lambda: self._named(fusion))
 
     def _report_definition_error(self, error: RuntimeError) -> None:
         self._report_failure(error)
         error.fusionlab_reported = True  # type: ignore[attr-defined]
 
-    def _execute_real(self, program: Program, inputs: list[Any], profile: bool) -> Any:
+    def _execute_real(self, number: int, program: Program, inputs: list[Any], profile: bool) -> Any:
+        cache = self._cache()
+        if len(cache.history.numbers) == 1:  # a loop that defines it anew need not wait for NVRTC
+            cache.fd = self._script_state.compiled.setdefault(number, cache.fd)
         if not profile:
-            return load_frontend().execute(self._recorded.real.fd, inputs, program)
-        outputs, self._profile = load_frontend().execute_profiled(self._recorded.real.fd, inputs)
+            return load_frontend().execute(cache.fd, inputs, program)
+        outputs, self._profile = load_frontend().execute_profiled(cache.fd, inputs)
         return outputs
 
     def _zero_outputs(self, inputs: list[Any]) -> list[Any]:
@@ -194,6 +232,12 @@ class FusionDefinition(Recorder):
             ]
         except Exception as error:  # their shapes are not known
             raise FusionFailed from error
+
+
+class OldFusionDefinition(FusionDefinition):
+    """The definition of the module `nvfuser`, where equal ones share their compiled kernels."""
+
+    _shares_cache = True
 
 
 def _flatten_vectors(inputs: Sequence[Any]) -> list[Any]:

@@ -1,6 +1,5 @@
 """Finding the functions that a script never calls itself: bare definitions, and tests."""
 
-import contextlib
 import inspect
 import types
 from collections.abc import Callable
@@ -8,31 +7,9 @@ from typing import Any
 
 from fusionlab.sources.blocks import EXECUTE_METHODS
 from fusionlab.worker.record import user_file
+from fusionlab.worker.record.scripts import harness
 
 Function = Callable[..., Any]
-
-_HARNESSES = {"self", "nvfuser_direct_test"}  # the parameters that nvFuser's own tests take
-
-
-class _Harness:
-    """The `self` that a test from nvFuser's suite expects. Its assertions do nothing."""
-
-    def __init__(self, definition: type) -> None:
-        self._definition = definition
-
-    def exec_nvfuser(self, define: Function, inputs: Any, *_: Any, **options: Any) -> Any:
-        with self._definition() as fd:
-            define(fd)
-        return fd.execute(inputs, **options), fd
-
-    def __getattr__(self, name: str) -> Function:
-        if name == "subTest":
-            return lambda *args, **kwargs: contextlib.nullcontext()
-        if name.startswith("assertRaises"):
-            return lambda *args, **kwargs: contextlib.suppress(Exception)
-        if name.startswith("assert"):
-            return lambda *args, **kwargs: None
-        raise AttributeError(f"a test is run without its class, and so has no self.{name}")
 
 
 def tests(module: types.ModuleType) -> list[Function]:
@@ -52,11 +29,11 @@ def tests(module: types.ModuleType) -> list[Function]:
 
 
 def can_call(test: Function) -> bool:
-    return set(_required_parameters(test)) <= _HARNESSES
+    return set(_required_parameters(test)) <= set(harness.PARAMETERS)
 
 
-def call(test: Function, definition: type) -> None:
-    test(**dict.fromkeys(_required_parameters(test), _Harness(definition)))
+def call(test: Function) -> None:
+    test(**dict.fromkeys(_required_parameters(test), harness.Harness()))
 
 
 def definitions(module: types.ModuleType) -> list[Function]:
@@ -65,7 +42,8 @@ def definitions(module: types.ModuleType) -> list[Function]:
     for function in filter(_is_users, vars(module).values()):
         parameters = list(inspect.signature(function).parameters)
         takes_one = bool(parameters) and _required_parameters(function) in ([], parameters[:1])
-        if takes_one and "add_output" in _code(function).co_names:
+        names = _code(function).co_names
+        if takes_one and "add_output" in names and "FusionDefinition" not in names:
             found.append(function)
     return found
 
