@@ -126,6 +126,8 @@ class VariantItem(pytest.Item):
         from fusionlab.runner import pipeline, steps
 
         result = steps.apply(pipeline.STEPS, self.variant)
+        for note in self.variant.notes:
+            self.warn(pytest.PytestWarning(note))
         if not result.passed:
             pytest.fail(failure(result), pytrace=False)
 

@@ -1,29 +1,17 @@
 """Comparing two runs, variant by variant."""
 
-import difflib
-import re
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePath
-from typing import Any
 
 from fusionlab.analysis import ranking
+from fusionlab.analysis.times import known_us
 from fusionlab.model.result import Result, Time
 
 _TOLERANCE = 0.02  # medians that are closer than this are the same
 _NOISY = 0.05  # an interquartile range beyond this share of the median hides small changes
 _MIN_SAMPLES = 5
-_MORE_BYTES = 1.01
-
-# From the strictest way of telling that two results are the same variant to the loosest.
-_KEYS: tuple[Callable[[Result], Any], ...] = (
-    lambda r: (r.file, r.label, r.gpu.name, r.toolchain.name),
-    lambda r: (r.file, r.label, r.gpu.name),
-    lambda r: (r.file, r.label, r.toolchain.name),
-    lambda r: (PurePath(r.file).name, r.label),
-    lambda r: r.label,
-)
+_MORE_BYTES, _CLEARLY_FEWER_BYTES = 1.01, 0.95
 
 
 @dataclass(frozen=True)
@@ -34,34 +22,18 @@ class Pair:
     def regressions(self) -> list[str]:
         return list(_regressions(self.before, self.after)) if self.before and self.after else []
 
+    def is_improvement(self) -> bool:
+        if not (self.before and self.after and self.before.segments and self.after.segments):
+            return False
+        return not self.regressions() and _moves_less_in_no_more_time(self.before, self.after)
 
-def pairs(before: Sequence[Result], after: Sequence[Result]) -> list[Pair]:
-    """Pair the variants of two runs, in the order of `after`, then those only in `before`."""
-    partners: dict[int, int] = {}
-    unpaired = list(range(len(before)))
-    for key in _KEYS:
-        by_key: dict[Any, list[int]] = {}
-        for index in unpaired:
-            by_key.setdefault(key(before[index]), []).append(index)
-        for index, result in enumerate(after):
-            if index not in partners and by_key.get(key(result)):
-                partners[index] = by_key[key(result)].pop(0)
-        unpaired = sorted(index for indices in by_key.values() for index in indices)
-    # Where a case has one variant on each side, or each run has just one, those two are a pair.
-    for index, result in enumerate(after):
-        if index in partners:
-            continue
-        same = [
-            i
-            for i, other in enumerate(before)
-            if other.case == result.case or len(before) == len(after) == 1
-        ]
-        is_alone = sum(other.case == result.case for other in after) == 1
-        if is_alone and len(same) == 1 and same[0] in unpaired:
-            partners[index] = same[0]
-            unpaired.remove(same[0])
-    matched = [Pair(before[partners[i]] if i in partners else None, r) for i, r in enumerate(after)]
-    return matched + [Pair(before[index], None) for index in unpaired]
+    def changed_options(self) -> list[tuple[str, str, str]]:
+        """Return each NVFUSER_ variable that differs, with its value before and after."""
+        if not (self.before and self.after and self.before.program and self.after.program):
+            return []
+        old, new = self.before.program.environment, self.after.program.environment
+        values = [(name, old.get(name, ""), new.get(name, "")) for name in sorted(old | new)]
+        return [each for each in values if {*each[1].split(",")} != {*each[2].split(",")}]
 
 
 def time_verdict(before: Time | None, after: Time | None) -> str:
@@ -72,6 +44,8 @@ def time_verdict(before: Time | None, after: Time | None) -> str:
         return "not compared"
     if before.kind == "estimated":
         return "estimates"
+    if before.shared_gpu or after.shared_gpu:
+        return "ambiguous"
     if min(len(before.samples_us), len(after.samples_us)) < _MIN_SAMPLES:
         return "ambiguous"
     (low, old, high), (new_low, new, new_high) = (
@@ -84,16 +58,12 @@ def time_verdict(before: Time | None, after: Time | None) -> str:
     return "slower" if new_low > high else "ambiguous"
 
 
-def cuda_diff(before: Result, after: Result) -> str:
-    old, new = (_normalised(each) for each in (before, after))
-    return "\n".join(difflib.unified_diff(old, new, "before", "after", lineterm=""))
-
-
-def _normalised(result: Result) -> list[str]:
-    """Return the CUDA without the numbers in generated names, which any change would shift."""
-    code = "\n".join(segment.cuda for segment in result.segments if segment.cuda)
-    code = re.sub(r"\b(nvfuser_\w+?_f\d+_c\d+_r\d+_g\d+|kernel\d+)\b", "kernel", code)
-    return re.sub(r"(?<![\w.])(T|[abcdfis]|ptr)\d+\b", r"\1#", code).splitlines()
+def _moves_less_in_no_more_time(before: Result, after: Result) -> bool:
+    verdict = time_verdict(before.time, after.time)
+    is_no_slower = verdict != "slower"
+    if verdict in ("estimates", "ambiguous"):
+        is_no_slower = known_us(after) <= known_us(before)
+    return is_no_slower and after.bytes < before.bytes * _CLEARLY_FEWER_BYTES
 
 
 def _regressions(before: Result, after: Result) -> Iterator[str]:
@@ -107,6 +77,8 @@ def _regressions(before: Result, after: Result) -> Iterator[str]:
         yield "more bytes"
     if time_verdict(before.time, after.time) == "slower":
         yield "slower"
+    if _moves_less_in_no_more_time(before, after):
+        return
     old = {finding.kind for finding in before.findings}
     major = (finding.kind for finding in after.findings if not ranking.is_minor(finding))
     yield from (f"new {kind}" for kind in dict.fromkeys(major) if kind not in old)

@@ -1,11 +1,14 @@
 """Checking a result against what its case expects."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fusionlab.analysis.sweeps import axis_value
 from fusionlab.model.answers import Expectation
 from fusionlab.model.result import Result
+
+# The values of each parameter: the case's own, and those given in their place.
+Values = Mapping[str, Sequence[Any]]
 
 
 def missed(result: Result, expectations: Sequence[Expectation]) -> tuple[str, ...]:
@@ -14,6 +17,47 @@ def missed(result: Result, expectations: Sequence[Expectation]) -> tuple[str, ..
         return ()
     applying = [each for each in expectations if _applies(each, result)]
     return tuple(difference for each in applying for difference in _differences(each, result))
+
+
+def impossible(expectations: Sequence[Expectation], values: Values) -> Iterator[str]:
+    """Yield a message for each condition that no value of its parameter's type could meet."""
+    for each in expectations:
+        for word, name, value in _conditions_without_variant(each, values):
+            if not any(_is_alike(value, own) for own in values[name]):
+                yield (
+                    f"@expect's {word} {name}={value!r} can never match: "
+                    f"{name} has values such as {values[name][0]!r}"
+                )
+        yield from (
+            f"@expect's when {name}=[] can never match" for name in each.when if not each.when[name]
+        )
+        excluded = all(
+            name in each.when and all(v in given for v in each.when[name])
+            for name, given in each.unless.items()
+        )
+        if each.unless and excluded:
+            yield "@expect's when can never match, as its unless rules out the same variants"
+
+
+def unmatched(expectations: Sequence[Expectation], values: Values) -> Iterator[str]:
+    """Yield a note for each `when` that only a `--param` or a `--dtype` could still meet."""
+    for each in expectations:
+        for word, name, value in _conditions_without_variant(each, values):
+            if word == "when" and any(_is_alike(value, own) for own in values[name]):
+                yield f"No variant has `{name}={value!r}`, so the `@expect` for it was not checked."
+
+
+def _conditions_without_variant(
+    expectation: Expectation, values: Values
+) -> Iterator[tuple[str, str, Any]]:
+    for word, conditions in (("when", expectation.when), ("unless", expectation.unless)):
+        for name in (name for name in conditions if name in values):
+            yield from ((word, name, v) for v in conditions[name] if v not in values[name])
+
+
+def _is_alike(value: Any, other: Any) -> bool:
+    are_numbers = isinstance(value, int | float) and isinstance(other, int | float)
+    return are_numbers or type(value) is type(other) or None in (value, other)
 
 
 def _applies(expectation: Expectation, result: Result) -> bool:

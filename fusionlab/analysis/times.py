@@ -109,6 +109,7 @@ def _from_samples(samples: Samples) -> Time:
         host_us=round(statistics.median(samples.host_us), 3),
         host_samples_us=samples.host_us,
         includes_host=not samples.held,
+        shared_gpu=samples.shared_gpu,
     )
 
 

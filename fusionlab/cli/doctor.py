@@ -1,30 +1,43 @@
 """`fusionlab doctor`: printing a line for each check, and the remedy for each problem."""
 
+import platform
 import shutil
 import sys
 from collections.abc import Callable
 
 from fusionlab import folders
 from fusionlab.cli.display import display
-from fusionlab.client.targets import TargetOptions, open_targets
+from fusionlab.client import devices, fit
+from fusionlab.client.targets import TargetOptions
 from fusionlab.errors import UsageError
 from fusionlab.formatting import pluralize
+from fusionlab.report import phrases
+from fusionlab.runner import pipeline
+from fusionlab.runner.request import Request
+from fusionlab.sources.files import Source
 from fusionlab.toolchains import builds, choose, install, probe, table
 from fusionlab.toolchains.probe import Interpreter
 from fusionlab.virtual_gpu import build
 from fusionlab.virtual_gpu.table import DEFAULT as DEFAULT_GPU
 
+_SCRIPT = """
+with FusionDefinition() as fd:
+    x = fd.define_tensor([-1, -1], [True, True])
+    fd.add_output(fd.ops.sum(fd.ops.exp(x), [1]))
+fd.execute([torch.randn(64, 256, device="cuda")])
+"""
+
 
 def doctor(toolchain: str | None, python: str | None) -> int:
     checks = _Checks(toolchain, python)
     by_name: dict[str, Callable[[], str]] = {
-        "system": _system,
+        "system": checks.system,
         "Python": checks.python,
         "compiler": lambda: " ".join(build.compiler()),
         "disk": checks.disk,
         "builds": checks.builds,
         "driver": checks.driver,
-        "start": checks.start,
+        "fusion": checks.fusion,
     }
     for name, check in by_name.items():
         try:
@@ -35,11 +48,6 @@ def doctor(toolchain: str | None, python: str | None) -> int:
     return 0 if checks.all_passed else 1
 
 
-def _system() -> str:
-    install.require_linux()
-    return "Linux on x86-64"
-
-
 class _Checks:
     """The checks of the toolchain that `run` would use. None of them installs anything."""
 
@@ -48,6 +56,12 @@ class _Checks:
         self.recipe = table.find(toolchain or table.DEFAULT)
         self.interpreter: Interpreter | None = None
         self.all_passed = True
+
+    def system(self) -> str:
+        has_own_build = self.python_option or (not self.toolchain and choose.current())
+        if sys.platform != "linux" or not has_own_build:  # only the wheels need x86-64
+            install.require_linux()
+        return f"Linux on {platform.machine().replace('_', '-')}"
 
     def python(self) -> str:
         if self.python_option:
@@ -86,27 +100,41 @@ class _Checks:
         return f"{summary}; but {versions.warning()}" if versions.warning() else summary
 
     def driver(self) -> str:
-        python = self.interpreter or probe.probe(sys.executable)
-        count, newest = python.driver() if python else (0, 0)
-        if not count:
+        driver = probe.driver(self.interpreter.executable if self.interpreter else sys.executable)
+        if not driver.capabilities:
             return f"no GPU or no driver: runs use a virtual {DEFAULT_GPU}"
-        wanted = self.recipe.cuda
-        if self.interpreter:
-            wanted = builds.read(self.interpreter).torch_cuda or wanted
-        supported = f"{newest // 1000}.{newest % 1000 // 10}"
-        if newest // 1000 < int(wanted.partition(".")[0]):
-            raise UsageError(
-                f"it supports CUDA up to {supported}, and the toolchain needs {wanted}. Update the "
-                f"driver, pick an older --toolchain, or use a virtual GPU: --gpu {DEFAULT_GPU}."
-            )
-        return f"{pluralize(count, 'GPU')}, CUDA up to {supported}"
+        gpus = devices.resolve((), driver)
+        if self.interpreter:  # its torch tells its capabilities as it starts
+            fit.require(driver, gpus, "the toolchain", builds.read(self.interpreter).torch_cuda)
+        else:
+            fit.require(driver, gpus, "the toolchain", self.recipe.cuda, self.recipe.capabilities)
+        return "{}, CUDA up to {}.{}".format(
+            pluralize(len(driver.capabilities), "GPU"), *driver.cuda
+        )
 
-    def start(self) -> str:
+    def fusion(self) -> str:
+        """Run one small fusion as `run` would, which on a real GPU also checks its values."""
         if self.interpreter is None or not self.all_passed:
             return "not tried"
         toolchain = (self.toolchain,) if self.toolchain else ()
-        options = TargetOptions(toolchains=toolchain, python=self.python_option)
-        with display() as listener, open_targets(options, listener.installer) as (target,):
-            machine = target.machine
-        kind = "virtual" if machine.gpu.virtual else "real"
-        return f"nvFuser {machine.toolchain.nvfuser} starts on a {kind} {machine.gpu.title}"
+        request = Request(
+            (), targets=TargetOptions(toolchains=toolchain, python=self.python_option)
+        )
+        with display() as listener:
+            summary = pipeline.run([Source("/doctor.py", "doctor.py", _SCRIPT)], request, listener)
+        if summary.interrupted:
+            raise KeyboardInterrupt
+        (result,) = summary.results
+        kind = "virtual" if result.gpu.virtual else "real"
+        where = f"nvFuser {result.toolchain.nvfuser} on a {kind} {result.gpu.title}"
+        if result.error or result.check is None:
+            remedy = "" if result.gpu.virtual else f". Check the driver; {fit.USE_VIRTUAL}"
+            raise UsageError(f"a row sum fails with {where}: {result.error}{remedy}")
+        launched = phrases.launch_count(result.launches)
+        return " ".join(
+            [
+                f"{where} makes {launched} of a row sum.",
+                phrases.value_check(result.check),
+                *result.notes,
+            ]
+        )

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from fusionlab.analysis.diff import pairs
+from fusionlab.analysis.pairing import pairs
 from fusionlab.cli import naming, writing
 from fusionlab.cli.console import console
 from fusionlab.errors import UsageError

@@ -10,7 +10,7 @@ from typing import ClassVar
 from fusionlab import folders
 from fusionlab.errors import UsageError
 from fusionlab.model.jobs import Abilities
-from fusionlab.toolchains.probe import Interpreter
+from fusionlab.toolchains.probe import Driver, Interpreter
 from fusionlab.virtual_gpu import build, table
 from fusionlab.virtual_gpu.table import VirtualGpu
 
@@ -93,14 +93,11 @@ def will_be_virtual(named: Sequence[Device]) -> bool:
     return not any(file.exists() for file in _DRIVER_FILES)
 
 
-def resolve(named: Sequence[Device], python: Interpreter) -> Sequence[Device]:
+def resolve(named: Sequence[Device], driver: Driver) -> Sequence[Device]:
     """Check that the named devices exist. With none named, prefer a real GPU to a virtual one."""
-    real = [device for device in named if isinstance(device, RealDevice)]
-    if named and not real:
-        return named
-    count, _ = python.driver()
-    for device in real:
-        if device.index >= count:
+    count = len(driver.capabilities)
+    for device in named:
+        if isinstance(device, RealDevice) and device.index >= count:
             has = f"only {count}" if count else "no CUDA GPU, or no driver for one"
             raise UsageError(
                 f"--gpu {device.name}: this machine has {has}. "

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from fusionlab.client import devices
+from fusionlab.client import devices, fit
 from fusionlab.client.devices import Device, VirtualDevice
 from fusionlab.client.parallel import max_forks
 from fusionlab.client.worker import ForkOptions, JobFailed, OnOutput, Worker
@@ -16,9 +16,11 @@ from fusionlab.errors import UsageError
 from fusionlab.model import limits
 from fusionlab.model.answers import Machine
 from fusionlab.model.jobs import Abilities, Answer, DescribeMachine, Event, Job, StreamingJob
-from fusionlab.toolchains import choose, extras, install
+from fusionlab.toolchains import builds, choose, extras, install, probe
 from fusionlab.toolchains.choose import ReadyToolchain
 from fusionlab.toolchains.install import Installer
+from fusionlab.toolchains.probe import Driver
+from fusionlab.toolchains.table import Recipe
 from fusionlab.virtual_gpu import build
 
 _DESCRIBE_SECONDS = 300
@@ -44,6 +46,7 @@ class Target:
     slots: threading.Semaphore  # shared with other targets, to limit the jobs that run at once
     timeout: float
     installer: Installer
+    driver: Driver
 
     @property
     def abilities(self) -> Abilities:
@@ -79,10 +82,14 @@ class Target:
         try:
             machine = self.worker.run(job, self._fork_options(_DESCRIBE_SECONDS, None))
         except JobFailed as error:
+            remedy = (
+                self.toolchain.remedy if job.virtual else f"Check the driver; {fit.USE_VIRTUAL}"
+            )
             raise UsageError(
                 f"{self.toolchain.title} does not run on the GPU {self.device.name}: {error}\n"
-                f"{self.toolchain.remedy}"
+                f"{remedy}"
             ) from None
+        fit.require(self.driver, [self.device], self.toolchain.title, None, machine.capabilities)
         name = self.toolchain.name or machine.toolchain.name
         return replace(machine, toolchain=replace(machine.toolchain, name=name))
 
@@ -98,8 +105,16 @@ def open_targets(options: TargetOptions, installer: Installer) -> Iterator[list[
     named = devices.find(options.gpus)
     if devices.will_be_virtual(named):
         build.compiler()  # a missing one is reported before the long download
-    toolchains = choose.toolchains(options.toolchains, options.python, installer)
-    gpus = devices.resolve(named, toolchains[0].interpreter)
+
+    def before_download(recipe: Recipe) -> None:
+        driver, title = _driver(named, sys.executable), f"the toolchain {recipe.name}"
+        fit.require(driver, devices.resolve(named, driver), title, recipe.cuda, recipe.capabilities)
+
+    toolchains = choose.toolchains(options.toolchains, options.python, installer, before_download)
+    driver = _driver(named, toolchains[0].interpreter.executable)
+    gpus = devices.resolve(named, driver)
+    for toolchain in toolchains:
+        fit.require(driver, gpus, toolchain.title, builds.read(toolchain.interpreter).torch_cuda)
     slots = {type(gpu): threading.Semaphore(_max_parallel_jobs(gpu.abilities)) for gpu in gpus}
     with contextlib.ExitStack() as stack:
         targets = []
@@ -111,9 +126,24 @@ def open_targets(options: TargetOptions, installer: Installer) -> Iterator[list[
                     workers[kind] = _worker(toolchain, gpu, options.packages, installer)
                     stack.callback(workers[kind].close)
                 targets.append(
-                    Target(gpu, toolchain, workers[kind], slots[kind], options.timeout, installer)
+                    Target(
+                        gpu,
+                        toolchain,
+                        workers[kind],
+                        slots[kind],
+                        options.timeout,
+                        installer,
+                        driver,
+                    )
                 )
         yield targets
+
+
+def _driver(named: Sequence[Device], python: str) -> Driver:
+    """Describe the driver, unless only virtual GPUs are named."""
+    if named and all(isinstance(device, VirtualDevice) for device in named):
+        return Driver()
+    return probe.driver(python)
 
 
 def _max_parallel_jobs(abilities: Abilities) -> int:

@@ -1,7 +1,7 @@
 """Parsing what nvFuser prints about a kernel: its code, ptxas's figures and its arguments."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fusionlab.model.program import contiguous_strides
 
@@ -24,6 +24,7 @@ class Kernel:
     vector_width: int | None
     registers: int | None
     spill_bytes: int | None
+    tensor_widths: dict[str, int | None] = field(default_factory=dict)  # in its parameters' order
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,19 @@ def _kernel(name: str, cuda: str, ptxas: str) -> Kernel:
         vector_width=max(map(int, _VECTOR.findall(cuda)), default=unvectorized),
         registers=int(registers[1]) if registers else None,
         spill_bytes=max(spills, default=None),
+        tensor_widths=_tensor_widths(cuda),
     )
+
+
+def _tensor_widths(cuda: str) -> dict[str, int | None]:
+    """Return the widest access of each parameter. One that is copied in bulk has none."""
+    head, _, body = cuda.partition(") {")
+    widths = dict.fromkeys(re.findall(r"\b(T\d+)\[", body), 1)
+    for access in _VECTOR.finditer(body):
+        arguments = body[access.end() : body.find(";", access.end())]
+        for name in re.findall(r"&(T\d+)\[", arguments):
+            widths[name] = max(widths[name], int(access[1]))
+    return {name: widths.get(name) for name in re.findall(r"\bT\d+\b", head)}
 
 
 def parse_calls(text: str) -> list[Call]:

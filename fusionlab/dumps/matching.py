@@ -6,6 +6,7 @@ outputs, are anchors; the rest is matched by the graph's structure. What is in d
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from fusionlab.dumps.ir import COPIES, Expr, Fusion
 from fusionlab.dumps.sizes import Sizes
@@ -34,7 +35,7 @@ def match(
     matcher.follow_forwards()
     matcher.find_moved_lookups()
     matcher.fill_expansions()
-    values = {name: value for value, name in reversed(names.items())}
+    values = {matcher.stand_in(name): value for value, name in reversed(names.items())}
     return Match(
         op={name: matcher.op[name] for name in final.definitions() if name in matcher.op},
         value={new: values[old] for new, old in matcher.old_name.items() if old in values},
@@ -175,6 +176,27 @@ class _Matcher:
                 for name in expr.inputs
             ):
                 self.op.update(dict.fromkeys(expr.outputs, op))
+
+    def stand_in(self, name: str) -> str:
+        """Return the old tensor that holds this one's value, where nvFuser dropped its op's end.
+
+        A `broadcast_in_dim` ends in an `expand`, which goes if it changes no size.
+        """
+        source = name
+        while source not in self._present and (expr := self.old_definition.get(source)):
+            if expr.kind not in _DROPPABLE or not expr.inputs:
+                break
+            source = expr.inputs[0]
+            is_same_op = self.owners.get(source) == self.owners.get(name)
+            shape = self.sizes.shape(self.old.tensors[source])
+            if not is_same_op or shape != self._shape(self.old, expr):
+                return name
+        return source if source in self._present else name
+
+    @cached_property
+    def _present(self) -> set[str]:
+        """The old tensors that the new fusion has. Ask only when all are matched."""
+        return set(self.old_name.values())
 
     def _shape(self, fusion: Fusion, expr: Expr) -> tuple[int, ...] | None:
         return self.sizes.shape(fusion.tensors[expr.outputs[0]])

@@ -31,10 +31,11 @@ _CANDIDATES = (
 # A persistent scheduler for another kind of reduction never could have applied.
 _OTHER_KIND = re.compile(r"doesn't match with reduction type|no reduction tv|needs a reduction op")
 
+NOT_CONNECTED = "they share no tensor, and a kernel must be one connected graph"
 # A pattern in a scheduler's refusal, and what it means.
 _PLAIN_WORDS = {
     "Connected fusion graph check":
-        "they share no tensor, and a kernel must be one connected graph",
+        NOT_CONNECTED,
     "only a single expression|No matmul patterns|Matmul ops are not|Has unsupported ops":
         "an op that ATen runs, such as a matrix product, must be a segment of its own",
     "LinearOp fusion is disabled":

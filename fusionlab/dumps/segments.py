@@ -1,6 +1,7 @@
 """Parsing a capture into segments, in running order."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from fusionlab.dumps import cuts, from_2023, launches, reasons, trace
@@ -9,6 +10,7 @@ from fusionlab.dumps.ir import (
     COPIES,
     VIEWS,
     DumpError,
+    Expr,
     Fusion,
     is_cast,
     parse_defined,
@@ -20,7 +22,7 @@ from fusionlab.dumps.sizes import Sizes
 from fusionlab.dumps.tensors import TensorDescriber
 from fusionlab.model.answers import Segmentation
 from fusionlab.model.program import Program
-from fusionlab.model.result import Launch, Segment, SegmentOp
+from fusionlab.model.result import Launch, Segment, SegmentOp, Tensor, bytes_read_again
 
 _BEFORE_SEGMENTING = "Fusion IR after pre-segmenter optimization passes:"
 _FUSION_START = re.compile(r"^(?=Inputs:\n(?:  .*\n)*Outputs:\n(?:  .*\n)*\n%kernel_math)", re.M)
@@ -70,21 +72,24 @@ def _read(program: Program, capture: Capture) -> Segmentation:
     launched, unattributed = _launches(dumps, calls, capture)
     compiles = trace.spans(capture.first.trace, trace.COMPILE)
     tensors = TensorDescriber(program, final, matched, sizes)
+    placed = {matched.op.get(expr.outputs[0]) for expr in final.exprs if _computes(expr, matched)}
     producers: dict[str, int] = {}
     segments = []
     for index, each in enumerate(dumps):
         inputs, outputs = tensors.describe_segment(each.fusion, calls[index], bool(launched[index]))
+        if each.kernel:
+            inputs, outputs = _with_vector_widths(inputs, outputs, each.kernel)
         needs = {producers[name] for name in each.fusion.inputs if name in producers}
         producers |= {name: index for name in each.fusion.outputs if name not in each.fusion.inputs}
         segments.append(
             Segment(
                 scheduler=each.scheduler,
-                ops=_ops(each.fusion, program, matched),
+                ops=_ops(each.fusion, program, matched, placed),
                 inputs=inputs,
                 outputs=outputs,
                 needs=tuple(sorted(needs)),
                 reductions=_reductions(each.fusion, sizes),
-                bytes=sum(tensor.bytes for tensor in (*inputs, *outputs)),
+                bytes=sum(t.bytes for t in (*inputs, *outputs)) - bytes_read_again(inputs),
                 launches=tuple(launched[index]),
                 compile_s=compiles[index].seconds if len(compiles) == len(dumps) else None,
                 cuda=each.kernel.cuda if each.kernel else None,
@@ -145,15 +150,39 @@ def _launches(
     ], []
 
 
-def _ops(segment: Fusion, program: Program, matched: Match) -> tuple[SegmentOp, ...]:
-    """Return the user's ops in a segment, then those that nvFuser added."""
+def _with_vector_widths(
+    inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...], kernel: Kernel
+) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    widths = dict(kernel.tensor_widths)
+    # A scheduler may put a copy, with another name, in an output's place.
+    copies = [name for name in widths if name not in {t.name for t in (*inputs, *outputs)}]
+    renamed = [tensor.name for tensor in outputs if tensor.name not in widths]
+    widths |= {name: widths[copy] for name, copy in zip(renamed, copies, strict=False)}
+
+    def with_widths(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(
+            replace(t, vector_width=widths.get(t.name) if t.bytes else None) for t in tensors
+        )
+
+    return with_widths(inputs), with_widths(outputs)
+
+
+def _computes(expr: Expr, matched: Match) -> bool:
+    """Whether an expression does its op's work, and does not just broadcast or cast an operand."""
+    return expr.outputs[0] in matched.value or not (expr.kind in VIEWS or is_cast(expr))
+
+
+def _ops(
+    segment: Fusion, program: Program, matched: Match, placed: Collection[int | None]
+) -> tuple[SegmentOp, ...]:
+    """Return the user's ops in a segment, then those that nvFuser added.
+
+    The `placed` ops are listed where their work is done, and others wherever a part of them is.
+    """
     indices, added, minor = set(), [], []
     for expr in segment.exprs:
-        name = expr.outputs[0]
-        index = matched.op.get(name)
-        # An op is not here merely because the broadcast or cast of its operand is.
-        only_prepares = (expr.kind in VIEWS or is_cast(expr)) and name not in matched.value
-        if index is not None and not only_prepares:
+        index = matched.op.get(expr.outputs[0])
+        if index is not None and (index not in placed or _computes(expr, matched)):
             indices.add(index)
         elif index is None and expr.kind not in COPIES:
             added.append(_OPERATORS.get(expr.kind, expr.kind))

@@ -1,7 +1,8 @@
 """Describing the inputs and outputs of segments: their roles, their memory and the bytes moved."""
 
 from dataclasses import replace
-from math import ceil
+from math import ceil, prod
+from typing import Any
 
 from fusionlab.dumps.ir import VIEWS, Fusion
 from fusionlab.dumps.kernels import Argument, Call
@@ -80,11 +81,12 @@ class TensorDescriber:
         return Tensor(name, label, dtype, shape, strides, size, value, base, size, role=role)
 
     def _first_alias(self, name: str) -> str:
-        """Return the first input that is the same tensor as this one, or else its own name."""
-        fusion_input = self._inputs.get(name)
-        if not isinstance(fusion_input, TensorInput) or fusion_input.storage is None:
+        """Return the first input that holds the same elements as this one, in any order."""
+        given = self._inputs.get(name)
+        if not isinstance(given, TensorInput) or given.storage is None:
             return name
-        return next(other for other, same in self._inputs.items() if same == fusion_input)
+        tensors = ((n, t) for n, t in self._inputs.items() if isinstance(t, TensorInput))
+        return next(other for other, tensor in tensors if _elements(tensor) == _elements(given))
 
     def _fusion_inputs_and_outputs(self) -> dict[str, tuple[Role, str]]:
         """Return the role and the label of each input and output of the whole fusion."""
@@ -137,6 +139,14 @@ class TensorDescriber:
         outer = arguments[source]
         size = span(outer.shape, outer.strides) * _bits(self._known[source].dtype) // 8
         return outer.address <= arguments[name].address < outer.address + size
+
+
+def _elements(tensor: TensorInput) -> tuple[Any, ...]:
+    """Return a key that is equal for inputs that cover the same memory."""
+    dims = sorted((s, n) for n, s in zip(tensor.shape, tensor.strides, strict=True) if n != 1 and s)
+    extent = tensor.span - tensor.offset
+    is_dense = prod(size for _, size in dims) == extent
+    return tensor.storage, tensor.offset, extent, None if is_dense else dims
 
 
 def _bits(dtype: str | None) -> int:

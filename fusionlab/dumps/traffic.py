@@ -6,7 +6,7 @@ from collections.abc import Collection
 from itertools import pairwise
 from math import prod
 
-from fusionlab.dumps.ir import Expr, Fusion
+from fusionlab.dumps.ir import Axis, Expr, Fusion
 from fusionlab.dumps.sizes import Sizes
 
 Box = tuple[tuple[int, int], ...]  # the start and the stop in each dimension
@@ -38,6 +38,8 @@ def shares_read(segment: Fusion, written: Collection[str], sizes: Sizes) -> dict
             part = elements / stored[name] if stored[name] else 0
             if wanted == 1 and (box := _box(expr, segment, sizes)):
                 boxes[name].add(box)
+            elif expr.kind == "pad" and (box := _box(expr, segment, sizes)) and stored[name]:
+                picked[name] += min(part, _covered({box}) / stored[name])
             elif expr.kind == "slice" or _LOOKUPS.get(expr.kind) == position:
                 picked[name] += part
             else:
@@ -50,12 +52,27 @@ def slice_ranges(expr: Expr, sizes: Sizes) -> list[tuple[int | None, ...]]:
     return [tuple(map(sizes.integer, bounds)) for bounds in _RANGE.findall(expr.text)]
 
 
+def _crop_ranges(expr: Expr, axes: list[Axis], sizes: Sizes) -> list[tuple[int | None, ...]]:
+    """Return what a pad keeps in each dimension, as a slice would. It is empty if that is all."""
+    listed = expr.text.partition("{")[2].rpartition("}")[0]
+    widths = [sizes.integer(width) for width in listed.split(", ")]
+    if not any(width and width < 0 for width in widths):
+        return []
+    ranges: list[tuple[int | None, ...]] = []
+    for axis, left, right in zip(axes, widths[::2], widths[1::2], strict=False):
+        size = sizes.integer(axis.extent)
+        if size is None or left is None or right is None:
+            return []
+        ranges.append((max(0, -left), size - max(0, -right), 1))
+    return ranges
+
+
 def _box(expr: Expr, segment: Fusion, sizes: Sizes) -> Box | None:
-    """Return the part of its operand that a slice takes, if that is a known, dense box."""
-    if expr.kind != "slice":
+    """Return the part of its operand that a slice or a cropping pad takes, if it is a dense box."""
+    if expr.kind not in ("slice", "pad"):
         return None
     axes = [axis for axis in segment.tensors[expr.inputs[0]].axes if not axis.reduced]
-    ranges = slice_ranges(expr, sizes)
+    ranges = slice_ranges(expr, sizes) if expr.kind == "slice" else _crop_ranges(expr, axes, sizes)
     if len(axes) != len(ranges):
         return None
     box = []

@@ -20,6 +20,7 @@ class Failure:
 class Machine:
     gpu: Gpu
     toolchain: Toolchain
+    capabilities: str  # that torch was built for, such as "8.0 9.0+PTX"
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ class Samples:
     device_us: tuple[float, ...]
     host_us: tuple[float, ...]
     held: bool  # False if the fusion waits for the GPU, so that host time is part of the span
+    shared_gpu: bool = False  # another process had the GPU open
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The result of one variant. docs/json.md describes its fields."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -51,6 +52,7 @@ class Time:
     host_us: float | None = None
     host_samples_us: tuple[float, ...] = ()
     includes_host: bool = False  # the stream could not be held
+    shared_gpu: bool = False  # another process was using the GPU
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class Tensor:
     base_bytes: int = 0
     part: str = ""  # tells apart different slices of one base
     role: Role = "intermediate"
+    vector_width: int | None = None  # of the generated kernel's loads or stores of it
 
     @property
     def is_output(self) -> bool:
@@ -293,6 +296,17 @@ class _FieldOrder:
 @dataclass(frozen=True)
 class Result(Profile, Outcome, Identity, _FieldOrder):
     """Everything that is known of one variant. A new field goes into one of its three parts."""
+
+
+def bytes_read_again(reads: Iterable[Tensor]) -> int:
+    """Return the bytes that these reads would save if one kernel made them all."""
+    parts: dict[tuple[str, int], dict[str, int]] = defaultdict(dict)
+    total = 0
+    for tensor in reads:
+        read = parts[tensor.base, tensor.base_bytes]
+        read[tensor.part] = max(read.get(tensor.part, 0), tensor.bytes)
+        total += tensor.bytes
+    return total - sum(min(size, sum(read.values())) for (_, size), read in parts.items())
 
 
 def variant_label(case: str, params: dict[str, Any]) -> str:

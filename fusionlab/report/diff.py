@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from fusionlab.analysis import diff
+from fusionlab.analysis.cuda_diff import cuda_diff
 from fusionlab.analysis.diff import Pair
-from fusionlab.formatting import format_bytes, pluralize, tally
+from fusionlab.analysis.findings.kernels import scalar_tensors
+from fusionlab.formatting import format_bytes, join_with_and, pluralize, tally
 from fusionlab.model.result import Result
 from fusionlab.report import fitting, markup, phrases
 from fusionlab.report.fitting import ListLimit, Part, Rank
@@ -22,6 +24,16 @@ def _kernel_figures(field: str) -> Callable[[Result], str]:
     return shown
 
 
+def _vector_widths(result: Result) -> str:
+    """List each kernel's widest vector, and the large tensors that it does not vectorize."""
+    partly = [
+        s for s in result.segments if any((each.vector_width or 0) > 1 for each in s.launches)
+    ]
+    scalar = dict.fromkeys(tensor.label for each in partly for tensor in scalar_tensors(each))
+    widths = _kernel_figures("vector_width")(result)
+    return f"{widths} (1 for {join_with_and(list(scalar))})" if scalar else widths
+
+
 _ROWS: dict[str, Callable[[Result], str]] = {
     "GPU": lambda r: r.gpu.description,
     "nvFuser": lambda r: f"{r.toolchain.nvfuser} ({r.toolchain.name})",
@@ -30,7 +42,7 @@ _ROWS: dict[str, Callable[[Result], str]] = {
     "Schedulers": phrases.schedulers,
     "Findings": lambda r: ", ".join(tally(sorted(each.kind for each in r.findings))) or "none",
     "Registers": _kernel_figures("registers"),
-    "Vector width": _kernel_figures("vector_width"),
+    "Vector width": _vector_widths,
     "Moved": lambda r: format_bytes(r.bytes),
     "Time (µs)": lambda r: phrases.time(r.time, name_kind=True),
 }
@@ -55,6 +67,7 @@ def render(pairs: Sequence[Pair], names: tuple[str, str]) -> str:
     head = [
         f"# nvFuser results: {markup.code(names[0])} → {markup.code(names[1])}",
         f"**{verdict}**",
+        "\n".join(_changed_options(pairs)),
         markup.table(headers, rows, left=headers),
         *more,
     ]
@@ -82,8 +95,18 @@ def _row(pair: Pair, label: str) -> list[str]:
         markup.code(label),
         *(" → ".join(each) for each in changes),
         time,
-        ", ".join(pair.regressions()) or "none",
+        ", ".join(pair.regressions())
+        or ("none: an improvement" if pair.is_improvement() else "none"),
     ]
+
+
+def _changed_options(pairs: Sequence[Pair]) -> Iterator[str]:
+    for name, old, new in dict.fromkeys(each for pair in pairs for each in pair.changed_options()):
+        yield f"- {markup.code(name)}: {_option(old)} → {_option(new)}"
+
+
+def _option(value: str) -> str:
+    return markup.code(value) if value else "not set"
 
 
 def _cell(row: str, result: Result) -> str:
@@ -95,6 +118,7 @@ def _details(pair: Pair, label: str) -> Iterator[Part]:
     if before is None or after is None:
         return
     rows = [[row, _cell(row, before), _cell(row, after)] for row in _ROWS]
+    rows += [[markup.code(n), _option(old), _option(new)] for n, old, new in pair.changed_options()]
     if before.label != after.label:
         rows.insert(0, ["Variant", markup.code(before.label), markup.code(after.label)])
     marked = [[f"**{name}**" if old != new else name, old, new] for name, old, new in rows]
@@ -102,7 +126,7 @@ def _details(pair: Pair, label: str) -> Iterator[Part]:
     error = f"\n\n{markup.fenced(after.error)}" if after.error else ""
     yield Part(Rank.VARIANT, f"## {markup.code(label)}\n\n{table}{error}")
     if before.segments and after.segments:
-        cuda = diff.cuda_diff(before, after)
+        cuda = cuda_diff(before, after)
         same = "The CUDA is the same, but for generated names."
         yield Part(
             Rank.CUDA,

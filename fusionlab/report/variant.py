@@ -109,6 +109,20 @@ def _segments(result: Result, limit: ListLimit) -> Iterator[str]:
     yield markup.table(headers, shown, left=["Scheduler"])
     yield "\n".join(f"- Segment {i}: {_ops(result.segments[i].ops)}" for i in range(len(shown)))
     yield from more
+    if removed := _ops_in_no_segment(result):
+        yield f"In no segment, as nvFuser removed or rewrote them: {_ops(removed)}."
+
+
+def _ops_in_no_segment(result: Result) -> list[SegmentOp]:
+    if (program := result.program) is None:
+        return []
+    placed = {op.index for segment in result.segments for op in segment.ops}
+    tensors = {index for index, value in enumerate(program.values) if value.is_tensor}
+    return [
+        SegmentOp(op.name, op.line, index)
+        for index, op in enumerate(program.ops)
+        if index not in placed and not op.is_input and tensors.intersection(op.defines)
+    ]
 
 
 def _by_origin(launches: Sequence[Launch]) -> str:
@@ -162,7 +176,7 @@ def _summary(result: Result) -> str:
 
 def _launches(result: Result) -> str:
     headers = ["Segment", "Origin", "Name", "Grid", "Block", "Registers", "Spills (B)"]
-    headers += ["Shared (B)", "Vector width", "Compile (s)"]
+    headers += ["Shared (B)", "Widest vector", "Compile (s)"]
     timed = any(launch.us is not None for launch in result.launches)
 
     def row(segment: str, launch: Launch, compile_s: float | None) -> list[str]:
@@ -193,10 +207,11 @@ def _tensors(result: Result) -> str:
         [
             *(str(index), role, markup.text(tensor.label), markup.code(tensor.name)),
             *(markup.text(phrases.tensor_type(tensor)), format_bytes(tensor.bytes)),
+            str(tensor.vector_width or "–"),
         ]
         for index, segment in enumerate(result.segments)
         for role, tensors in (("in", segment.inputs), ("out", segment.outputs))
         for tensor in tensors
     ]
-    headers = ["Segment", "Role", "Tensor", "nvFuser's name", "Type", "Moved"]
+    headers = ["Segment", "Role", "Tensor", "nvFuser's name", "Type", "Moved", "Vector width"]
     return markup.table(headers, rows, left=headers[1:5]) if rows else ""

@@ -4,7 +4,9 @@ import pickle
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from typing import Any
 
+from fusionlab.analysis import expectations
 from fusionlab.client.devices import virtual_gpus
 from fusionlab.client.targets import Target
 from fusionlab.client.worker import JobFailed, OnOutput
@@ -44,6 +46,8 @@ def variants(
     """Yield the selected variants of these cases. Each is recorded only when it is run."""
     gpu, toolchain = target.machine.gpu, target.machine.toolchain
     for index, case in enumerate(cases):
+        values: dict[str, tuple[Any, ...]] = {"dtype": (None,)} | selection.sweeps(case)
+        values |= {name: (*own, *values[name]) for name, own in case.params.items()}
         for each in selection.combinations(case):
             others = pickle.dumps(each.other_values)
             job = RecordCase(source.file, source.text, index, each.own_values, others)
@@ -55,6 +59,8 @@ def variants(
                 record=partial(target.run, job, on_output),
                 retype_to=None if "dtype" in case.params else each.params.get("dtype"),
                 expectations=case.expectations,
+                faulty_expectations=tuple(expectations.impossible(case.expectations, values)),
+                notes=tuple(expectations.unmatched(case.expectations, values)),
             )
 
 

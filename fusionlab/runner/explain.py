@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fusionlab.client.targets import Target
 from fusionlab.client.worker import JobFailed
+from fusionlab.dumps.reasons import NOT_CONNECTED
 from fusionlab.model.jobs import AskSchedulers
 from fusionlab.model.program import Program
 from fusionlab.model.result import HORIZONTAL_MISS, Finding, Reason, Result
@@ -12,6 +13,10 @@ from fusionlab.runner.variant import Variant
 from fusionlab.transforms.extract import UnknownShape, extract_segments
 
 _MAX_QUESTIONS = 40
+_SEPARATE_INPUTS = (
+    "each gets that tensor as an input of its own, passed twice or as a view, and a kernel must be "
+    "one connected graph"
+)
 _NOT_ASKED = Reason("untried", "the compiler could not be asked about them alone")
 
 
@@ -32,7 +37,15 @@ def explain(result: Result, variant: Variant) -> Result:
         replace(finding, reason=reason(finding.segments)) if _needs_reason(finding) else finding
         for finding in result.findings
     ]
-    return replace(result, cuts=tuple(cuts), findings=tuple(findings))
+    return replace(result, cuts=tuple(cuts), findings=tuple(map(_for_siblings, findings)))
+
+
+def _for_siblings(finding: Finding) -> Finding:
+    """Reword "they share no tensor" for kernels that do read the same memory."""
+    if finding.relation != "siblings" or finding.reason is None:
+        return finding
+    text = finding.reason.text.replace(NOT_CONNECTED, _SEPARATE_INPUTS)
+    return replace(finding, reason=replace(finding.reason, text=text))
 
 
 def _needs_reason(finding: Finding) -> bool:

@@ -16,6 +16,10 @@ from fusionlab.transforms.script import to_script
 Step = Callable[[Result, Variant], Result]
 
 _NOT_HELD = "The fusion waits for the GPU while it runs, so its time includes the host's."
+_SHARED_GPU = (
+    "Another process was using the GPU, so the measured times may be too high. "
+    "`nvidia-smi` lists it; run again when the GPU is free."
+)
 _MAX_REASON_LENGTH = 200
 
 
@@ -35,7 +39,7 @@ def apply(steps: Sequence[Step], variant: Variant) -> Result:
 def record(result: Result, variant: Variant) -> Result:
     """Add the program that the user's code defines."""
     recording = variant.record()
-    return replace(result, program=recording.program, notes=recording.notes)
+    return replace(result, program=recording.program, notes=(*variant.notes, *recording.notes))
 
 
 def apply_dtype(result: Result, variant: Variant) -> Result:
@@ -82,6 +86,8 @@ def observe(result: Result, variant: Variant) -> Result:
         result = times.with_measurements(result, samples, observation.saw_all_launches)
         if not samples.held:
             result = replace(result, notes=(*result.notes, _NOT_HELD))
+        if samples.shared_gpu:
+            result = replace(result, notes=(*result.notes, _SHARED_GPU))
     refused = dict(observation.segmentation.refused)
     found = [
         replace(each, reason=refused.get(each.segments)) if each.kind == HORIZONTAL_MISS else each
@@ -101,7 +107,8 @@ def run_eager(result: Result, variant: Variant) -> Result:
 
 def check_expectations(result: Result, variant: Variant) -> Result:
     """Add the expectations of the case that this variant does not meet."""
-    return replace(result, missed=expectations.missed(result, variant.expectations))
+    missed = expectations.missed(result, variant.expectations)
+    return replace(result, missed=(*variant.faulty_expectations, *missed))
 
 
 def check_values(result: Result, variant: Variant) -> Result:

@@ -17,6 +17,8 @@ class Variant:
     record: Callable[[], Recording]  # may raise JobFailed
     retype_to: str | None = None  # the dtype, unless the case takes that as a parameter itself
     expectations: tuple[Expectation, ...] = ()
+    faulty_expectations: tuple[str, ...] = ()  # they count as missed
+    notes: tuple[str, ...] = ()
     later_call: Call | None = None  # if a script executed its definition on other inputs before
 
 

@@ -13,7 +13,7 @@ class Builds:
     torch: str | None
     torch_cuda: str | None  # such as "12.8"; None for a build without CUDA
     nvfuser_cuda: str | None  # None if it is not from a wheel
-    nvfuser_torch: str | None
+    nvfuser_torch: str | None  # None for a nightly wheel too, whose name has no torch
 
     def problem(self) -> str | None:
         """Return what keeps the two from working together, with the remedy."""
@@ -23,7 +23,9 @@ class Builds:
             return None
         if _major(self.torch_cuda) == _major(self.nvfuser_cuda):
             return None
-        wheel = f"nvfuser-cu{self.torch_cuda.replace('.', '')}-torch{_series(self.torch or '')}"
+        wheel = f"nvfuser-cu{self.torch_cuda.replace('.', '')}"
+        if self.nvfuser_torch:
+            wheel += f"-torch{_series(self.torch or '')}"
         return (
             f"its torch is built for CUDA {self.torch_cuda} and its nvFuser for CUDA "
             f"{self.nvfuser_cuda}. Install {wheel} in that one's place, or use --toolchain."
@@ -43,12 +45,12 @@ def read(interpreter: Interpreter) -> Builds:
         re.search(rf"^{key}\b.*= ['\"](.*)['\"]", torch, re.M) for key in ("__version__", "cuda")
     )
     names = [found.name for folder in interpreter.path for found in folder.glob("nvfuser_cu*-info")]
-    wheel = re.match(r"nvfuser_cu(\d+)(\d)_torch(\d)(\d+)", names[0]) if names else None
+    wheel = re.match(r"nvfuser_cu(\d+)(\d)(?:_torch(\d)(\d+))?", names[0]) if names else None
     return Builds(
         version[1] if version else None,
         cuda[1] if cuda else None,
         f"{wheel[1]}.{wheel[2]}" if wheel else None,
-        f"{wheel[3]}.{wheel[4]}" if wheel else None,
+        f"{wheel[3]}.{wheel[4]}" if wheel and wheel[3] else None,
     )
 
 

@@ -1,13 +1,13 @@
 """Choosing the Python that runs nvFuser."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 from fusionlab.errors import UsageError
 from fusionlab.toolchains import builds, probe, table
-from fusionlab.toolchains.install import Installer
+from fusionlab.toolchains.install import Installer, is_installed
 from fusionlab.toolchains.probe import Interpreter
 from fusionlab.toolchains.table import Recipe
 
@@ -26,7 +26,10 @@ class ReadyToolchain:
 
 
 def toolchains(
-    names: Sequence[str], python: str | None, installer: Installer
+    names: Sequence[str],
+    python: str | None,
+    installer: Installer,
+    before_download: Callable[[Recipe], None],
 ) -> list[ReadyToolchain]:
     """Return the named toolchains; or else this Python, if it has nvFuser; or else the default."""
     if python and names:
@@ -36,6 +39,9 @@ def toolchains(
     if not names and (own := current()):
         return [_users_own(own)]
     recipes = dict.fromkeys(table.find(name) for name in names or [table.DEFAULT])
+    for recipe in recipes:
+        if not is_installed(recipe):
+            before_download(recipe)
     return [_installed(recipe, installer) for recipe in recipes]
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -18,15 +17,17 @@ nvfuser = has("nvfuser_direct") or has("nvfuser")
 print(json.dumps([sys.version_info[:2], sys.path, has("torch"), nvfuser]))
 """
 _DRIVER_CODE = """
-import ctypes
-count, version = ctypes.c_int(), ctypes.c_int()
-try:
-    driver = ctypes.CDLL("libcuda.so.1")
-    driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    driver.cuDriverGetVersion(ctypes.byref(version))
-except OSError:
-    pass
-print(count.value, version.value)
+import ctypes, json
+def ask(call, *arguments):
+    answer = ctypes.c_int()
+    call(ctypes.byref(answer), *arguments)
+    return answer.value
+driver = ctypes.CDLL("libcuda.so.1")
+count = 0 if driver.cuInit(0) else ask(driver.cuDeviceGetCount)
+MAJOR, MINOR = 75, 76
+attribute = driver.cuDeviceGetAttribute
+gpus = [[ask(attribute, part, gpu) for part in (MAJOR, MINOR)] for gpu in range(count)]
+print(json.dumps([ask(driver.cuDriverGetVersion), gpus]))
 """
 _TIMEOUT_SECONDS = 60
 
@@ -47,15 +48,23 @@ class Interpreter:
         nvcc = shutil.which("nvcc")
         toolkits = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")]
         toolkits += [nvcc and str(Path(nvcc).parents[1]), "/usr/local/cuda", "/usr"]
-        subfolders = ("include", "extras/CUPTI/include", "targets/x86_64-linux/include")
+        subfolders = ["include", "extras/CUPTI/include"]
+        subfolders += [f"targets/{cpu}-linux/include" for cpu in ("x86_64", "sbsa", "aarch64")]
         return wheels + [Path(root, part) for root in toolkits if root for part in subfolders]
 
-    def driver(self) -> tuple[int, int]:
-        """Return the number of GPUs, and the newest CUDA that their driver supports, as 12080."""
-        answer = re.fullmatch(
-            r"(\d+) (\d+)", _last_printed_line(self.executable, _DRIVER_CODE) or ""
-        )
-        return (int(answer[1]), int(answer[2])) if answer else (0, 0)
+
+@dataclass(frozen=True)
+class Driver:
+    cuda: tuple[int, int] = (0, 0)  # the newest version that it supports
+    capabilities: tuple[tuple[int, int], ...] = ()  # of each GPU
+
+
+def driver(executable: str) -> Driver:
+    """Describe the CUDA driver that a Python would load. Without one, there is no GPU."""
+    if not (printed := _last_printed_line(executable, _DRIVER_CODE)):
+        return Driver()
+    version, gpus = json.loads(printed)
+    return Driver((version // 1000, version % 1000 // 10), tuple(map(tuple, gpus)))
 
 
 def probe(executable: str) -> Interpreter | None:

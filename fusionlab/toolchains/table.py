@@ -22,6 +22,7 @@ class Recipe:
     torch: str
     cuda: str
     torch_backend: str = ""  # where torch comes from PyTorch's own index: uv's name for that
+    capabilities: str = ""  # that its torch was built for, such as "8.0 9.0+PTX", if known
 
 
 def user_file() -> Path:
@@ -37,8 +38,19 @@ def load() -> dict[str, Recipe]:
         name = row["name"].lower()
         if not re.fullmatch(r"\w[\w.-]*", name):  # it names a folder
             raise UsageError(f"{location}: a name may hold letters, digits, '.', '_' and '-' only")
-        pins = row["nvfuser"], row["torch"], row["cuda"], row.get("torch_backend", "")
-        recipes[name] = Recipe(name, tuple(row["pythons"].split()), *pins)
+        # A spreadsheet takes a version for a number: 3.10 becomes 3.1, and 12.8 may become 12,8.
+        pythons = re.findall(r"3[.,]\d+", re.sub(r"\b3[.,]1\b", "3.10", row["pythons"]))
+        if not pythons:
+            raise UsageError(f"{location}: pythons must list versions, such as 3.12 3.10")
+        recipes[name] = Recipe(
+            name,
+            tuple(each.replace(",", ".") for each in pythons),
+            row["nvfuser"],
+            row["torch"],
+            row["cuda"].replace(",", ".") + (".0" if row["cuda"].isdecimal() else ""),
+            row.get("torch_backend", ""),
+            row.get("capabilities", ""),
+        )
     return recipes
 
 

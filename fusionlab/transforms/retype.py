@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from fusionlab.formatting import format_ranges, join_with_and, pluralize
 from fusionlab.model import dtypes, ops
 from fusionlab.model.program import DType, Op, Program, Ref, TensorInput, Value
+from fusionlab.transforms import constants
 from fusionlab.transforms.editing import Builder, substitute
 
 # Given 16-bit operands, nvFuser asserts on these or NVRTC rejects their code.
@@ -63,7 +64,7 @@ class _Retyper:
 
     def visit(self, op: Op) -> None:
         """Add the op to the new program, with the casts that it now needs."""
-        if self._names_old_dtype(op):
+        if self._names_old_dtype(op) or self._would_narrow(op):
             op = self._with_new_dtype(op)
         op = substitute(op, self.builder.replacements)
         if self._is_now_redundant_cast(op):
@@ -120,12 +121,12 @@ class _Retyper:
         if changes.updates:
             lines = _on_lines(changes.updates)
             sentences.append(f"What overwrites an input is cast to {self.dtype}{lines}.")
-        returned = enumerate(self.program.returned)
-        floats = [index for index, value in returned if self.new_dtypes.get(value) == "float"]
-        if floats and self.dtype != "float":
-            stay = "stays" if len(floats) == 1 else "stay"
-            sentences.append(f"{format_ranges('Output', floats)} {stay} float.")
-        return " ".join(sentences)
+        returned = [self.new_dtypes.get(value) for value in self.program.returned]
+        for dtype in (each for each in dtypes.FLOATING if each != self.dtype and each in returned):
+            indices = [index for index, each in enumerate(returned) if each == dtype]
+            stay = "stays" if len(indices) == 1 else "stay"
+            sentences.append(f"{format_ranges('Output', indices)} {stay} {dtype}.")
+        return " ".join([*sentences, *constants.out_of_range(self.program, self.dtype)])
 
     def _names_old_dtype(self, op: Op) -> bool:
         """Whether this input, factory or cast has a dtype argument that must change."""
@@ -138,6 +139,14 @@ class _Retyper:
             return True
         # Fusions also compute in float. A cast to it changes only if no arithmetic follows.
         return op.name == "cast" and op.defines[0] not in self.arithmetic_operands
+
+    def _would_narrow(self, op: Op) -> bool:
+        """Whether this op asks for float in order to compute in it, and double is the new dtype."""
+        if self.dtype != "double" or op.arguments.get("dtype") != DType("float"):
+            return False
+        values = self.program.values
+        was_downcast = any(values[operand].dtype == "double" for operand in op.operands)
+        return values[op.defines[0]].is_tensor and not was_downcast
 
     def _with_new_dtype(self, op: Op) -> Op:
         op = op.map_args(lambda arg: DType(self.dtype) if isinstance(arg, DType) else arg)

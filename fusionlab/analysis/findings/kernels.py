@@ -6,7 +6,9 @@ from fusionlab.analysis.findings import stakes
 from fusionlab.analysis.findings.copies import only_copies
 from fusionlab.formatting import format_bytes, join_with_and, pluralize
 from fusionlab.model.ops import VIEWS
-from fusionlab.model.result import Finding, Result, Segment
+from fusionlab.model.result import Finding, Result, Segment, Tensor
+
+_NOTABLE_SHARE = 0.1  # of the bytes; a bias or a row's statistic is less
 
 
 def aten_fallbacks(result: Result) -> Iterator[Finding]:
@@ -24,15 +26,27 @@ def aten_fallbacks(result: Result) -> Iterator[Finding]:
 
 
 def unvectorized(result: Result) -> Iterator[Finding]:
-    """Find large generated kernels that move one element at a time."""
+    """Find generated kernels that move much of their data one element at a time."""
     found = {i: s for i, s in stakes.fusible_segments(result).items() if _is_large_and_scalar(s)}
     if found:
-        moved = format_bytes(sum(segment.bytes for segment in found.values()))
+        moved = format_bytes(sum(map(_scalar_bytes, found.values())))
         summary = (
             f"{stakes.kernels_that(len(found), 'moves', 'move')} {moved} one element at a time, "
             "not vectorized"
         )
+        if any(_widest(segment) != 1 for segment in found.values()):
+            tensors = (tensor for segment in found.values() for tensor in scalar_tensors(segment))
+            summary += f": {join_with_and(list(dict.fromkeys(t.label for t in tensors)))}"
         yield stakes.for_kernels("not-vectorized", found, summary, result)
+
+
+def scalar_tensors(segment: Segment) -> list[Tensor]:
+    """Return the tensors that a kernel moves one element at a time, but for the small ones."""
+    tensors = [t for t in (*segment.inputs, *segment.outputs) if t.vector_width == 1]
+    if sum(tensor.bytes for tensor in tensors) < _NOTABLE_SHARE * segment.bytes:
+        return []
+    largest = max((tensor.bytes for tensor in tensors), default=0)
+    return [tensor for tensor in tensors if tensor.bytes >= _NOTABLE_SHARE * largest]
 
 
 def register_spills(result: Result) -> Iterator[Finding]:
@@ -47,8 +61,17 @@ def register_spills(result: Result) -> Iterator[Finding]:
 
 
 def _is_large_and_scalar(segment: Segment) -> bool:
-    widths = [launch.vector_width for launch in segment.launches if launch.origin == "generated"]
-    return widths == [1] and segment.bytes >= stakes.LARGE_BYTES
+    return _scalar_bytes(segment) >= stakes.LARGE_BYTES
+
+
+def _scalar_bytes(segment: Segment) -> int:
+    if _widest(segment) == 1:
+        return segment.bytes
+    return sum(tensor.bytes for tensor in scalar_tensors(segment))
+
+
+def _widest(segment: Segment) -> int:
+    return max(launch.vector_width or 0 for launch in segment.launches)
 
 
 def _spill_bytes(segment: Segment) -> int:

@@ -1,12 +1,11 @@
 """Horizontal misses: generated kernels that do not depend on each other, and could be one."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from fusionlab.analysis import times
-from fusionlab.model.result import HORIZONTAL_MISS, Finding, Result, Segment, Tensor
+from fusionlab.model.result import HORIZONTAL_MISS, Finding, Result, Segment, bytes_read_again
 
 
 @dataclass(frozen=True)
@@ -58,17 +57,6 @@ def groups(segments: Sequence[Segment]) -> list[Group]:
             paths.merge(best.members)
         ungrouped = [index for index in others if index not in best.members]
     return found
-
-
-def bytes_read_again(reads: Iterable[Tensor]) -> int:
-    """Return the bytes that these reads would save if one kernel made them all."""
-    parts: dict[tuple[str, int], dict[str, int]] = defaultdict(dict)
-    total = 0
-    for tensor in reads:
-        read = parts[tensor.base, tensor.base_bytes]
-        read[tensor.part] = max(read.get(tensor.part, 0), tensor.bytes)
-        total += tensor.bytes
-    return total - sum(min(size, sum(read.values())) for (_, size), read in parts.items())
 
 
 def _grow(

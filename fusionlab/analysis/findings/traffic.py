@@ -7,7 +7,7 @@ from dataclasses import replace
 from fusionlab.analysis.findings import misses, stakes
 from fusionlab.formatting import format_bytes, format_ranges, join_with_and
 from fusionlab.model import dtypes
-from fusionlab.model.result import Finding, Result, Tensor
+from fusionlab.model.result import Finding, Result, Tensor, bytes_read_again
 
 _WORTH_NARROWING = 0.05  # of a fusion's bytes
 
@@ -34,7 +34,7 @@ def repeated_reads(result: Result) -> Iterator[Finding]:
     inputs = {t.name: t for s in result.segments for t in s.inputs if t.role == "input"}
     missed = [set(group.members) for group in misses.groups(result.segments)]
     for base, reads in _readers(result).items():
-        repeated = misses.bytes_read_again(reads.values())
+        repeated = bytes_read_again(reads.values())
         if base in inputs and repeated and not any(reads.keys() <= group for group in missed):
             summary = (
                 f"{inputs[base].label.capitalize()} is read by {len(reads)} kernels, "

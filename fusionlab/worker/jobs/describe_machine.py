@@ -18,7 +18,14 @@ def run(job: DescribeMachine) -> Machine:
     if job.virtual:
         title = title.removeprefix("virtual ")
     gpu = Gpu(job.gpu_name, job.virtual, title, round(device.peak_gb_s(), 1) or None)
-    return Machine(gpu, _toolchain())
+    return Machine(gpu, _toolchain(), _capabilities())
+
+
+def _capabilities() -> str:
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return " ".join(
+        f"{major}.{minor}{'+PTX' if kind == 'compute' else ''}" for kind, major, minor in built
+    )
 
 
 def _toolchain() -> Toolchain:

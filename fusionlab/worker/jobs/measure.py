@@ -1,12 +1,16 @@
 """Timing a program, in a fork where no dump, trace or profiler is on."""
 
+from dataclasses import replace
+
 from fusionlab.model.answers import Samples
 from fusionlab.model.jobs import Measure
-from fusionlab.worker.gpu import timing
+from fusionlab.worker.gpu import nvml, timing
 from fusionlab.worker.nvfuser.options import set_options
 from fusionlab.worker.nvfuser.replay import Replay
 
 
 def run(job: Measure) -> Samples:
     set_options(job.program)
-    return timing.sample(Replay(job.program).compile_for(job.compiled_for).executor())
+    before = nvml.process_count()  # this process is not among them until it makes a tensor
+    samples = timing.sample(Replay(job.program).compile_for(job.compiled_for).executor())
+    return replace(samples, shared_gpu=bool(before) or (nvml.process_count() or 0) > 1)

@@ -1,0 +1,83 @@
+"""Pairing the variants of two runs."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import PurePath
+
+from fusionlab.analysis.diff import Pair
+from fusionlab.analysis.sweeps import call_number
+from fusionlab.model.program import TensorInput
+from fusionlab.model.result import Result, variant_label
+
+Key = Callable[[Result], Hashable]
+
+# From the strictest way of telling that two results ran in the same place to the loosest.
+_PLACES: tuple[Key, ...] = (
+    lambda r: (r.file, r.gpu.name, r.toolchain.name),
+    lambda r: (r.file, r.gpu.name),
+    lambda r: (r.file, r.toolchain.name),
+    lambda r: PurePath(r.file).name,
+    lambda r: None,
+)
+
+
+def pairs(before: Sequence[Result], after: Sequence[Result]) -> list[Pair]:
+    """Pair the variants of two runs, in the order of `after`, then those only in `before`."""
+    partners: dict[int, int] = {}
+
+    def match(old_keys: Sequence[Hashable], new_keys: Sequence[Hashable]) -> None:
+        waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+        for index in sorted({*range(len(before))} - {*partners.values()}):
+            waiting[old_keys[index]].append(index)
+        for index, key in enumerate(new_keys):
+            if index not in partners and waiting[key]:
+                partners[index] = waiting[key].popleft()
+
+    identities = [[_identities(result) for result in run] for run in (before, after)]
+    for place, level in product(_PLACES, range(4)):
+        runs = zip((before, after), identities, strict=True)
+        match(*([(place(r), i[level]) for r, i in zip(*run, strict=True)] for run in runs))
+    # A call that failed before it was recorded has no shapes, and goes by its name.
+    unrecorded = {result.label for result in (*before, *after) if result.program is None}
+    match(
+        *([r.label if r.label in unrecorded else object() for r in run] for run in (before, after))
+    )
+    # Where a case has one variant on each side, or each run has just one, those two are a pair.
+    if len(before) == len(after) == 1:
+        partners = {0: 0}
+    match(_lone_cases(before), _lone_cases(after))
+    matched = [Pair(before[partners[i]] if i in partners else None, r) for i, r in enumerate(after)]
+    unpaired = sorted({*range(len(before))} - {*partners.values()})
+    return matched + [Pair(before[index], None) for index in unpaired]
+
+
+def _identities(result: Result) -> tuple[Hashable, ...]:
+    """Return four ways to tell which variant this is, from the strictest to the loosest.
+
+    A case's variant has only its name. A script's call is told by its definition and its inputs,
+    as its number changes with the order of the calls.
+    """
+    program = result.program
+    if program is None or not result.calls:
+        return (result.label,) * 4
+    params = {k: v for k, v in result.params.items() if k != "call" or not call_number(result)}
+    name = variant_label(result.case, params)
+    definition = repr([[replace(op, line=None) for op in program.ops], program.outputs])
+    tensors = [each for each in program.inputs if isinstance(each, TensorInput)]
+    shapes = tuple(tensor.shape for tensor in tensors)
+    numbers = [each.value for each in program.inputs if not isinstance(each, TensorInput)]
+    inputs = repr([[(t.shape, t.strides, t.offset) for t in tensors], numbers])
+    return (
+        (name, definition, inputs, result.reuses is None, *program.environment.items()),
+        (name, definition, inputs),
+        (name, definition, shapes),
+        (name, shapes),
+    )
+
+
+def _lone_cases(run: Sequence[Result]) -> list[Hashable]:
+    """Return the case of each result that is its case's only one, and else a key of its own."""
+    counts = Counter(result.case for result in run)
+    return [result.case if counts[result.case] == 1 else object() for result in run]
