@@ -5,6 +5,7 @@ outputs, are anchors; the rest is matched by the graph's structure. What is in d
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -75,8 +76,7 @@ class _Matcher:
         name = next((name for name in expr.outputs if name in self.old_name), None)
         if name is None:
             return
-        original = self.old_name[name]
-        while old_expr := self.old_definition.get(original):
+        for original, old_expr in self._old_chain(self.old_name[name]):
             is_copy_of_survivor = original != name and original in self.survivors
             if is_copy_of_survivor or (expr.kind == "SegmenterSet" and old_expr.kind != expr.kind):
                 break
@@ -89,7 +89,6 @@ class _Matcher:
                 return
             if old_expr.kind not in _DROPPABLE or not old_expr.inputs or name in self.survivors:
                 break
-            original = old_expr.inputs[0]
         if expr.kind in COPIES and expr.inputs and name not in self.survivors:
             self.old_name.setdefault(expr.inputs[0], self.old_name[name])
 
@@ -183,8 +182,8 @@ class _Matcher:
         A `broadcast_in_dim` ends in an `expand`, which goes if it changes no size.
         """
         source = name
-        while source not in self._present and (expr := self.old_definition.get(source)):
-            if expr.kind not in _DROPPABLE or not expr.inputs:
+        for _, expr in self._old_chain(name):
+            if source in self._present or expr.kind not in _DROPPABLE or not expr.inputs:
                 break
             source = expr.inputs[0]
             is_same_op = self.owners.get(source) == self.owners.get(name)
@@ -192,6 +191,14 @@ class _Matcher:
             if not is_same_op or shape != self._shape(self.old, expr):
                 return name
         return source if source in self._present else name
+
+    def _old_chain(self, name: str) -> Iterator[tuple[str, Expr]]:
+        """Yield an old tensor with its definition, then its first operand, and so on."""
+        seen = set()  # a damaged dump may have a cycle
+        while name not in seen and (expr := self.old_definition.get(name)):
+            yield name, expr
+            seen.add(name)
+            name = next(iter(expr.inputs), name)
 
     @cached_property
     def _present(self) -> set[str]:
