@@ -36,7 +36,7 @@ def find(text: str) -> Found:
     notes = []
     if repeated := {min(each) for each in scripts} - {min(each) for each in distinct.values()}:
         where = format_ranges("line", repeated)
-        notes.append(f"a script that it repeats was run once, and not again at {where}")
+        notes.append(f"the script at {where} repeats an earlier one, and was not run again")
     if left_out := _left_out(lines, streams, blocks_by_stream, scripts):
         notes.append(
             f"the code at {format_ranges('line', left_out)} was not run, as it is no part of a "

@@ -3,7 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import toolchain
+from support import driver, toolchain
 
 from fusionlab.virtual_gpu import build
 
@@ -26,11 +26,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def scripted_python(tmp_path_factory, toolchain_python, virtual_h100):
-    """A Python that seems to have a real GPU: the virtual one, with scripted_clock.c."""
+    """A Python that seems to have a real GPU: the virtual one, with scripted_clock.c and NVML."""
     clock = tmp_path_factory.mktemp("clock") / "clock.so"
     source = Path(__file__).with_name("scripted_clock.c")
     subprocess.run([*build.compiler(), "-shared", "-fPIC", source, "-o", clock, "-ldl"], check=True)
-    settings = virtual_h100 | {"LD_PRELOAD": f"{clock}:{virtual_h100['LD_PRELOAD']}"}
+    nvml = driver.stand_in(clock.parent, driver.NVML)
+    settings = virtual_h100 | {"LD_PRELOAD": f"{clock}:{nvml}:{virtual_h100['LD_PRELOAD']}"}
     command = [
         "env",
         *(f"{name}={value}" for name, value in settings.items()),

@@ -69,4 +69,5 @@ def test_an_op_that_a_version_lacks_is_named_as_missing(tmp_path):
 def test_doctor_finds_no_problem(ran):
     checked = fusionlab(ran.folder, "doctor", *ON)
     assert checked.status == 0, checked.out
-    assert f"nvFuser {ran.results[0]['toolchain']['nvfuser']} starts" in checked.out
+    assert f"nvFuser {ran.results[0]['toolchain']['nvfuser']} on a " in checked.out
+    assert "of a row sum" in checked.out

@@ -3,7 +3,7 @@
 import statistics
 
 import pytest
-from support.command import launches, run_cases, schedulers
+from support.command import fusionlab, launches, run_cases, schedulers
 
 BODY = """
 @case
@@ -66,6 +66,19 @@ def test_a_stream_that_cannot_be_held_is_said_so(tmp_path, scripted_python):
     assert result["time"]["us"] > 3000
     assert "includes the host's" in result["notes"][0]
     assert result["time"]["includes_host"] and result["eager"]["time"]["includes_host"]
+
+
+def test_a_gpu_that_another_process_uses_is_said_so(ran, tmp_path, scripted_python):
+    busy = measure(tmp_path, scripted_python, GPU_PROCESSES="1")
+    assert [each["chain"]["time"]["shared_gpu"] for each in (ran, busy)] == [False, True]
+    assert "Another process was using the GPU" in busy.report
+    assert "Another process was using the GPU" in busy.err
+
+
+def test_doctor_finds_a_gpu_that_computes_wrong_values(tmp_path, scripted_python):
+    checked = fusionlab(tmp_path, "doctor", "--python", scripted_python)
+    assert checked.status == 1
+    assert "elements of output 0 differ" in checked.out.partition("FAULT  fusion")[2]
 
 
 def test_a_virtual_run_ignores_even_a_scripted_clock(tmp_path, scripted_python):

@@ -182,6 +182,9 @@ ENDINGS = {
     "loop.py": "for n in (64, 32, 64): go(negate, x[:n]); print('hello'); os.system('echo hi')",
     "fails.py": "go(negate, go(silu, x.bfloat16()).float())",
     "dies.py": DEADLY,
+    "child.py": "go(negate, x)\nif not os.fork(): os._exit(0)",
+    "saves.py": "go(negate, x)\n__import__('nvfuser').FusionCache.get().serialize('saved.bin')",
+    "idle.py": "go(negate, x)\nwith FusionDefinition() as fd: silu(fd)",
     "mismatched.py": "go(negate, x.half())\ngo(negate, x, x)\ngo(negate, x.view(8, 8))",
 }
 
@@ -227,6 +230,20 @@ def test_inputs_that_do_not_match_are_rows(together):
         "the fusion defines 1 input, but is given 2",
         "input 0 does not match its definition on line 5: it has 2 dimensions, not 1",
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "note"),
+    [
+        ("child.py", f"starts a child process at line {AFTER_START + 1}, which ran unseen"),
+        ("saves.py", "saves or loads nvFuser's cache, which was skipped"),
+        ("idle.py", "never executes what it defines at line 7"),
+    ],
+)
+def test_what_is_skipped_is_told_in_the_terminal_and_the_report(together, name, note):
+    assert [result["status"] for result in of_file(together, name)] == ["ok"]
+    assert f"`{name}` {note}" in together.report
+    assert f"`{name}` {note}" in " ".join(together.err.split())
 
 
 def test_a_script_that_fails_later_is_reported_with_where_it_stopped(tmp_path):
@@ -285,11 +302,13 @@ REFUSED = {
     "go(lambda fd: fd.ops.reshap(1))": "unknown op 'reshap'; did you mean 'reshape'?",
     "DataType.Float16": "unknown dtype 'Float16'",
     "import numpy": "--with numpy",
+    "import helpers.shapes": "It may be a local file of the script's author",
     "go(lambda fd: fd.sched.split(1, 2))": "fd.sched.split is a manual schedule",
     "go(lambda fd: fd.from_pytorch(x).split(0, 2))": "split() is a manual schedule",
     "go(lambda fd: fd.from_pytorch(x).set_device_mesh(0))": "multi-GPU fusion",
     "go(negate, *(torch.ones(4, device=f'cuda:{n}') for n in (0, 1)))": "multi-GPU fusion",
     "class S(FusionDefinition): schedule = lambda self: 0\nS().execute([x])": "schedule() is a",
+    "fd = FusionDefinition(); fd.schedule = lambda: 0; fd.execute([x])": "schedule() is a",
 }
 
 
@@ -300,7 +319,7 @@ def test_bad_input_gets_one_message_with_its_place(tmp_path):
     messages = ran.err.removeprefix("error: ").splitlines()
     assert (ran.status, len(messages)) == (2, len(REFUSED)), ran.err
     for number, (message, expected) in enumerate(zip(messages, REFUSED.values(), strict=True)):
-        place = {0: "", 7: ":13"}.get(number, f":{AFTER_START}")  # 13 is the line that executes
+        place = {0: "", 8: ":13"}.get(number, f":{AFTER_START}")  # 13 is the line that executes
         assert message.startswith(f"{number}.py{place}: ")
         assert expected in message
 
@@ -312,59 +331,30 @@ def test_too_many_ops_or_variants_are_refused(tmp_path):
     assert "more than the limit of 5,000 variants" in script(tmp_path, sweep).err
 
 
+def test_a_functions_body_and_a_script_without_imports_run(tmp_path):
+    body = """```
+    A = fd.define_tensor(shape=[48, 80], contiguity=[True, True], dtype=DataType.Float)
+    fd.add_output(fd.ops.tanh(A))
+```"""
+    bare = """```python
+data = torch.ones(640, device="cuda")
+with FusionDefinition() as fd:
+    t = fd.define_tensor([-1], [True], torch_dtype_to_nvfuser_dtype(data.dtype))
+    fd.add_output(fd.ops.mul(t, math.pi))
+fd.execute([data])
+```"""
+    (tmp_path / "bare.md").write_text(bare)
+    ran = script(tmp_path, body, "bare.md", name="body.md")
+    assert [(schedulers(each), each["outputs"][0]["shape"]) for each in ran.results] == [
+        (["pointwise"], [48, 80]),
+        (["pointwise"], [640]),
+    ]
+
+
 def test_standard_input(tmp_path):
     ran = run(tmp_path, "-", stdin=f"It is slow:\n```python\n{START}go(negate, x)\n```\n")
     assert [result["file"] for result in ran.results] == ["stdin"]
     assert (tmp_path / "reports" / "stdin-h100.md").exists()
-
-
-TESTS = """```python
-    def test_method(self):
-        def method(fd):
-            fd.add_output(fd.ops.neg(fd.define_tensor([-1], [True])))
-        with self.subTest(n=8):
-            x = torch.ones(8, device="cuda")
-            out, _ = self.exec_nvfuser(method, [x], _disable_options=["fma"])
-        self.assertEqual(out[0], -1)
-```
-And with pytest:
-```python
-def test_fixture(nvfuser_direct_test):
-    def fixture(fd):
-        fd.add_output(fd.define_tensor([-1], [True]).exp())
-    def go():
-        return nvfuser_direct_test.exec_nvfuser(fixture, [torch.ones(16, device="cuda")])
-    assert go()[0][0].sum().item() == 43.5
-
-def test_broken():
-    FusionDefinition().execute(missing)
-
-def test_swept(dtype):
-    plain(dtype)
-
-def plain(dtype=torch.float):
-    x = torch.ones(32, device="cuda", dtype=dtype)
-    with FusionDefinition() as fd:
-        fd.add_output(fd.ops.abs(fd.from_pytorch(x)))
-    FusionDefinition(fd.id()).execute([x])
-
-class TestIssue:
-    @torch.no_grad()
-    def test_plain(self):
-        plain()
-```
-"""
-
-
-def test_repros_that_are_written_as_tests_are_called(tmp_path):
-    (tmp_path / "issue.md").write_text(TESTS)
-    ran = run(tmp_path, "issue.md")
-    moved = [(each["case"], each["segments"][0]["bytes"]) for each in ran.results]
-    assert moved == [("method", 64), ("fixture", 128), ("plain", 256)]
-    assert ran["plain"]["calls"] == 1
-    assert ran["method"]["program"]["disable"] == ["fma"]
-    assert "never calls `test_swept`" in ran.report
-    assert (ran.status, "stopped at line 20" in ran.report) == (1, True)
 
 
 def test_a_scripts_own_timing_shows_no_number_and_does_not_stop_it(tmp_path):

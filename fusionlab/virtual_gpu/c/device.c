@@ -150,6 +150,9 @@ CUresult cuDeviceGetCount(int *count) { return *count = 1, CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
   return *device = 0, ordinal == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
+CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device) {
+  return snprintf(id, size, "0000:00:00.0"), CUDA_SUCCESS;
+}
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = (CUcontext)&primary_context, CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext context) { return CUDA_SUCCESS; }
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return cuCtxGetCurrent(context); }

@@ -8,13 +8,14 @@ from generated import programs
 from fusionlab.model.codec import encode
 from fusionlab.model.jobs import RunScript
 from fusionlab.transforms.script import to_script
-from fusionlab.worker.record import inputs, script
+from fusionlab.worker.record import inputs
+from fusionlab.worker.record.scripts import running
 
 inputs.watch_randint()
 different = []
 for seed, _, program in programs(200):
     events = []
-    script.run(RunScript("printed.py", to_script(program), {}, skip=(0,)), events.append)
+    running.run(RunScript("printed.py", to_script(program), {}, skip=(0,)), events.append)
     again = events[0].recording.program
     again = replace(again, ops=tuple(replace(op, line=None) for op in again.ops))
     if json.dumps(encode(again)) != json.dumps(encode(program)):

@@ -1,15 +1,16 @@
-"""Pairing variants, and comparing their times and CUDA."""
+"""Comparing the times, options and CUDA of two variants."""
 
 from dataclasses import replace
 
 import pytest
-from support.results import H100, TOOLCHAIN, result, segment
+from support.programs import Sketch
+from support.results import result, segment, tensor
 
 from fusionlab.analysis import diff
-from fusionlab.model.result import Time
+from fusionlab.analysis.cuda_diff import cuda_diff
+from fusionlab.model.result import Launch, Time
 
 ONE = result(segment(reads="ab"))
-TWO = result(segment(reads="a"), segment(reads="b"))
 
 
 def measured(us, spread=0.1):
@@ -25,6 +26,7 @@ def measured(us, spread=0.1):
         (measured(100, spread=3), measured(110, spread=3), "ambiguous"),
         (measured(100, spread=3), measured(100, spread=3), "ambiguous"),
         (Time("measured", 100, samples_us=(100,)), measured(200), "ambiguous"),
+        (measured(100), replace(measured(200), shared_gpu=True), "ambiguous"),
         (Time("estimated", 100), measured(200), "not compared"),
         (Time("estimated", 100), Time("estimated", 200), "estimates"),
     ],
@@ -33,24 +35,44 @@ def test_times_are_judged_by_their_samples(before, after, verdict):
     assert diff.time_verdict(before, after) == verdict
 
 
-def test_variants_are_matched_on_their_own_machine_first_and_on_any_other_then():
-    a100, old = replace(H100, name="a100"), replace(TOOLCHAIN, name="old")
-    before = [replace(ONE, gpu=a100), ONE, replace(ONE, case="moved"), replace(ONE, case="gone")]
-    after = [TWO, replace(TWO, gpu=a100), replace(ONE, case="moved", gpu=a100, toolchain=old)]
-    assert [(pair.before, pair.after) for pair in diff.pairs(before, after)] == [
-        (before[1], after[0]),
-        (before[0], after[1]),
-        (before[2], after[2]),
-        (before[3], None),
+@pytest.mark.parametrize(
+    ("megabytes", "us", "regressions"),
+    [
+        (70, 100, []),
+        (99, 100, ["new register-spill"]),
+        (70, 150, ["slower", "new register-spill"]),
+    ],
+)
+def test_a_new_finding_is_excused_by_clearly_fewer_bytes_in_no_more_time(
+    megabytes, us, regressions
+):
+    def moving(megabytes, us, spill_bytes):
+        launches = (Launch("generated", spill_bytes=spill_bytes),)
+        found = result(segment(reads=[tensor("T0", megabytes * 10**6)], launches=launches))
+        return replace(found, time=measured(us))
+
+    pair = diff.Pair(moving(100, 100, spill_bytes=0), moving(megabytes, us, spill_bytes=8))
+    assert (pair.regressions(), pair.is_improvement()) == (regressions, not regressions)
+
+
+def test_options_differ_by_their_sets_of_values():
+    def with_options(**options):
+        return replace(ONE, program=replace(Sketch().program(), **options))
+
+    before = with_options(disable=("fma", "magic_zero"), enable=("id_model",))
+    after = with_options(disable=("magic_zero", "fma"), variables={"NVFUSER_MAX_REG_COUNT": "32"})
+    assert diff.Pair(before, after).changed_options() == [
+        ("NVFUSER_ENABLE", "id_model", ""),
+        ("NVFUSER_MAX_REG_COUNT", "", "32"),
     ]
 
 
-def test_generated_names_make_no_difference_in_the_cuda():
+def test_generated_names_make_no_difference_in_the_cuda_but_are_shown():
     def with_cuda(cuda):
         return result(segment(reads="a", cuda=cuda))
 
     before = with_cuda("void kernel1(T0) {\nT3[i5] = T0[i5] + 1;")
-    renamed = with_cuda("void nvfuser_pointwise_f0_c1_r0_g2(T1) {\nT7[i9] = T1[i9] + 1;")
-    changed = with_cuda("void kernel1(T0) {\nT3[i5] = T0[i5] + 2;")
-    assert diff.cuda_diff(before, renamed) == ""
-    assert diff.cuda_diff(before, changed).endswith("-T#[i#] = T#[i#] + 1;\n+T#[i#] = T#[i#] + 2;")
+    renamed = with_cuda("void nvfuser_pointwise_f0_c1_r0_g2(T1) {\nT7[i9]\n  = T1[i9] + 1;")
+    changed = with_cuda("void kernel1(T0) {\nT4[i5] = T0[i5] + 2;")
+    assert cuda_diff(before, renamed) == ""
+    assert cuda_diff(before, changed).endswith("-T3[i5] = T0[i5] + 1;\n+T4[i5] = T0[i5] + 2;")

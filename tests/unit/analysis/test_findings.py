@@ -50,3 +50,11 @@ def test_a_wide_output_puts_its_extra_bytes_at_stake():
     read, written = tensor("T0", dtype="half", role="input"), tensor("T1", 2_000_000, role="output")
     (finding,) = result(segment(reads=[read], outputs=(written,))).findings
     assert (finding.kind, finding.bytes_saved) == ("wide-output", 1_000_000)
+
+
+@pytest.mark.parametrize(("size", "expected"), [(8_000_000, [": T1"]), (4096, [])])
+def test_a_vectorized_kernel_may_still_load_a_large_tensor_singly(size, expected):
+    reads = [tensor("T0", 8_000_000, vector_width=4), tensor("T1", size, vector_width=1)]
+    kernel = segment(reads=reads, launches=(Launch("generated", vector_width=4),))
+    summaries = [finding.summary for finding in result(kernel).findings]
+    assert [each.partition("not vectorized")[2] for each in summaries] == expected

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from support import DATA
 from support.command import COMMAND, in_process
+from support.programs import Sketch
 from support.results import result, segment
 
 from fusionlab.model.result import Launch, Time
@@ -53,6 +54,13 @@ def test_an_estimate_is_never_compared_with_a_measurement(tmp_path):
 def test_a_figure_that_a_version_lacks_is_missing_not_zero(tmp_path):
     known = result(segment(reads="ab", launches=(Launch("generated", registers=32),)))
     assert "| **Registers** | missing | 32 |" in compare(tmp_path, [ONE], [known]).out
+
+
+def test_the_options_that_differ_are_named_at_the_top(tmp_path):
+    plain = replace(ONE, program=Sketch().program())
+    changed = replace(ONE, program=replace(plain.program, disable=("fma",)))
+    top = compare(tmp_path, [plain], [changed]).out.partition("| Variant")[0]
+    assert "- `NVFUSER_DISABLE`: not set → `fma`" in top
 
 
 def test_a_guard_that_compared_nothing_does_not_pass(tmp_path):

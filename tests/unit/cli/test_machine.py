@@ -1,5 +1,6 @@
 """`fusionlab toolchains` and `fusionlab doctor`."""
 
+import platform
 import subprocess
 import sys
 
@@ -53,6 +54,21 @@ def test_a_wrong_row_is_refused_with_its_line(tmp_path, own, row, message):
     assert message in ran.err
 
 
+def test_versions_that_a_spreadsheet_took_for_numbers_are_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("FUSIONLAB_CONFIG", str(tmp_path))
+    rows = [
+        "My toolchains;;;;",
+        HEADER.strip().replace(",", ";"),
+        "a;3,1;x;y;12,8",
+        "b;3,12;x;y;13",
+    ]
+    (tmp_path / "toolchains.csv").write_text("\r\n".join(rows), encoding="utf-8-sig")
+    assert [(table.find(name).pythons, table.find(name).cuda) for name in "ab"] == [
+        (("3.10",), "12.8"),
+        (("3.12",), "13.0"),
+    ]
+
+
 def test_a_damaged_toolchain_gets_its_remedy(tmp_path, own):
     """This one has neither torch nor nvFuser, as if they had been deleted."""
     bart = ROOT / "cases" / "bart_attn.py"
@@ -73,18 +89,36 @@ def test_doctor_installs_nothing_and_names_a_missing_compiler(tmp_path, own):
     assert not (tmp_path / "cache").exists()
 
 
-@pytest.mark.parametrize(
-    ("cuda", "remedy"),
-    [("'12.8'", "Install nvfuser-cu128-torch210 in that one's place"), (None, "a CUDA build")],
-)
-def test_builds_for_different_cudas_are_found_before_they_crash(tmp_path, cuda, remedy):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
-    site = tmp_path / "env" / "lib" / f"python{VERSION}" / "site-packages"
-    for name in ("torch", "nvfuser_direct", "nvfuser_cu130_torch210-0.2.36.dist-info"):
+def own_python(folder, nvfuser_wheel, cuda):
+    """Return the option for a Python that seems to have this wheel, and a torch for this CUDA."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
+    site = folder / "env" / "lib" / f"python{VERSION}" / "site-packages"
+    for name in ("torch", "nvfuser_direct", f"{nvfuser_wheel}-0.2.36.dist-info"):
         (site / name).mkdir()
-    (site / "torch" / "version.py").write_text(f"__version__ = '2.10.0'\ncuda = {cuda}\n")
-    python = ("--python", tmp_path / "env" / "bin" / "python")
+    (site / "torch" / "version.py").write_text(f"__version__ = '2.10.0'\ncuda = {cuda!r}\n")
+    return "--python", folder / "env" / "bin" / "python"
+
+
+@pytest.mark.parametrize(
+    ("nvfuser_wheel", "cuda", "remedy"),
+    [
+        ("nvfuser_cu130_torch210", "12.8", "Install nvfuser-cu128-torch210 in that one's place"),
+        ("nvfuser_cu130", "12.8", "Install nvfuser-cu128 in that one's place"),
+        ("nvfuser_cu130_torch210", None, "a CUDA build"),
+    ],
+)
+def test_builds_for_different_cudas_are_found_before_they_crash(
+    tmp_path, nvfuser_wheel, cuda, remedy
+):
+    python = own_python(tmp_path, nvfuser_wheel, cuda)
     checked = in_process(tmp_path, "doctor", *python)
     assert checked.status == 1
     assert remedy in checked.out.partition("FAULT  builds")[2]
     assert remedy in in_process(tmp_path, "run", ROOT / "cases" / "bart_attn.py", *python).err
+
+
+def test_aarch64_is_no_fault_with_a_python_of_the_users(tmp_path, own, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    python = own_python(tmp_path, "nvfuser_cu130", cuda=None)
+    assert "ok     system   Linux on aarch64" in in_process(tmp_path, "doctor", *python).out
+    assert "--python" in in_process(tmp_path, "doctor", env=own).out.partition("FAULT  system")[2]

@@ -39,6 +39,14 @@ def test_the_vector_width_is_read_from_the_cuda(cuda, width):
     assert kernel(cuda).vector_width == width
 
 
+def test_each_parameter_has_its_own_vector_width():
+    cuda = """void k(Tensor<float, 1, 1> T0, Tensor<float, 1, 1> T10, Tensor<float, 1, 1> T1) {
+      T4[i] = T0[2 * i];
+      loadLocalToGlobal<float, /*vec_size=*/4, /*is_volatile=*/false>( &T1[i], &T4[0]);
+    }"""
+    assert kernel(cuda).tensor_widths == {"T0": 1, "T10": None, "T1": 4}
+
+
 def test_a_call_has_its_grid_and_arguments():
     assert parse_calls("""\
 Launch Parameters: BlockDim.x = 64, BlockDim.y = 4, BlockDim.z = -1, \

@@ -24,8 +24,11 @@ def share_read(*body, written=("T1",)):
         (["T1[4, 10] = indexSelect( T0[10, 10], dim = 0, T9[4] )"], 0.4),
         (["T1[10, 5] = slice( T0[10, 10], { {0, 10, 1} {0, 10, 2} } )"], 0.5),
         (["T2[10, 10] = expf(T0[10, 10]);", "T1[4] = -T9[4];"], 0),
+        (["T1[10, 4] = pad( T0[10, 10], {0, 0, 0, -6} )"], 0.4),
+        (["T1[12, 10] = pad( T0[10, 10], {1, 1, -5, 5} )"], 0.5),
+        (["T1[10, 12] = pad( T0[10, 10], {0, 0, 1, 1} )"], 1),
     ],
-    ids=["pointwise", "reduction", "lookup", "strided slice", "not written"],
+    ids=["pointwise", "reduction", "lookup", "strided", "not written", "crop", "shift", "pad"],
 )
 def test_only_what_a_written_output_needs_is_read(body, share):
     assert share_read(*body) == share

@@ -10,7 +10,7 @@ from support import DATA
 from support.command import in_process
 from support.results import result, segment, tensor
 
-from fusionlab.analysis.diff import pairs
+from fusionlab.analysis.pairing import pairs
 from fusionlab.errors import UsageError
 from fusionlab.model import saved
 from fusionlab.model.result import Result

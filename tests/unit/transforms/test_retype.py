@@ -1,8 +1,9 @@
 """Giving a program another dtype."""
 
+import pytest
 from support.programs import Sketch, assert_well_formed, op_names
 
-from fusionlab.model.program import Output
+from fusionlab.model.program import DType, Output
 from fusionlab.transforms.retype import retype
 
 
@@ -70,3 +71,32 @@ def test_a_program_with_nothing_to_change_stays():
     retyped = retype(program, "half")
     assert retyped.program == program
     assert retyped.note == "`--dtype` changed nothing: no input is floating."
+
+
+def test_double_never_narrows():
+    sketch = Sketch()
+    wide = sketch.cast(sketch.tensor(4, 8, dtype="half"), "float")
+    total = sketch.op("sum", wide, (1,), dtype=DType("float"), to=(4,))
+    program = retype(sketch.program(sketch.cast(total, "half")), "double").program
+    assert op_names(program) == ["sum"]
+    assert program.ops[-1].arguments["dtype"] == DType("double")
+
+
+@pytest.mark.parametrize(
+    ("op", "number", "dtype", "told"),
+    [
+        ("add", -3.4e38, "half", "-3.4e+38 (line 2) does not fit in half, where it is -inf."),
+        ("add", 65504, "half", None),
+        ("mul", 3.4e38, "bfloat16", "3.4e+38 (line 2) does not fit in bfloat16, where it is inf."),
+        ("mul", 1e30, "bfloat16", None),
+        ("add", float("-inf"), "half", None),
+        ("add", 1e-12, "half", None),  # an epsilon counts, as the sum is computed in float
+        ("pad", 1e-12, "half", "1e-12 (line 2) does not fit in half, where it is 0."),
+    ],
+)
+def test_a_constant_that_the_dtype_cannot_hold_is_told(op, number, dtype, told):
+    sketch = Sketch()
+    x = sketch.tensor(8)
+    output = sketch.op(op, x, (0, 0), number) if op == "pad" else sketch.op(op, x, number)
+    note = retype(sketch.program(output), dtype).note
+    assert note.partition("The constant ")[2] == (told or "")

@@ -1,0 +1,129 @@
+"""Repros that are written as tests."""
+
+import pytest
+from support.command import run, schedulers
+
+FILES = {
+    "kit/__init__.py": "",
+    "kit/sizes.py": "WIDTH = 160\n",
+    "kit/conftest.py": """
+import pytest, torch
+
+@pytest.fixture(params=[96, 128])
+def x(request):
+    from .sizes import WIDTH
+    return torch.ones(request.param, WIDTH, device="cuda")
+""",
+    "kit/bench_block.py": """
+import pytest, torch
+from nvfuser_direct import FusionDefinition
+from .sizes import WIDTH
+
+def squash(fd, t):
+    return fd.ops.tanh(t)
+
+def go(x, total=False):
+    with FusionDefinition() as fd:
+        y = squash(fd, fd.define_tensor([-1, -1], True))
+        fd.add_output(fd.ops.sum(y, [1]) if total else y)
+    return fd.execute([x])
+
+def test_first_failure():
+    raise KeyError("first")
+
+@pytest.mark.parametrize("mode", ["plain", "total"])
+def test_block(mode):
+    go(torch.ones(8, WIDTH, device="cuda"), total=mode == "total")
+
+class TestRows:
+    def test_rows(self, x):
+        go(x)
+
+@pytest.mark.skip(reason="too slow")
+def test_skipped():
+    go(torch.ones(1, 1, device="cuda"))
+
+@pytest.mark.parametrize("n", [3])
+def test_second_failure(n):
+    assert n == 4
+""",
+}
+
+
+@pytest.fixture(scope="module")
+def ran(folder):
+    (folder / "kit").mkdir()
+    for name, text in FILES.items():
+        (folder / name).write_text(text)
+    return run(folder, "kit/bench_block.py")
+
+
+def test_variants_are_named_after_the_test_and_its_parameters(ran):
+    assert [(r["case"], r["params"], schedulers(r)) for r in ran.results[:2]] == [
+        ("test_block", {"mode": "plain"}, ["pointwise"]),
+        ("test_block", {"mode": "total"}, ["reduction"]),
+    ]
+
+
+def test_fixtures_come_from_the_conftest(ran):
+    assert [(r["case"], r["params"], r["outputs"][0]["shape"]) for r in ran.results[2:]] == [
+        ("test_rows", {"x": 96}, [96, 160]),
+        ("test_rows", {"x": 128}, [128, 160]),
+    ]
+
+
+def test_each_failure_and_skip_is_named(ran):
+    assert ran.status == 1
+    for told in (ran.report, " ".join(ran.err.split())):
+        assert "`test_first_failure`, which failed at line 16" in told
+        assert "`test_second_failure[n=3]`, which failed at line 32" in told
+        assert "skips `test_skipped`: `too slow`" in told
+
+
+TESTS = """```python
+    def test_method(self):
+        def method(fd):
+            fd.add_output(fd.ops.neg(fd.define_tensor([-1], [True])))
+        with self.subTest(n=8):
+            x = torch.ones(8, device="cuda")
+            out, _ = self.exec_nvfuser(method, [x], _disable_options=["fma"])
+        self.assertEqual(out[0], -1)
+```
+And with pytest:
+```python
+def test_fixture(nvfuser_direct_test):
+    def fixture(fd):
+        fd.add_output(fd.define_tensor([-1], [True]).exp())
+    def go():
+        return nvfuser_direct_test.exec_nvfuser(fixture, [torch.ones(16, device="cuda")])
+    assert go()[0][0].sum().item() == 43.5
+
+def test_broken():
+    FusionDefinition().execute(missing)
+
+def test_swept(dtype):
+    plain(dtype)
+
+def plain(dtype=torch.float):
+    x = torch.ones(32, device="cuda", dtype=dtype)
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.abs(fd.from_pytorch(x)))
+    FusionDefinition(fd.id()).execute([x])
+
+class TestIssue:
+    @torch.no_grad()
+    def test_plain(self):
+        plain()
+```
+"""
+
+
+def test_pasted_tests_get_nvfusers_harness(tmp_path):
+    (tmp_path / "issue.md").write_text(TESTS)
+    ran = run(tmp_path, "issue.md")
+    moved = [(each["case"], each["segments"][0]["bytes"]) for each in ran.results]
+    assert moved == [("test_method", 64), ("test_fixture", 128), ("test_plain", 256)]
+    assert ran["test_plain"]["calls"] == 1
+    assert ran["test_method"]["program"]["disable"] == ["fma"]
+    assert "never calls `test_swept`" in ran.report
+    assert (ran.status, "`test_broken`, which failed at line 20" in ran.report) == (1, True)
