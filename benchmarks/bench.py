@@ -102,6 +102,23 @@ def thirty():
     yield row("30 variants / baseline", run(*sweep(30)), baseline(), 0.2)
 
 
+def calls():
+    script = HERE / "cases" / "many_calls.py"
+    python, environment = toolchain()
+    ours, plain = run(script), seconds([python, script], environment)
+    yield row("20,000 calls at 300 shapes / the plain script", ours, plain, 6)
+
+
+def log():
+    run(*BART)
+    script = saved.load(RESULTS).results[0].script
+    line = "2026-01-05T10:00:00.000Z step {}: loss = 0.25, lr = 3e-4, tokens = 4096\n"
+    Path("short.txt").write_text(f"```\n{script}```\n")
+    Path("long.txt").write_text("".join(map(line.format, range(250_000))) + f"```\n{script}```\n")
+    long, short = medians(lambda: run("long.txt"), lambda: run("short.txt"), rounds=3)
+    yield row("a script after 19 MB of log / without it", long, short, 2)
+
+
 def own_seconds(case, n):
     """Time recording and parsing in the toolchain, then analysis and rendering of the last run."""
     python, environment = toolchain()
@@ -171,7 +188,7 @@ def searches():
     yield row(f"`reduce` of 200 ops to {left} / their run", ours, plain, 30)
 
 
-BENCHMARKS = {each.__name__: each for each in (one, thirty, large, memory, searches)}
+BENCHMARKS = {each.__name__: each for each in (one, thirty, calls, log, large, memory, searches)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
