@@ -1,5 +1,6 @@
 """Comparing two runs, variant by variant."""
 
+import re
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from fusionlab.analysis import ranking
 from fusionlab.analysis.times import known_us
 from fusionlab.model.result import Result, Time
+from fusionlab.model.saved import Run
 
 _TOLERANCE = 0.02  # medians that are closer than this are the same
 _NOISY = 0.05  # an interquartile range beyond this share of the median hides small changes
@@ -34,6 +36,16 @@ class Pair:
         old, new = self.before.program.environment, self.after.program.environment
         values = [(name, old.get(name, ""), new.get(name, "")) for name in sorted(old | new)]
         return [each for each in values if {*each[1].split(",")} != {*each[2].split(",")}]
+
+
+def new_failures(before: Run, after: Run) -> list[str]:
+    """Return the failures of scripts and tests that only the later run has."""
+
+    def without_place(note: str) -> str:
+        return re.sub(r"^\S+ | at line \d+", "", note)
+
+    known = set(map(without_place, before.notes))
+    return [note for note in after.failures if without_place(note) not in known]
 
 
 def time_verdict(before: Time | None, after: Time | None) -> str:

@@ -13,6 +13,8 @@ from fusionlab.model.result import Result, variant_label
 
 Key = Callable[[Result], Hashable]
 
+_LEVELS = 5  # of _identities
+
 # From the strictest way of telling that two results ran in the same place to the loosest.
 _PLACES: tuple[Key, ...] = (
     lambda r: (r.file, r.gpu.name, r.toolchain.name),
@@ -36,7 +38,7 @@ def pairs(before: Sequence[Result], after: Sequence[Result]) -> list[Pair]:
                 partners[index] = waiting[key].popleft()
 
     identities = [[_identities(result) for result in run] for run in (before, after)]
-    for place, level in product(_PLACES, range(4)):
+    for place, level in product(_PLACES, range(_LEVELS)):
         runs = zip((before, after), identities, strict=True)
         match(*([(place(r), i[level]) for r, i in zip(*run, strict=True)] for run in runs))
     # A call that failed before it was recorded has no shapes, and goes by its name.
@@ -54,14 +56,14 @@ def pairs(before: Sequence[Result], after: Sequence[Result]) -> list[Pair]:
 
 
 def _identities(result: Result) -> tuple[Hashable, ...]:
-    """Return four ways to tell which variant this is, from the strictest to the loosest.
+    """Return the ways to tell which variant this is, from the strictest to the loosest.
 
     A case's variant has only its name. A script's call is told by its definition and its inputs,
-    as its number changes with the order of the calls.
+    as its number, and the name that nvFuser prints for it, change with the order of the calls.
     """
     program = result.program
     if program is None or not result.calls:
-        return (result.label,) * 4
+        return (result.label,) * _LEVELS
     params = {k: v for k, v in result.params.items() if k != "call" or not call_number(result)}
     name = variant_label(result.case, params)
     definition = repr([[replace(op, line=None) for op in program.ops], program.outputs])
@@ -72,6 +74,7 @@ def _identities(result: Result) -> tuple[Hashable, ...]:
     return (
         (name, definition, inputs, result.reuses is None, *program.environment.items()),
         (name, definition, inputs),
+        (definition, inputs),
         (name, definition, shapes),
         (name, shapes),
     )

@@ -25,11 +25,9 @@ def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> in
     sources = files.find(request.paths)
     writing.require_writable(out)
     inputs = [*map(files.on_disk, request.paths), *(Path(source.file) for source in sources)]
-    if json and json != "-":
-        if naming.is_among(Path(json), inputs):
-            raise UsageError(f"--json {json}: that is a file to read; name another")
-        writing.require_writable(Path(json).parent)
     name = naming.report_name(request)
+    if json and json != "-":
+        _require_free_for_json(Path(json), inputs, out / f"{name}.md")
     finished = Journal(out, name)
     with finished.mentioned_on_interrupt():
         with display() as listener:
@@ -52,6 +50,15 @@ def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> in
     for message in summary.errors:
         print(f"error: {message}", file=sys.stderr)
     return _exit_status(summary, failing_kinds)
+
+
+def _require_free_for_json(file: Path, inputs: list[Path], report: Path) -> None:
+    may_be_imported = file.suffix == ".py" and file.exists()
+    if may_be_imported or naming.is_among(file, inputs):
+        raise UsageError(f"--json {file}: that is a file to read; name another")
+    if file.resolve() == report.resolve():
+        raise UsageError(f"--json {file}: the report goes there; name another")
+    writing.require_writable(file.parent)
 
 
 def _finding_kinds(names: list[str]) -> list[str]:
@@ -94,4 +101,4 @@ def _exit_status(summary: RunSummary, failing_kinds: Collection[str]) -> int:
         return 2
     all_passed = all(result.passed for result in summary.results)
     kinds = {finding.kind for result in summary.results for finding in result.findings}
-    return 0 if all_passed and not summary.script_failed and kinds.isdisjoint(failing_kinds) else 1
+    return 0 if all_passed and not summary.failures and kinds.isdisjoint(failing_kinds) else 1

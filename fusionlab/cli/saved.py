@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from fusionlab.analysis.diff import new_failures
 from fusionlab.analysis.pairing import pairs
 from fusionlab.cli import naming, writing
 from fusionlab.cli.console import console
@@ -20,7 +21,8 @@ def report(paths: Sequence[Path], out: Path, name: str | None) -> None:
         raise UsageError(f"--name {name}: give a name without a folder; --out gives that")
     results = tuple(result for each in runs for result in each.results)
     notes = tuple(dict.fromkeys(note for each in runs for note in each.notes))
-    run = Run(results, runs[-1].fusionlab, notes)
+    failures = tuple(dict.fromkeys(note for each in runs for note in each.failures))
+    run = Run(results, runs[-1].fusionlab, notes, failures=failures)
     writing.require_writable(out)
     stems = [path.resolve().name if path.is_dir() else path.stem for path in paths]
     name = name or naming.file_name("+".join(stems), keep_as_is=len(paths) == 1)
@@ -35,8 +37,9 @@ def _files(path: Path) -> list[Path]:
 
 
 def diff(before: Path, after: Path, output: Path | None, fail_on_regression: bool) -> int:
-    paired = pairs(saved.load(before).results, saved.load(after).results)
-    text = diff_report.render(paired, (before.name, after.name))
+    old, new = saved.load(before), saved.load(after)
+    paired, failures = pairs(old.results, new.results), new_failures(old, new)
+    text = diff_report.render(paired, failures, (before.name, after.name))
     if output:
         writing.require_writable(output.parent)
         writing.write(output, text)
@@ -44,4 +47,5 @@ def diff(before: Path, after: Path, output: Path | None, fail_on_regression: boo
         sys.stdout.write(text)
     if fail_on_regression and not any(pair.before and pair.after for pair in paired):
         raise UsageError(f"{before} and {after} have no variant in common: nothing was compared")
-    return int(fail_on_regression and any(pair.regressions() for pair in paired))
+    has_regressed = bool(failures) or any(pair.regressions() for pair in paired)
+    return int(fail_on_regression and has_regressed)

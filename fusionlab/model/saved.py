@@ -19,6 +19,7 @@ class Run:
     fusionlab: str = ""  # the version that made it
     notes: tuple[str, ...] = ()  # about the run as a whole, such as that it was interrupted
     input_id: str = ""  # equal for the runs of one input into one folder
+    failures: tuple[str, ...] = ()  # the notes that tell of a failed script, test or input
 
 
 def to_json(run: Run) -> str:

@@ -49,13 +49,15 @@ _ROWS: dict[str, Callable[[Result], str]] = {
 _ALWAYS_KNOWN = ("GPU", "nvFuser", "Status")
 
 
-def render(pairs: Sequence[Pair], names: tuple[str, str]) -> str:
+def render(pairs: Sequence[Pair], new_failures: Sequence[str], names: tuple[str, str]) -> str:
     """Return the comparison of two files with these names. It always fits in a GitHub comment."""
     labels = phrases.labels(list(filter(None, (pair.after or pair.before for pair in pairs))))
     regressed = sum(bool(pair.regressions()) for pair in pairs)
     matched = sum(bool(pair.before and pair.after) for pair in pairs)
     if regressed:
         verdict = f"{regressed} of {pluralize(matched, 'variant')} regressed."
+    elif matched and new_failures:
+        verdict = f"No other regression in {pluralize(matched, 'variant')}."
     elif matched:
         verdict = f"No regression in {pluralize(matched, 'variant')}."
     else:
@@ -66,7 +68,8 @@ def render(pairs: Sequence[Pair], names: tuple[str, str]) -> str:
     headers = ["Variant", "Kernels", "Moved", "Time", "Regression"]
     head = [
         f"# nvFuser results: {markup.code(names[0])} → {markup.code(names[1])}",
-        f"**{verdict}**",
+        f"**{phrases.script_failures(new_failures, 'new failure')}{verdict}**",
+        *(f"> {markup.prose(note)}" for note in ListLimit(_MAX_ROWS)(new_failures, "failures")[0]),
         "\n".join(_changed_options(pairs)),
         markup.table(headers, rows, left=headers),
         *more,

@@ -64,13 +64,14 @@ def _sections(
         overview = markup.folded("A row for each variant", overview)
     first_screen = [
         title(run.results),
-        f"**{phrases.verdict(run.results)}**",
+        f"**{phrases.script_failures(run.failures)}{phrases.verdict(run.results)}**",
+        *(f"> {markup.prose(note)}" for note in run.failures),
         *sweeps.matrices(found, limit),
         "\n".join(_headlines(run.results, labels)),
         *sweeps.cliffs(found, limit),
         overview,
         markup.prose(" ".join(limit(compiles.totals(run.results), "files")[0])),
-        *(f"> {markup.prose(note)}" for note in run.notes),
+        *(f"> {markup.prose(note)}" for note in run.notes if note not in run.failures),
         _where_run(run.results),
         notice,
         *(

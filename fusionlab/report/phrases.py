@@ -69,6 +69,11 @@ def verdict(results: Sequence[Result]) -> str:
     return " ".join(sentences)
 
 
+def script_failures(notes: Sequence[str], noun: str = "failure") -> str:
+    """Count the failures that are no variant's, as a sentence to put before a verdict."""
+    return f"{pluralize(len(notes), noun)} in scripts or tests. " if notes else ""
+
+
 def launch_count(launches: Sequence[Launch]) -> str:
     """Count launches, such as "2 kernels + 1 library call"."""
     calls = sum(launch.origin == "library" for launch in launches)

@@ -36,13 +36,13 @@ class RunSummary:
     results: tuple[Result, ...]
     notes: tuple[str, ...]  # on the run as a whole
     errors: tuple[str, ...]  # a message for each source that gave no variant
-    script_failed: bool
+    failures: tuple[str, ...]  # the notes that tell of a failed script or test
     interrupted: bool
 
     def to_save(self) -> Run:
         """Return the run as its JSON and its report have it, where the errors are notes too."""
-        errors = map(Scrubber().text, self.errors)
-        return Run(self.results, __version__, (*self.notes, *errors))
+        errors = tuple(map(Scrubber().text, self.errors))
+        return Run(self.results, __version__, self.notes + errors, failures=self.failures + errors)
 
 
 def run(
@@ -88,6 +88,7 @@ def run(
 
     # 4. Note what is missing from them.
     notes = discovery.notes()
+    failures = [note for script in discovery.scripts for note in script.failures()]
     if interrupted:
         finished = f"{len(results)} of {len(started)} variants had finished"
         notes.insert(0, f"The run was interrupted: {finished}.")
@@ -95,6 +96,6 @@ def run(
         results,
         notes=tuple(map(scrubber.text, notes)),
         errors=tuple(discovery.errors),
-        script_failed=any(script.failed for script in discovery.scripts),
+        failures=tuple(map(scrubber.text, dict.fromkeys(failures))),
         interrupted=interrupted,
     )

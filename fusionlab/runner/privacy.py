@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from fusionlab import secrets
 from fusionlab.model.result import Check, Eager, Result, Reuse
 
 _FREE_TEXT = (
@@ -24,17 +25,12 @@ _FREE_TEXT = (
 _PART = r"(?:\\ |[^\s/'\"`()<>,:;*])+"  # of a path; a shell escapes its spaces
 _PATH_START = r"(?:(?<![\w.:/*)\]}>~])|(?<=-[IL])|(?<=[\w.]:)(?!//))(?:file://|~)?/"
 _PATH_LIST = re.compile(rf"{_PATH_START}{_PART}(?:/{_PART})*/?(?::+/{_PART}(?:/{_PART})*/?)+")
+_PATH_IN_LABEL = re.compile(r"(?<=\w)(=)~?/[^\n,=[\]`]{1,4096}(?=\]|, \w+=)")  # case[file=/a b/c]
 _QUOTED_PATH = re.compile(
     r"""(?<!\w)(['"`])(?:file://|~)?/(?![\s/])(?:(?!\1)[^\n]){1,4096}(?=\1)"""
 )
 _PATH = re.compile(rf"{_PATH_START}(?:{_PART}/)+(?=[^\s/]|(?<=\w/))")
 
-_SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|PASS(WOR)?D|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|(^|_)KEY|APIKEY|(^|_)(PAT|PASS|PW)(_|$)|_PWD",
-    re.I,
-)
-_MIN_SECRET_LENGTH = 6
-_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12,}|[A-Za-z\d]{20,}")
 _KNOWN_TOKEN = re.compile(
     r"\b(?:(?:gh[pousr]|hf|npm)_[A-Za-z\d]{20,}"
     r"|(?:github_pat_|glpat-|nvapi-|pypi-|sk-|xox[a-z]-)[\w-]{20,}"
@@ -49,8 +45,7 @@ _COMMON_NAMES = {"root", "user", "admin", "test", "runner", "default", "nvidia",
 
 class Scrubber:
     def __init__(self) -> None:
-        secrets = [value for name, value in os.environ.items() if _is_secret(name, value)]
-        self._secrets = sorted(secrets, key=len, reverse=True)
+        self._secrets = secrets.in_environment()
         # Named outright because they may hold spaces, at which the pattern for paths stops.
         folders = {os.getcwd(), os.path.expanduser("~")}  # noqa: PTH109, PTH111
         self._folders = sorted((f for f in folders if f.count("/") > 1), key=len, reverse=True)
@@ -61,17 +56,17 @@ class Scrubber:
 
     def text(self, text: str) -> str:
         """Return the text without secrets and the user's name. A path keeps only its last part."""
-        for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
+        text = secrets.hidden(text, self._secrets)
         text = _SETTING.sub(_without_secret, _KNOWN_TOKEN.sub("[secret]", _URL_LOGIN.sub("", text)))
         for folder in self._folders:
             text = re.sub(rf"{re.escape(folder)}(?![\w-])", "/…/…", text)
-        text = _QUOTED_PATH.sub(_without_folders, text)
+        text = _PATH_IN_LABEL.sub(_without_folders, _QUOTED_PATH.sub(_without_folders, text))
         text = _PATH.sub("…/", _PATH_LIST.sub("[paths]", text))
         return self._user.sub("[user]", text) if self._user else text
 
     def result(self, result: Result) -> Result:
         """Return the result with all of its free text scrubbed."""
+        result = replace(result, params={k: _last_part(v) for k, v in result.params.items()})
         return replace(result, **{name: self._scrub(getattr(result, name)) for name in _FREE_TEXT})
 
     def options(self, result: Result) -> Result:
@@ -94,17 +89,10 @@ class Scrubber:
         return self.text(value) if type(value) is str else value
 
 
-def _is_secret(name: str, value: str) -> bool:
-    """Whether a variable is a secret, by its name or because its value looks random."""
-    if _SECRET_NAME.search(name):
-        return len(value) >= _MIN_SECRET_LENGTH
-    return not value.startswith("/") and " " not in value and bool(_RANDOM.search(value))
-
-
 def _without_secret(setting: re.Match[str]) -> str:
     """Rewrite a NAME=value that a script may have set itself."""
     name, separator, value = setting.groups()
-    is_secret = _is_secret(name, value) and not value.isdecimal()
+    is_secret = secrets.is_secret(name, value) and not value.isdecimal()
     return f"{name}{separator}[secret]" if is_secret else setting[0]
 
 
@@ -114,3 +102,9 @@ def _without_folders(quoted: re.Match[str]) -> str:
         return f"{quote}[paths]"
     folders, _, last = path.rstrip("/").rpartition("/")
     return f"{quote}…/{last}" if folders else quoted[0]
+
+
+def _last_part(value: Any) -> Any:
+    """Shorten a parameter's value that is a path, as if it were quoted."""
+    quoted = _QUOTED_PATH.match(f"`{value}`") if isinstance(value, str) else None
+    return _without_folders(quoted)[1:] if quoted else value

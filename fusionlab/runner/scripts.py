@@ -49,10 +49,6 @@ class ScriptRun:
     told: dict[ScriptNote, None] = field(default_factory=dict)  # each once, in order
     _calls: dict[tuple[int | None, str | None], Call] = field(default_factory=dict)
 
-    @property
-    def failed(self) -> bool:
-        return self.end.failed or any(note.is_failure for note in self.told)
-
     def variants(self) -> Iterator[tuple[int, int, Variant]]:
         """Yield each variant with its position and the number of its fusion.
 
@@ -89,14 +85,22 @@ class ScriptRun:
             notes.append(f"{name} {_READ_VALUES}.")
         if uncalled := join_with_and([f"`{each}`" for each in self.end.uncalled]):
             notes.append(f"{name} never calls {uncalled}, and fusionlab has no arguments for that.")
-        if stop := self.end.stop:
-            where = f" at line {stop.line}" if stop.line else ""
-            cause = stop.message.partition("\n")[0].replace("`", "'")
-            notes.append(f"{name} stopped{where}, so any later fusion is missing: `{cause}`")
-        return notes
+        return [*notes, *self._stop_notes()]
+
+    def failures(self) -> list[str]:
+        """Return the notes that tell of a failure of the script, or of one of its tests."""
+        told = zip(self.told, self._told_notes(), strict=True)
+        failed = [text for note, text in told if note.is_failure]
+        return [*failed, *self._stop_notes()] if self.end.failed else failed
 
     def _told_notes(self) -> list[str]:
         return [f"`{self.source.display_path}` {note.text}." for note in self.told]
+
+    def _stop_notes(self) -> Iterator[str]:
+        if stop := self.end.stop:
+            name, where = self.source.display_path, f" at line {stop.line}" if stop.line else ""
+            cause = stop.message.partition("\n")[0].replace("`", "'")
+            yield f"`{name}` stopped{where}, so any later fusion is missing: `{cause}`"
 
     def _variants_of(self, number: int, fusion: ScriptFusion) -> Iterator[Variant]:
         gpu, toolchain = self.target.machine.gpu, self.target.machine.toolchain

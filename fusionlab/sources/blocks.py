@@ -15,7 +15,11 @@ _PROVIDED = {"torch", "FusionDefinition", "DataType", *dir(builtins)}  # by the 
 EXECUTE_METHODS = ("execute", "validate", "exec_nvfuser")  # the methods that run a fusion
 EXECUTES = re.compile(rf"\.({'|'.join(EXECUTE_METHODS)})\(")
 _OPENS_SUITE = re.compile(r"^[ \t]*(?:def |class |with )", re.M)
-_APPENDED_TO = re.compile(r"^[ \t]*(\w+)\.(?:append|extend)\(", re.M)
+_CHANGING_METHODS = r"append|extend|insert|update|setdefault|pop|remove|clear|sort|reverse|\w+_"
+_CHANGED = re.compile(
+    rf"^[ \t]*(\w+)(?:\.\w+|\[[^]\n]*\])*(?:\.(?:{_CHANGING_METHODS})\(|[.[][^=(\n]*=[^=])", re.M
+)
+_SETS_DEFAULTS = re.compile(r"^[ \t]*torch\.(?:set_default_|backends\.)", re.M)
 USES_THUNDER = re.compile(
     r"thunder\.(?:jit|compile)\b|thunderfx\(|ThunderCompiler\(|^from thunder import .*\bjit\b", re.M
 )
@@ -77,6 +81,17 @@ class Block:
     def calls(self) -> set[str]:
         return set(re.findall(r"(?<![\w.])(\w+)\(", self.text))
 
+    @cached_property
+    def changes(self) -> set[str]:
+        """The names that it sets, or whose objects it changes in place."""
+        return self.names.writes.union(_CHANGED.findall(self.text))
+
+    @property
+    def sets_options(self) -> bool:
+        """Whether it sets nvFuser's options or torch's defaults."""
+        sets_variable = "NVFUSER_" in self.text and "environ" in self.text
+        return sets_variable or bool(_SETS_DEFAULTS.search(self.text))
+
     @property
     def undefined_definitions(self) -> set[str]:
         """The `fd` of a function's body: a name that it adds outputs to, and never sets."""
@@ -84,7 +99,7 @@ class Block:
 
     @cached_property
     def names(self) -> Names:
-        """The names that it reads, and those that it sets or changes."""
+        """The names that it reads, and those that it sets."""
         reads: set[str] = set()
         writes: set[str] = set()
         definitions: set[str] = set()
@@ -98,7 +113,7 @@ class Block:
                 writes.add((node.asname or node.name).partition(".")[0])
             elif isinstance(node, ast.arg):
                 writes.add(node.arg)
-        return Names(reads, writes.union(definitions, _APPENDED_TO.findall(self.text)), definitions)
+        return Names(reads, writes | definitions, definitions)
 
 
 @lru_cache(maxsize=2)  # each repair asks again
@@ -126,8 +141,8 @@ def script(blocks: Sequence[Block], chosen: Collection[int], standalone: bool) -
         if standalone and index < first and not missing:
             break
         block = blocks[index]
-        sets_options = not standalone and "NVFUSER_" in block.text and "environ" in block.text
-        is_needed = bool(block.names.writes & missing) and not (standalone and block.executes)
+        sets_options = not standalone and block.sets_options
+        is_needed = bool(block.changes & missing) and not (standalone and block.executes)
         if index in chosen or sets_options or is_needed:
             lines |= block.lines
             missing = (missing | block.names.reads) - _PROVIDED

@@ -9,7 +9,6 @@ from fusionlab.formatting import format_ranges
 from fusionlab.sources import blocks, repairs
 from fusionlab.sources.blocks import Block, Found
 
-_TIMED = re.compile(r"%%?(time|timeit|capture)\b( -\w ?\d*)* *")
 _MAGIC = re.compile(r"^(\s*)(?:[%!]|\w+ = [%!]|[\w.]+\?\??$).*")
 _SETS_VARIABLE = re.compile(r"%env (\w+)[= ] *(\S+)")
 
@@ -70,7 +69,7 @@ def _cells(cells: list[dict[str, Any]], file: list[str]) -> Iterator[tuple[int, 
         lines = "".join(cell["source"]).replace("\r", "").split("\n")
         first = max(next_line, starts[index] + 1) if has_line_numbers else next_line
         next_line = first + len(lines)
-        if not lines[0].startswith("%%") or _TIMED.match(lines[0]):  # else another language
+        if not repairs.without_timing_magic(lines[0]).startswith("%%"):  # else another language
             yield index + 1, Block(dict(enumerate(_without_magics(lines), first)))
 
 
@@ -78,5 +77,5 @@ def _without_magics(lines: list[str]) -> list[str]:
     if not isinstance(blocks.parse("\n".join(lines)), SyntaxError):
         return lines
     lines = [_SETS_VARIABLE.sub(r'__import__("os").environ["\1"] = "\2"', line) for line in lines]
-    lines = [_MAGIC.sub(r"\1pass", _TIMED.sub("", line)) for line in lines]
+    lines = [_MAGIC.sub(r"\1pass", repairs.without_timing_magic(line)) for line in lines]
     return repairs.repaired("\n".join(lines)).split("\n")

@@ -15,6 +15,7 @@ _INDENT = re.compile(rf"^[ \t{_WIDE}{_INVISIBLE}]+", re.M)
 _TAG = r"</?(?:pre|code|span|div|p|br|td|tr|li|blockquote)\b(?: [^<>]*)?/?>"
 _ESCAPE = r"&(?:lt|gt|amp|quot|apos|nbsp|#\w+);"
 _STRING_OR_HTML = re.compile(rf"""'[^']*'|"[^"]*"|({_TAG}|{_ESCAPE})""")
+_TIMING_MAGIC = re.compile(r"^([ \t]*)%%?(?:time|timeit|capture)\b(?: -\w ?\d*)* *")
 
 
 def repaired(code: str) -> str:
@@ -42,3 +43,8 @@ def without_html(line: str) -> str:
     if ("&" in line or "<" in line) and any(_STRING_OR_HTML.findall(line)):
         return html.unescape(re.sub(_TAG, "", line))
     return line
+
+
+def without_timing_magic(line: str) -> str:
+    """Remove IPython's `%timeit` and its like, so that the statement after it runs once."""
+    return _TIMING_MAGIC.sub(r"\1", line)

@@ -30,6 +30,7 @@ def blocks(text: Lines) -> Iterator[Block]:
     """Yield each run of consecutive statements that have the same indent."""
     numbers = list(text)
     lines = [repairs.with_plain_indents(_CLOSING_FENCE.sub("", line)) for line in text.values()]
+    lines = [repairs.without_timing_magic(line) for line in lines]
     current: Lines = {}
     indent = index = 0
     while index < len(lines):

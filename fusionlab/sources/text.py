@@ -100,7 +100,7 @@ def _left_out(
     numbers = {number for number, line in lines.items() if _FUSION_CALL.search(line)}
     numbers -= {number for stream in streams for number in _not_meant_to_run(stream)}
     for block in (block for each in found for block in each):
-        if block.does_something and (_RELEVANT.search(block.text) or block.names.writes & needed):
+        if block.does_something and (_RELEVANT.search(block.text) or block.changes & needed):
             numbers |= {number for number, line in block.lines.items() if line.strip()}
     for script in scripts:
         stream = next(each for each in reversed(streams) if min(script) in each)

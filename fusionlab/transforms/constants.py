@@ -1,7 +1,7 @@
 """Finding the constants of a program that another floating dtype cannot hold."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from fusionlab.formatting import format_ranges
 from fusionlab.model import dtypes
@@ -19,23 +19,29 @@ _STORING = {"where", "pad", "full"}
 _PASSING_ON = {"add", "sub", "mul", "maximum", "minimum", "clamp", "threshold", "addcmul", "lerp"}
 
 
-def out_of_range(program: Program, dtype: str) -> Iterator[str]:
-    """Yield a sentence for each number that reaches a result, and that `dtype` cannot hold."""
+def out_of_range(program: Program, dtype: str, new_dtypes: Mapping[int, str]) -> Iterator[str]:
+    """Yield a sentence for each number that reaches a result, and that `dtype` cannot hold.
+
+    `new_dtypes` has the dtype of each floating tensor after the retyping.
+    """
     if dtype not in _RANGES:
         return
     smallest, largest = _RANGES[dtype]
-    lines: dict[tuple[float, float], list[int]] = {}
+    lines: dict[tuple[float, str], list[int]] = {}
     for op, number in _uses(program):
-        if largest <= abs(number) < math.inf:
-            rounded = math.copysign(math.inf, number)
-        elif 0 < abs(number) <= smallest and op.name in _STORING:
-            rounded = 0.0
+        result = new_dtypes.get(op.defines[0], dtype)
+        if largest <= abs(number) < math.inf and result != dtype:
+            outcome = f"though its op gives {result}"
+        elif largest <= abs(number) < math.inf:
+            outcome = f"where it is {math.copysign(math.inf, number)}"
+        elif 0 < abs(number) <= smallest and op.name in _STORING and result == dtype:
+            outcome = "where it is 0"
         else:
             continue
-        lines.setdefault((number, rounded), []).extend(filter(None, [op.line]))
-    for (number, rounded), where in lines.items():
+        lines.setdefault((number, outcome), []).extend(filter(None, [op.line]))
+    for (number, outcome), where in lines.items():
         at = f" ({format_ranges('line', where)})" if where else ""
-        yield f"The constant {number:g}{at} does not fit in {dtype}, where it is {rounded:g}."
+        yield f"The constant {number:g}{at} does not fit in {dtype}, {outcome}."
 
 
 def _uses(program: Program) -> Iterator[tuple[Op, float]]:

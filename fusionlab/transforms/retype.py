@@ -126,7 +126,8 @@ class _Retyper:
             indices = [index for index, each in enumerate(returned) if each == dtype]
             stay = "stays" if len(indices) == 1 else "stay"
             sentences.append(f"{format_ranges('Output', indices)} {stay} {dtype}.")
-        return " ".join([*sentences, *constants.out_of_range(self.program, self.dtype)])
+        sentences += constants.out_of_range(self.program, self.dtype, self.new_dtypes)
+        return " ".join(sentences)
 
     def _names_old_dtype(self, op: Op) -> bool:
         """Whether this input, factory or cast has a dtype argument that must change."""
@@ -144,9 +145,8 @@ class _Retyper:
         """Whether this op asks for float in order to compute in it, and double is the new dtype."""
         if self.dtype != "double" or op.arguments.get("dtype") != DType("float"):
             return False
-        values = self.program.values
-        was_downcast = any(values[operand].dtype == "double" for operand in op.operands)
-        return values[op.defines[0]].is_tensor and not was_downcast
+        was_downcast = any(self.program.values[each].dtype == "double" for each in op.operands)
+        return not was_downcast
 
     def _with_new_dtype(self, op: Op) -> Op:
         op = op.map_args(lambda arg: DType(self.dtype) if isinstance(arg, DType) else arg)

@@ -5,6 +5,7 @@ import re
 import sys
 import traceback
 
+from fusionlab import secrets
 from fusionlab.dumps.ir import DumpError
 from fusionlab.errors import FusionError, UsageError, unknown_name
 from fusionlab.model import dtypes
@@ -52,7 +53,7 @@ def describe(error: BaseException, file: str | None) -> Failure:
         return Failure("error", f"NameError: {error}{_advice(error.name)}", line)
     if isinstance(error, AttributeError) and "DataType'" in str(error) and error.name:
         return Failure("error", _unknown_dtype(error.name), line)
-    text = str(error).strip()
+    text = secrets.hidden(str(error).strip(), secrets.in_environment())  # a script may set its own
     message = _message(text)
     details = text if message != text else None
     if not isinstance(error, RuntimeError | UsageError) or not message:

@@ -46,6 +46,16 @@ def test_skipped():
 @pytest.mark.parametrize("n", [3])
 def test_second_failure(n):
     assert n == 4
+
+def check_shape(tensor, shape):
+    assert tensor.shape == shape
+
+def test_third_failure():
+    check_shape(torch.ones(4, device="cuda"), (5,))
+
+def test_fourth_failure(monkeypatch):
+    monkeypatch.setenv("MINE", "Zq8Lm2Xv9Rt4Yb7N")
+    raise KeyError("Zq8Lm2Xv9Rt4Yb7N")
 """,
 }
 
@@ -73,10 +83,12 @@ def test_fixtures_come_from_the_conftest(ran):
 
 
 def test_each_failure_and_skip_is_named(ran):
-    assert ran.status == 1
+    assert (ran.status, "**4 failures in scripts or tests. " in ran.report) == (1, True)
     for told in (ran.report, " ".join(ran.err.split())):
         assert "`test_first_failure`, which failed at line 16" in told
         assert "`test_second_failure[n=3]`, which failed at line 32" in told
+        assert "`test_third_failure`, which failed at line 35" in told
+        assert "`test_fourth_failure`, which failed at line 42: `KeyError: '[secret]'`" in told
         assert "skips `test_skipped`: `too slow`" in told
 
 

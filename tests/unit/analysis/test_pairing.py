@@ -49,6 +49,17 @@ def test_a_scripts_calls_pair_up_in_any_order(before, after):
     assert paired_calls(before, after) == [(call, call) for call in after]
 
 
+def test_definitions_pair_up_when_nvfuser_numbers_them_otherwise():
+    def numbered(calls):
+        return [replace(r, case=f"id{n}", params={}) for n, r in enumerate(script_run(calls))]
+
+    paired = pairs(numbered([("exp", 8), ("neg", 8)]), numbered([("neg", 8), ("exp", 8)]))
+    assert [(pair.before.case, pair.after.case) for pair in paired] == [
+        ("id1", "id0"),
+        ("id0", "id1"),
+    ]
+
+
 def test_an_edited_definition_pairs_by_its_shapes_and_a_new_shape_with_nothing():
     assert paired_calls([("exp", 8), ("exp", 64)], [("neg", 512), ("neg", 8)]) == [
         (None, ("neg", 512)),

@@ -44,6 +44,18 @@ def test_a_variant_that_stops_running_has_regressed(tmp_path):
     assert "it died" in ran.out
 
 
+def test_a_script_that_now_fails_has_regressed_unless_it_did_before(tmp_path):
+    def failing(line):
+        note = f"`s.py` stopped at line {line}, so any later fusion is missing: `NameError`"
+        return Run((ONE,), notes=(note,), failures=(note,))
+
+    for name, run in {"a": Run((ONE,)), "b": failing(18), "c": failing(19)}.items():
+        (tmp_path / f"{name}.json").write_text(to_json(run))
+    ran = in_process(tmp_path, "diff", "a.json", "b.json", "--fail-on-regression")
+    assert (ran.status, "stopped at line 18" in ran.out) == (1, True)
+    assert in_process(tmp_path, "diff", "b.json", "c.json", "--fail-on-regression").status == 0
+
+
 def test_an_estimate_is_never_compared_with_a_measurement(tmp_path):
     ran = compare(tmp_path, [ONE], [replace(ONE, time=measured(500))], "--fail-on-regression")
     assert ran.status == 0

@@ -92,3 +92,11 @@ def test_the_json_never_goes_to_an_input(tmp_path):
     (tmp_path / "link.py").symlink_to("repro.py")
     ran = in_process(tmp_path, "run", "link.py", "--json", "repro.py")
     assert (ran.status, "that is a file to read" in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize("place", ["sizes.py", "reports/repro.md"])
+def test_the_json_goes_to_no_module_and_not_to_the_report(tmp_path, place):
+    for name in ("repro.py", "sizes.py"):
+        (tmp_path / name).write_text("import torch\n")
+    ran = in_process(tmp_path, "run", "repro.py", "--json", place)
+    assert (ran.status, "name another" in ran.err) == (2, True)

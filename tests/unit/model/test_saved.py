@@ -97,4 +97,4 @@ def test_any_changed_field_is_read_or_refused_clearly(random):
         assert str(error).startswith("r.json: ")
     else:
         markdown.render(run, "r")  # what is read must render without an exception
-        diff.render(pairs(ORIGINAL.results, run.results), ("a", "b"))
+        diff.render(pairs(ORIGINAL.results, run.results), run.failures, ("a", "b"))

@@ -1,6 +1,7 @@
 """Removing paths, names and secrets."""
 
 import pytest
+from support.results import result
 
 from fusionlab.runner.privacy import Scrubber
 
@@ -19,6 +20,7 @@ from fusionlab.runner.privacy import Scrubber
         ("['/opt/x/lib', '/data/Q3 plans/lib']", "['…/lib', '…/lib']"),
         ('no "/mnt/Big Client (2)/run 1.pt"', 'no "…/run 1.pt"'),
         (r"cd /mnt/Big\ Client/src -I/opt/x/include ~/a/b", "cd …/src -I…/include …/b"),
+        ("`t[a=/data/run 1/x/w.pt, b=/data/run 2/v]`", "`t[a=…/w.pt, b=…/v]`"),
         ("cannot write /data/private/ at all", "cannot write …/ at all"),
         ("it was 9f3Kq7Lm2Xv8Rt4B.", "it was [secret]."),
         ("ghp_" + "a" * 36, "[secret]"),
@@ -37,3 +39,8 @@ def test_scrubbing(monkeypatch, text, scrubbed):
     monkeypatch.setenv("DTYPE", "bfloat16")
     monkeypatch.setenv("CASE", "gather_cross_entropy")
     assert Scrubber().text(text) == scrubbed
+
+
+def test_a_parameter_that_is_a_path_may_have_spaces():
+    params = {"file": "/data/run 1/private/w.pt", "op": "/", "n": 3}
+    assert Scrubber().result(result(params=params)).params == {"file": "…/w.pt", "op": "/", "n": 3}

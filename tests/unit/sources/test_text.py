@@ -192,9 +192,32 @@ def test_dumps_and_tracebacks_are_not_told_as_code():
 
 
 def test_skipped_cells_and_files_are_told(tmp_path):
-    sources = ["import os", "torch.set_default_dtype(torch.half)", SCRIPT]
+    sources = ["import os", "plot(losses)", SCRIPT]
     cells = [{"cell_type": "code", "source": source} for source in sources]
     assert "code in cell 2 was not run" in notes(json.dumps({"cells": cells}), "a.ipynb")
     (tmp_path / "whole.py").write_text(SCRIPT)
     (tmp_path / "body.py").write_text("\n".join(BODY))
     assert "body.py`. Name such a file" in files.find([tmp_path])[0].notes[0]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "sizes.update(n=4096)",
+        "sizes['n'] = 4096",
+        "sizes.rows.n *= 2",
+        "sizes['x'].fill_(1)",
+        "torch.set_default_dtype(torch.half)",
+    ],
+)
+def test_a_cell_that_changes_what_a_fusion_reads_is_run(tmp_path, cell):
+    sources = ["sizes = load()", cell, "sizes.plot(n=1)", SCRIPT.replace("randn(4", "randn(sizes")]
+    cells = [{"cell_type": "code", "source": source} for source in sources]
+    (found,) = scripts(tmp_path, json.dumps({"cells": cells}), "a.ipynb")
+    assert list(found.values())[:3] == ["sizes = load()", cell, "import torch"]
+
+
+def test_a_timed_call_at_a_prompt_is_run(tmp_path):
+    timed = "In [9]: %timeit -n 10 fd.execute(others)\n12 µs ± 1 µs per loop\n"
+    (found,) = scripts(tmp_path, prefixed("In [{n}]: ") + timed)
+    assert list(found.values())[-1] == "fd.execute(others)"

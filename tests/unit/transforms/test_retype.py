@@ -82,12 +82,19 @@ def test_double_never_narrows():
     assert program.ops[-1].arguments["dtype"] == DType("double")
 
 
+def test_double_widens_a_float_constant():
+    sketch = Sketch()
+    x, tenth = sketch.tensor(8), sketch.scalar("define_scalar", 0.1, DType("float"))
+    program = retype(sketch.program(sketch.op("mul", x, tenth)), "double").program
+    assert program.ops[1].arguments["dtype"] == DType("double")
+
+
 @pytest.mark.parametrize(
     ("op", "number", "dtype", "told"),
     [
-        ("add", -3.4e38, "half", "-3.4e+38 (line 2) does not fit in half, where it is -inf."),
+        ("pad", -3.4e38, "half", "-3.4e+38 (line 2) does not fit in half, where it is -inf."),
         ("add", 65504, "half", None),
-        ("mul", 3.4e38, "bfloat16", "3.4e+38 (line 2) does not fit in bfloat16, where it is inf."),
+        ("mul", 1e5, "half", "100000 (line 2) does not fit in half, though its op gives float."),
         ("mul", 1e30, "bfloat16", None),
         ("add", float("-inf"), "half", None),
         ("add", 1e-12, "half", None),  # an epsilon counts, as the sum is computed in float

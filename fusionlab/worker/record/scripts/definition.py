@@ -197,6 +197,8 @@ class FusionDefinition(Recorder):
 
     def _raise_if_expected(self, error: RuntimeError) -> None:
         if self._script_state.test and self._script_state.test.expects_error:
+            label = self._test_label()
+            self._script_state.tell(f"expects an error in `{label}`, so its failure may be meant")
             error.fusionlab_reported = True  # type: ignore[attr-defined]
             raise error
 

@@ -113,6 +113,7 @@ class _Plugin:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, Any]:
+        read_values = self._script.has_read_values()  # pytest's report reads tensors to show them
         report = yield
         name, params = self._names[item]
         label, error = variant_label(name, params), call.excinfo and call.excinfo.value
@@ -124,7 +125,7 @@ class _Plugin:
         elif report.skipped:
             self._script.tell(f"expects `{label}` to fail, so it did not run to its end")
         elif report.failed:
-            stop = stop_for(error or RuntimeError(report.longrepr), self._script.has_read_values())
+            stop = stop_for(error or RuntimeError(report.longrepr), read_values)
             self._script.tell_stop(label, stop)
         return report
 
