@@ -13,7 +13,7 @@ from support import ROOT
 from support.command import fusionlab
 
 from fusionlab.cli.commands import app
-from fusionlab.cli.writing import report_name
+from fusionlab.cli.naming import report_name
 from fusionlab.client.targets import TargetOptions
 from fusionlab.runner.request import Request
 
