@@ -37,15 +37,16 @@ def pairs(before: Sequence[Result], after: Sequence[Result]) -> list[Pair]:
             if index not in partners and waiting[key]:
                 partners[index] = waiting[key].popleft()
 
-    identities = [[_identities(result) for result in run] for run in (before, after)]
+    old = [(result, _identities(result)) for result in before]
+    new = [(result, _identities(result)) for result in after]
     for place, level in product(_PLACES, range(_LEVELS)):
-        runs = zip((before, after), identities, strict=True)
-        match(*([(place(r), i[level]) for r, i in zip(*run, strict=True)] for run in runs))
+        match(
+            [(place(result), identities[level]) for result, identities in old],
+            [(place(result), identities[level]) for result, identities in new],
+        )
     # A call that failed before it was recorded has no shapes, and goes by its name.
     unrecorded = {result.label for result in (*before, *after) if result.program is None}
-    match(
-        *([r.label if r.label in unrecorded else object() for r in run] for run in (before, after))
-    )
+    match(_labels_among(unrecorded, before), _labels_among(unrecorded, after))
     # Where a case has one variant on each side, or each run has just one, those two are a pair.
     if len(before) == len(after) == 1:
         partners = {0: 0}
@@ -78,6 +79,11 @@ def _identities(result: Result) -> tuple[Hashable, ...]:
         (name, definition, shapes),
         (name, shapes),
     )
+
+
+def _labels_among(labels: set[str], run: Sequence[Result]) -> list[Hashable]:
+    """Return the label of each result that has one of these, and else a key of its own."""
+    return [result.label if result.label in labels else object() for result in run]
 
 
 def _lone_cases(run: Sequence[Result]) -> list[Hashable]:

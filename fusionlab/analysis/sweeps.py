@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from fusionlab.analysis import times
-from fusionlab.analysis.findings.kernels import scalar_tensors
+from fusionlab.analysis.findings.kernels import scalar_tensors, widest_vector
 from fusionlab.formatting import pluralize, tally
 from fusionlab.model import dtypes
 from fusionlab.model.result import Result
@@ -137,9 +137,7 @@ def _narrowest_vector(result: Result) -> _Vector | None:
     most = max((segment.bytes for segment in generated), default=0)
     vectors = []
     for segment in generated:
-        width = max(launch.vector_width or 0 for launch in segment.launches)
-        if scalar_tensors(segment):
-            width = 1
+        width = 1 if scalar_tensors(segment) else widest_vector(segment)
         types = {t.dtype for t in (*segment.inputs, *segment.outputs)} & dtypes.BY_NAME.keys()
         bits = max((dtypes.bits(name) for name in types), default=32)
         if width and segment.bytes >= _MIN_SHARE_OF_BYTES * most:

@@ -154,8 +154,9 @@ def _with_vector_widths(
     inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...], kernel: Kernel
 ) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
     widths = dict(kernel.tensor_widths)
+    own_names = {tensor.name for tensor in (*inputs, *outputs)}
     # A scheduler may put a copy, with another name, in an output's place.
-    copies = [name for name in widths if name not in {t.name for t in (*inputs, *outputs)}]
+    copies = [name for name in widths if name not in own_names]
     renamed = [tensor.name for tensor in outputs if tensor.name not in widths]
     widths |= {name: widths[copy] for name, copy in zip(renamed, copies, strict=False)}
 

@@ -86,7 +86,8 @@ class TensorDescriber:
         if not isinstance(given, TensorInput) or given.storage is None:
             return name
         tensors = ((n, t) for n, t in self._inputs.items() if isinstance(t, TensorInput))
-        return next(other for other, tensor in tensors if _elements(tensor) == _elements(given))
+        elements = _elements(given)
+        return next(other for other, tensor in tensors if _elements(tensor) == elements)
 
     def _fusion_inputs_and_outputs(self) -> dict[str, tuple[Role, str]]:
         """Return the role and the label of each input and output of the whole fusion."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from fusionlab.analysis import diff
 from fusionlab.analysis.cuda_diff import cuda_diff
 from fusionlab.analysis.diff import Pair
-from fusionlab.analysis.findings.kernels import scalar_tensors
+from fusionlab.analysis.findings.kernels import scalar_tensors, widest_vector
 from fusionlab.formatting import format_bytes, join_with_and, pluralize, tally
 from fusionlab.model.result import Result
 from fusionlab.report import fitting, markup, phrases
@@ -26,10 +26,8 @@ def _kernel_figures(field: str) -> Callable[[Result], str]:
 
 def _vector_widths(result: Result) -> str:
     """List each kernel's widest vector, and the large tensors that it does not vectorize."""
-    partly = [
-        s for s in result.segments if any((each.vector_width or 0) > 1 for each in s.launches)
-    ]
-    scalar = dict.fromkeys(tensor.label for each in partly for tensor in scalar_tensors(each))
+    vectorized = [segment for segment in result.segments if widest_vector(segment) > 1]
+    scalar = dict.fromkeys(tensor.label for each in vectorized for tensor in scalar_tensors(each))
     widths = _kernel_figures("vector_width")(result)
     return f"{widths} (1 for {join_with_and(list(scalar))})" if scalar else widths
 

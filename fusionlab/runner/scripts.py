@@ -89,12 +89,14 @@ class ScriptRun:
 
     def failures(self) -> list[str]:
         """Return the notes that tell of a failure of the script, or of one of its tests."""
-        told = zip(self.told, self._told_notes(), strict=True)
-        failed = [text for note, text in told if note.is_failure]
+        failed = [self._sentence(note) for note in self.told if note.is_failure]
         return [*failed, *self._stop_notes()] if self.end.failed else failed
 
     def _told_notes(self) -> list[str]:
-        return [f"`{self.source.display_path}` {note.text}." for note in self.told]
+        return [self._sentence(note) for note in self.told]
+
+    def _sentence(self, note: ScriptNote) -> str:
+        return f"`{self.source.display_path}` {note.text}."
 
     def _stop_notes(self) -> Iterator[str]:
         if stop := self.end.stop:

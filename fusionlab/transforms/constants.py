@@ -12,7 +12,6 @@ _RANGES = {
     "half": (2.0**-25, 65520.0),
     "bfloat16": (2.0**-134, (2 - 2.0**-8) * 2.0**127),
     "float": (2.0**-150, (2 - 2.0**-24) * 2.0**127),
-    "double": (0.0, math.inf),
 }
 # These store a constant as it is. The others compute in float or wider, so a small one counts.
 _STORING = {"where", "pad", "full"}

@@ -34,10 +34,15 @@ def unvectorized(result: Result) -> Iterator[Finding]:
             f"{stakes.kernels_that(len(found), 'moves', 'move')} {moved} one element at a time, "
             "not vectorized"
         )
-        if any(_widest(segment) != 1 for segment in found.values()):
+        if any(widest_vector(segment) != 1 for segment in found.values()):
             tensors = (tensor for segment in found.values() for tensor in scalar_tensors(segment))
             summary += f": {join_with_and(list(dict.fromkeys(t.label for t in tensors)))}"
         yield stakes.for_kernels("not-vectorized", found, summary, result)
+
+
+def widest_vector(segment: Segment) -> int:
+    """Return the most elements that a segment moves at once, or 0 if that is not known."""
+    return max((launch.vector_width or 0 for launch in segment.launches), default=0)
 
 
 def scalar_tensors(segment: Segment) -> list[Tensor]:
@@ -65,13 +70,9 @@ def _is_large_and_scalar(segment: Segment) -> bool:
 
 
 def _scalar_bytes(segment: Segment) -> int:
-    if _widest(segment) == 1:
+    if widest_vector(segment) == 1:
         return segment.bytes
     return sum(tensor.bytes for tensor in scalar_tensors(segment))
-
-
-def _widest(segment: Segment) -> int:
-    return max(launch.vector_width or 0 for launch in segment.launches)
 
 
 def _spill_bytes(segment: Segment) -> int:
