@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from itertools import product
 from pathlib import PurePath
 
 from fusionlab.analysis.diff import Pair
 from fusionlab.analysis.sweeps import call_number
+from fusionlab.model.codec import definition_key
 from fusionlab.model.program import TensorInput
 from fusionlab.model.result import Result, variant_label
 
@@ -67,7 +67,7 @@ def _identities(result: Result) -> tuple[Hashable, ...]:
         return (result.label,) * _LEVELS
     params = {k: v for k, v in result.params.items() if k != "call" or not call_number(result)}
     name = variant_label(result.case, params)
-    definition = repr([[replace(op, line=None) for op in program.ops], program.outputs])
+    definition = definition_key(program)
     tensors = [each for each in program.inputs if isinstance(each, TensorInput)]
     shapes = tuple(tensor.shape for tensor in tensors)
     numbers = [each.value for each in program.inputs if not isinstance(each, TensorInput)]

@@ -3,13 +3,14 @@
 No library does this here, because workers have only the standard library.
 """
 
+import json
 import math
 import types
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import cache
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
-from fusionlab.model.program import DType, Ref
+from fusionlab.model.program import DType, Program, Ref
 
 T = TypeVar("T")
 
@@ -36,6 +37,12 @@ def encode(value: Any) -> Any:
     if isinstance(value, bytes):
         return {"$bytes": value.hex()}
     return {name: encode(getattr(value, name)) for name in _field_types(type(value))}  # type: ignore[arg-type]
+
+
+def definition_key(program: Program) -> str:
+    """Return a key of a program's ops and outputs, which ignores their lines."""
+    ops = [replace(op, line=None) for op in program.ops]
+    return json.dumps(encode([ops, program.outputs]))
 
 
 def decode(kind: type[T], data: Any, path: str = "") -> T:

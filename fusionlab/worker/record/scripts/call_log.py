@@ -1,12 +1,10 @@
 """Counting a script's executions, and sending each distinct one to the client once."""
 
 import contextlib
-import json
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from fusionlab.model.answers import Executing, ScriptFusion
-from fusionlab.model.codec import encode
 from fusionlab.model.jobs import ScriptEvent
 from fusionlab.model.program import Program, ScalarInput, TensorInput
 
@@ -55,12 +53,6 @@ class CallLog:
         finally:
             if is_first:
                 self.send(Executing(None))
-
-
-def definition_key(program: Program) -> str:
-    """Return a key of a program's ops and outputs, which ignores their lines."""
-    ops = [replace(op, line=None) for op in program.ops]
-    return json.dumps(encode([ops, program.outputs]))
 
 
 def call_key(program: Program) -> Hashable:

@@ -10,6 +10,7 @@ import torch
 
 from fusionlab.errors import FusionError
 from fusionlab.model.answers import Recording, ScriptFusion
+from fusionlab.model.codec import definition_key
 from fusionlab.model.program import Program
 from fusionlab.model.result import variant_label
 from fusionlab.worker import failures
@@ -22,7 +23,7 @@ from fusionlab.worker.nvfuser.replay import infer_types
 from fusionlab.worker.record import one_gpu, user_file
 from fusionlab.worker.record.inputs import describe as describe_inputs
 from fusionlab.worker.record.recorder import Recorder
-from fusionlab.worker.record.scripts.call_log import History, call_key, definition_key
+from fusionlab.worker.record.scripts.call_log import History, call_key
 from fusionlab.worker.record.scripts.naming import Name, name_definition
 from fusionlab.worker.record.scripts.state import FusionFailed, ScriptState
 
