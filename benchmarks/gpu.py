@@ -17,7 +17,7 @@ from fusionlab.report import markup, phrases, values
 CASES = Path(__file__).resolve().parents[1] / "cases"
 ONE_VALUE_EACH = {"vocabulary": 30522, "width": 4096}  # so that it ends within minutes
 HEADERS = ["Variant", "Segments", "Launches", "Values, real", "Values, virtual"]
-HEADERS += ["Measured (µs)", "Estimated (µs)", "Estimated / measured"]
+HEADERS += ["Measured", "Estimated", "Estimated / measured"]
 MAX_BANDWIDTH_GAP = 0.05
 
 
@@ -65,8 +65,8 @@ def row(real, virtual):
         same_or_both(launches(real), launches(virtual)),
         value_outcome(real),
         value_outcome(virtual),
-        phrases.time(measured),
-        phrases.time(estimated),
+        phrases.gpu_time(measured, with_range=True),
+        phrases.gpu_time(estimated, with_range=True),
         f"{estimated.us / measured.us:.2f}" if is_whole and not estimated.unknown_calls else "",
     ]
 

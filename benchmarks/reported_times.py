@@ -24,7 +24,7 @@ MORE = [
     ("a100", "layer norm backward", "16384x20480", "half", "2767", "NVIDIA/Fuser 494"),
     ("h100", "column sum", "8192x3072", "half", "34", "NVIDIA/Fuser 2281"),
 ]
-HEADERS = ["Fusion", "Shape", "GPU", "Reported (µs)", "Estimated (µs)", "Error", "In the range"]
+HEADERS = ["Fusion", "Shape", "GPU", "Reported (µs)", "Estimated", "Error", "In the range"]
 
 
 def compared(gpu, op, shape, dtype, us, source):
@@ -35,7 +35,16 @@ def compared(gpu, op, shape, dtype, us, source):
     (time,) = (result.time for result in results if result.case == name)
     error = f"{time.us / reported - 1:+.0%}"
     is_held = time.low_us <= reported <= time.high_us
-    return [op, shape, gpu, us, phrases.time(time), error, "yes" if is_held else "no", source]
+    return [
+        op,
+        shape,
+        gpu,
+        us,
+        phrases.gpu_time(time, with_range=True),
+        error,
+        "yes" if is_held else "no",
+        source,
+    ]
 
 
 def table(folder):

@@ -18,6 +18,11 @@ def format_number(number: float) -> str:
     return f"{number:.1f}" if abs(number) >= 0.995 else f"{number:.2f}"
 
 
+def format_time(us: float, is_estimate: bool) -> str:
+    """Format a time, such as "26 µs". A tilde marks an estimate."""
+    return f"{'~' if is_estimate and us else ''}{format_number(us)} µs"
+
+
 def format_bytes(size: int) -> str:
     for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= factor:

@@ -97,7 +97,7 @@ def _moves_less_in_no_more_time(before: Result, after: Result) -> bool:
 def _has_clearly_longer_estimate(before: Result, after: Result) -> bool:
     """Whether the later range lies wholly above the earlier, with nothing left out of that."""
     old, new = before.time, after.time
-    if not (old and new) or before.gpu != after.gpu or old.kind != "estimated":
+    if not (old and new) or before.gpu != after.gpu or verdict(before, after) != "estimates":
         return False
     return not old.unknown_calls and (new.low_us or 0) > (old.high_us or math.inf)
 

@@ -16,6 +16,12 @@ def check_bytes(program: Program, gpu_bytes: int | None = None) -> int:
     return _PROCESS_BYTES + on_gpu + compared + _reference_bytes(program)
 
 
+def rewrite_check_bytes(original: Program, rewritten: Program) -> int:
+    """Return the bytes for the references of two programs, of which one may pack its inputs."""
+    held = sum(each.input_bytes + output_bytes(each) for each in (original, rewritten))
+    return _PROCESS_BYTES + held + max(map(_reference_bytes, (original, rewritten)))
+
+
 def output_bytes(program: Program) -> int:
     return sum(_bytes(program.values[output.value]) for output in program.outputs)
 

@@ -1,38 +1,41 @@
 """Choosing and ordering what a report shows: variants, findings and cuts."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from fusionlab.analysis.sweeps import case_key, segmentation_key
 from fusionlab.analysis.times import known_us
 from fusionlab.model.result import HORIZONTAL_MISS, Cut, Finding, Result, Tensor
 
-MAX_MESSAGE_LENGTH = 200  # in a headline; errors that start alike this far are one
+MAX_MESSAGE_LENGTH = 200  # on the first screen; errors that start alike this far are one
 _MINOR_SHARE, _MINOR_US = 0.1, 1.0
-_CHEAP_MISS_SHARE = 0.15
+_MAX_HEADLINES = 6  # besides misses
+_MIN_REPEATS = 3
 
 
 @dataclass(frozen=True)
 class Headline:
-    """A failure or a finding for the first screen, from the variant where it costs most."""
+    """A finding for the first screen, from the variant where it costs most."""
 
     variant: int  # its index among the results
-    subject: Finding | str  # an error or a missed expectation is its message
+    finding: Finding  # with the stakes and lines of those that are alike
+    alike: int  # how many more of the variant's findings it stands for
+    others: int = 0  # how many more variants of the case have it
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error or a missed expectation, for the first screen."""
+
+    variant: int
+    message: str
     others: int  # how many more variants of the case have it
 
 
 def is_minor(finding: Finding) -> bool:
     """Whether a finding saves too little for the first screen. Misses are always shown."""
-    is_small = finding.stake_us < _MINOR_US or (finding.share or 1) < _MINOR_SHARE
-    return is_small and finding.kind != HORIZONTAL_MISS
-
-
-def is_worth_merging(miss: Finding, result: Result) -> bool | None:
-    """Whether a miss costs a notable share of the time. None if the whole time is not known."""
-    if miss.share is None or (result.time and result.time.unknown_calls):
-        return None
-    return miss.share >= _CHEAP_MISS_SHARE
+    return _saves_little(finding) and finding.kind != HORIZONTAL_MISS
 
 
 def in_report_order(results: Sequence[Result]) -> tuple[Result, ...]:
@@ -43,22 +46,50 @@ def in_report_order(results: Sequence[Result]) -> tuple[Result, ...]:
     return tuple(sorted(results, key=lambda result: -(result.calls or 1) * known_us(result)))
 
 
-def headlines(results: Sequence[Result]) -> list[Headline]:
-    """Return failures, then misses, then other findings by their stake; each once for a case."""
-    occurrences: dict[object, list[tuple[int, Finding | str]]] = defaultdict(list)
+def failures(results: Sequence[Result]) -> list[Failure]:
+    """Return the errors and the missed expectations, each once for a case."""
+    occurrences: dict[object, list[tuple[int, str]]] = defaultdict(list)
     for index, result in enumerate(results):
         for message in filter(None, [result.error, *result.missed]):
             start = " ".join(message.split())[:MAX_MESSAGE_LENGTH]
             occurrences[case_key(result), start].append((index, message))
-        for finding in result.findings:
-            if not is_minor(finding):
-                occurrences[case_key(result), finding.kind].append((index, finding))
-    found = []
-    for alike in occurrences.values():
-        index, subject = max(alike, key=lambda occurrence: _priority(occurrence[1]))
-        variants = {variant for variant, _ in alike}
-        found.append(Headline(index, subject, others=len(variants) - 1))
-    return sorted(found, key=lambda headline: _priority(headline.subject), reverse=True)
+    return [Failure(*alike[0], len(dict(alike)) - 1) for alike in occurrences.values()]
+
+
+def headlines(results: Sequence[Result]) -> list[Headline]:
+    """Return the findings that could save most and all misses, each once for a case.
+
+    They are ranked by what they could save, but a miss that saves little comes after the rest.
+    """
+    occurrences: dict[object, list[Headline]] = defaultdict(list)
+    for index, result in enumerate(results):
+        for key, alike in _alike_findings(result).items():
+            if not is_minor(finding := _summed(alike)):
+                occurrences[case_key(result), key].append(Headline(index, finding, len(alike) - 1))
+
+    def priority(headline: Headline) -> tuple[bool, float]:
+        calls = results[headline.variant].calls or 1
+        return not _saves_little(headline.finding), calls * headline.finding.stake_us
+
+    found = [
+        replace(max(each, key=priority), others=len(each) - 1) for each in occurrences.values()
+    ]
+    found.sort(key=priority, reverse=True)
+    left_out = [each for each in found if each.finding.kind != HORIZONTAL_MISS][_MAX_HEADLINES:]
+    return [each for each in found if each not in left_out]
+
+
+def equal_segments(result: Result, among: Iterable[int] | None = None) -> list[list[int]]:
+    """Group the segments that run the same lines in the same way, where there are several."""
+    groups: dict[object, list[int]] = defaultdict(list)
+    for index in range(len(result.segments)) if among is None else among:
+        segment = result.segments[index]
+        ops = tuple((op.op, op.line) for op in segment.ops)
+        groups[segment.scheduler, ops, tuple(each.origin for each in segment.launches)].append(
+            index
+        )
+    repeats = [group for group in groups.values() if len(group) >= _MIN_REPEATS]
+    return sorted([*repeats, *([i] for g in groups.values() if g not in repeats for i in g)])
 
 
 def equally_segmented(results: Sequence[Result]) -> list[list[int]]:
@@ -70,24 +101,46 @@ def equally_segmented(results: Sequence[Result]) -> list[list[int]]:
     return list(groups.values())
 
 
-def cuts_by_cost(result: Result) -> list[tuple[Cut, int]]:
-    """Return each cut with the bytes that it costs, the most first.
+def equal_cuts_by_cost(result: Result) -> list[tuple[list[Cut], int]]:
+    """Group the cuts between repeated segments. Return each group with its bytes, the most first.
 
     A tensor that crosses costs nothing if it is only a view of an input.
     """
     inputs = {t.base for segment in result.segments for t in segment.inputs if t.role == "input"}
-    costs = [
-        (cut, sum(t.bytes for t in crossing_tensors(cut, result) if t.base not in inputs))
-        for cut in result.cuts
-    ]
-    return sorted(costs, key=lambda pair: -pair[1])
+    first = {index: group[0] for group in equal_segments(result) for index in group}
+    groups: dict[object, list[Cut]] = defaultdict(list)
+    for cut in result.cuts:
+        why = cut.reason and (cut.reason.source, cut.reason.text)
+        groups[first[cut.producer], first[cut.consumer], why].append(cut)
+
+    def cost(cuts: Sequence[Cut]) -> int:
+        tensors = (tensor for cut in cuts for tensor in crossing_tensors(cut, result))
+        return sum(tensor.bytes for tensor in tensors if tensor.base not in inputs)
+
+    return sorted(((cuts, cost(cuts)) for cuts in groups.values()), key=lambda pair: -pair[1])
 
 
 def crossing_tensors(cut: Cut, result: Result) -> list[Tensor]:
     return [t for t in result.segments[cut.consumer].inputs if t.name in cut.tensors]
 
 
-def _priority(subject: Finding | str) -> tuple[int, float]:
-    if isinstance(subject, str):
-        return 2, 0
-    return (1 if subject.kind == HORIZONTAL_MISS else 0), subject.stake_us
+def _saves_little(finding: Finding) -> bool:
+    return finding.stake_us < _MINOR_US or (finding.share or 1) < _MINOR_SHARE
+
+
+def _alike_findings(result: Result) -> dict[object, list[Finding]]:
+    """Group a variant's findings by their kind and remedy, and its misses by their lines too."""
+    groups: dict[object, list[Finding]] = defaultdict(list)
+    for each in result.findings:
+        groups[each.kind, each.lines if each.kind == HORIZONTAL_MISS else each.remedy].append(each)
+    return groups
+
+
+def _summed(findings: Sequence[Finding]) -> Finding:
+    return replace(
+        findings[0],
+        lines=tuple(sorted({line for each in findings for line in each.lines})),
+        stake_us=sum(each.stake_us for each in findings),
+        host_stake_us=sum(each.host_stake_us for each in findings),
+        share=findings[0].share and min(1.0, sum(each.share or 0 for each in findings)),
+    )

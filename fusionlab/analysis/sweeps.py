@@ -121,7 +121,7 @@ def _changes(before: Result, after: Result) -> Iterator[str]:
     if old_time and new_time and before.gpu.time_kind == after.gpu.time_kind:
         ratio = new_time / old_time
         if not 1 / _CLIFF_TIME_RATIO < ratio < _CLIFF_TIME_RATIO:
-            yield f"{ratio:.1f}× the {before.gpu.time_kind} time per byte"
+            yield f"{'~' if before.gpu.virtual else ''}{ratio:.1f}× the time per byte"
 
 
 def _is_width_cliff(old: _Vector, new: _Vector) -> bool:

@@ -104,13 +104,30 @@ def fix(
     packages: options.With = None,
     timeout: options.Timeout = limits.TIMEOUT,
     values: options.Values = False,
+    kind: Annotated[
+        str, Option("--for", metavar="FINDING|any", help="The kind of finding to repair.")
+    ] = "horizontal-miss",
+    allow: Annotated[
+        list[str] | None,
+        Option(
+            metavar="CHANGE",
+            help="A change of the fusion's contract: static-sizes, narrowing or flat-inputs; "
+            "repeated or comma-separated.",
+        ),
+    ] = None,
     tries: Annotated[int, Option(metavar="N", min=1, help="The most rewrites to try.")] = 40,
     budget: options.Budget = 120,
 ) -> None:
-    """Search for a rewrite that removes a variant's horizontal misses."""
+    """Search for rewrites that remove a variant's horizontal misses, or its other findings."""
     from fusionlab.cli import searching
+    from fusionlab.runner.arguments import split_commas
+    from fusionlab.search import goal
+    from fusionlab.search.fix import Limits
 
-    raise typer.Exit(searching.fix(_request([path], context), output, tries, budget))
+    wanted = goal.parse(kind, split_commas(allow or ()))
+    raise typer.Exit(
+        searching.fix(_request([path], context), output, wanted, Limits(tries, budget))
+    )
 
 
 @app.command()

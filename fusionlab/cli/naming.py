@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fusionlab.model.saved import Run
-from fusionlab.report import markdown
+from fusionlab.report import fixing, markdown
 
 if TYPE_CHECKING:  # `report` and `diff` start quicker without the runner
     from fusionlab.runner.request import Request
@@ -80,6 +80,19 @@ def for_run(name: str, run: Run, folder: Path, inputs: Sequence[Path]) -> str:
 def for_rendering(name: str, folder: Path) -> str:
     """Return `name`, with a digest added if a file of that name is not a report."""
     return _free_name(name, _digest(name), folder, (".md", ".full.md"), _is_report)
+
+
+def beside_script(script: Path, inputs: Sequence[Path]) -> Path | None:
+    """Return the file for the write-up of `fix`. It replaces nothing but an earlier one."""
+    if not script.is_file() or script.parts[1:2] in (("dev",), ("proc",)):
+        return None
+
+    def may_replace(file: Path) -> bool:
+        return not is_among(file, [script, *inputs]) and _first_line(file).startswith(fixing.TITLE)
+
+    return script.with_name(
+        f"{_free_name(script.stem, 'fix', script.parent, ('.md',), may_replace)}.md"
+    )
 
 
 def is_among(file: Path, others: Sequence[Path]) -> bool:

@@ -8,44 +8,47 @@ from fusionlab.errors import UsageError
 from fusionlab.formatting import pluralize
 from fusionlab.report import fixing, phrases
 from fusionlab.runner.request import Request
+from fusionlab.search import fix as fix_search
 from fusionlab.search import predicates
 from fusionlab.search.extract import extract as extract_segment
-from fusionlab.search.fix import fix as fix_misses
+from fusionlab.search.goal import Goal
 from fusionlab.search.reduce import describe_size
 from fusionlab.search.reduce import reduce as reduce_variant
 from fusionlab.sources import files
 from fusionlab.sources.files import Source
 
-_NO_REWRITE_APPLIES = (
-    "No rewrite applies. Each needs segments with a common input, with tensors of one shape, "
-    "or with results that one dtype holds exactly."
-)
 
-
-def fix(request: Request, output: Path, tries: int, seconds: float) -> int:
+def fix(request: Request, output: Path, goal: Goal, limits: fix_search.Limits) -> int:
     sources = _read_sources(request, output)
     with display() as listener:
-        fixed = fix_misses(sources, request, listener, tries, seconds)
-    before = fixed.before
+        repair = fix_search.fix(sources, request, listener, goal, limits)
+    before, remaining = repair.before, goal.findings(repair.after)
     if before.error:
         print(phrases.failure(before))
         return 1
-    if not before.has_miss:
-        print(f"{before.label} has no horizontal miss, so there is nothing to fix.")
+    if not goal.findings(before):
+        print(f"{before.label} has no {goal.name}, so there is nothing to fix.")
         return 0
-    tried = fixing.tried([(attempt.title, attempt.rejection) for attempt in fixed.attempts])
-    print(f"Tried for {before.label}:\n{tried}" if tried else _NO_REWRITE_APPLIES)
-    if fixed.reached_limit and fixed.after.has_miss:
+    tried = fixing.tried(repair.attempts)
+    print(f"Tried for {before.label}:\n{tried}" if tried else "No allowed rewrite applies.")
+    if repair.reached_limit and remaining:
         print("The search reached its limit: see --tries and --budget.")
-    if fixed.script is None:
-        print("None helps, so nothing was written.")
-        return INTERRUPTED if fixed.interrupted else 1
-    writing.write(output, fixed.script)
-    print(f"\n{fixed.summary}")
-    if fixed.after.has_miss:
-        print("A horizontal miss remains.")
-    print(f"Written to {output}")
-    return INTERRUPTED if fixed.interrupted else 0
+    if not repair.kept:
+        print("None helps, so nothing was written.", *repair.obstacles, sep="\n")
+        if repair.offers:
+            print(*fixing.offers(repair), phrases.setting([before]), sep="\n")
+        return INTERRUPTED if repair.interrupted else 1
+    writing.write(output, fix_search.script(repair))
+    write_up = naming.beside_script(output, [Path(source.file) for source in sources])
+    if write_up:
+        writing.write(write_up, fix_search.write_up(repair, sources, output.name))
+    print(f"\n{fixing.summary(repair)}", *fixing.remaining(remaining), sep="\n")
+    for line in (*repair.obstacles, *fixing.offers(repair)):
+        print(line)
+    print(
+        f"Written to {output}" + (f", with the before and after in {write_up}" if write_up else "")
+    )
+    return INTERRUPTED if repair.interrupted else 0
 
 
 def reduce(request: Request, keep: str, output: Path, seconds: float) -> int:

@@ -9,6 +9,7 @@ from fusionlab.model.work import Sample
 DUMP_OPTIONS = (
     "fusion_ir_preseg",
     "segmenter_logging",
+    "scheduler_params",
     "fusion_ir_presched",
     "cuda_kernel",
     "ptxas_verbose",

@@ -51,9 +51,9 @@ _PLAIN_WORDS = {
     "to use combined reduction":
         "an inner and an outer reduction share a kernel only if their axes complement each other",
     "not enough registers|over half GPU persistence":
-        "a whole row would have to stay in registers or shared memory, and it does not fit",
+        "all that is reduced to one result would have to stay on chip, and it does not fit",
     "not enough (blocks|used SMs)|Not enough threads|cross grid":
-        "one kernel that keeps its rows on chip would leave most of the GPU idle",
+        "one kernel that keeps what it reduces on chip would leave most of the GPU idle",
     "no valid launch config|not enough vectorized|not evenly divided|non-Welford not enabled":
         "the persistent scheduler for outer reductions has no good launch for these sizes",
     "View may interfere":

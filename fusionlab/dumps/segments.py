@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from fusionlab.dumps import accesses, cuts, from_2023, launches, reasons, trace
+from fusionlab.dumps import accesses, cuts, from_2023, launches, parameters, reasons, trace
 from fusionlab.dumps.capture import Capture, Execution
 from fusionlab.dumps.ir import (
     COPIES,
@@ -73,6 +73,7 @@ def _read(program: Program, capture: Capture) -> Segmentation:
     compiles = trace.spans(capture.first.trace, trace.COMPILE)
     tensors = TensorDescriber(program, final, matched, sizes)
     placed = {matched.op.get(expr.outputs[0]) for expr in final.exprs if _computes(expr, matched)}
+    chosen = parameters.by_segment(text, [each.scheduler for each in dumps])
     producers: dict[str, int] = {}
     segments = []
     for index, each in enumerate(dumps):
@@ -90,6 +91,7 @@ def _read(program: Program, capture: Capture) -> Segmentation:
             launches=tuple(launched[index]),
             compile_s=compiles[index].seconds if len(compiles) == len(dumps) else None,
             cuda=each.kernel.cuda if each.kernel else None,
+            parameters=chosen[index],
         )
         if each.kernel:
             segment = accesses.with_kernel(segment, each.kernel, capture.samples)

@@ -61,6 +61,13 @@ class Recording:
 
 
 @dataclass(frozen=True)
+class RewriteCheck:
+    check: Check  # of the rewritten program's reference, against the original's
+    narrowing_error: float = 0.0  # as a share of an output's largest element
+    of_kernels: Check | None = None  # against the rewritten program's reference, if they can run
+
+
+@dataclass(frozen=True)
 class ScriptFusion:
     """A distinct fusion that a script has reached."""
 

@@ -42,6 +42,11 @@ BY_CUDA = {row.cuda: row for row in _TABLE if row.cuda}
 FLOATING = ("half", "bfloat16", "float", "double")
 SIGNED_FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 INTEGER = ("int32", "int64", "uint64", "index")
+HELD_EXACTLY = {  # the dtypes all of whose values each of these has
+    "float": {"half", "bfloat16", "float"},
+    "int64": {"int32", "int64"},
+    "double": {"half", "bfloat16", "float", "double", "int32"},
+}
 _ALIASES = {"fp16": "half", "bf16": "bfloat16", "fp32": "float", "fp64": "double"}
 
 

@@ -16,14 +16,16 @@ from fusionlab.model.answers import (
     Observation,
     ObservedCall,
     Recording,
+    RewriteCheck,
     Samples,
     ScriptEnd,
     ScriptFusion,
     ScriptNote,
 )
 from fusionlab.model.hardware import Hardware
+from fusionlab.model.packing import Packing
 from fusionlab.model.program import Inputs, Program
-from fusionlab.model.result import Check, Reason
+from fusionlab.model.result import Reason
 
 Answer = TypeVar("Answer")
 Event = TypeVar("Event")
@@ -184,11 +186,13 @@ class CheckValues(Job[Checked]):
 
 
 @dataclass(frozen=True)
-class CheckRewrite(Job[Check]):
+class CheckRewrite(Job[RewriteCheck]):
     """Compare the torch references of two programs, on the CPU."""
 
     original: Program
     rewritten: Program
+    packing: Packing | None = None
+    narrows: bool = False  # it rounds to a narrower dtype, so the values cannot be equal
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ SCANS = {"cumsum", "cumprod", "cummax", "cummin"}
 FACTORIES = {"full", "iota", "uniform", "normal"}
 # The time of these depends on their arithmetic, not on their bytes.
 PRODUCTS = {"matmul", "linear", "sdpfa_fwd", "sdpfa_bwd", "grouped_mm", "scaled_mm"}
+# nvFuser fuses more across these if it knows their sizes.
+NEED_SIZES = {"slice", "cat", "pad", "reshape", "scatter", "topk", "argsort", *SCANS}
 NOT_POINTWISE = {
     *(*(VIEWS - {"set"}), *LOOKUPS, *REDUCTIONS, *SCANS, *FACTORIES, *PRODUCTS),
     *("cat", "pad", "triu", "scatter", "topk", "argsort", "size"),

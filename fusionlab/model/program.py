@@ -106,7 +106,8 @@ class TensorInput:
     storage: int | None = None  # inputs with the same number share their memory
     bounds: tuple[int, int] | None = None  # of integers, both included, where they are known
     values: tuple[Any, ...] | None = None  # fill its storage, repeated if they are too few
-    saved: str | None = field(default=None, compare=False)  # a file of its values, during a run
+    # The file of its values during a run. A flat buffer has one for each of its tensors.
+    saved: str | tuple[str, ...] | None = field(default=None, compare=False)
 
     @property
     def span(self) -> int:
@@ -151,6 +152,11 @@ class Program:
         return [op.defines[0] for op in self.input_ops]
 
     @property
+    def symbolic_inputs(self) -> list[int]:
+        """The positions of the inputs that are declared with a symbolic size."""
+        return [i for i, op in enumerate(self.input_ops) if -1 in op.arguments.get("shape", ())]
+
+    @property
     def returned(self) -> list[int]:
         """The values that an execution returns: the outputs that overwrite no input."""
         return [output.value for output in self.outputs if output.alias is None]
@@ -169,6 +175,13 @@ class Program:
             for position, each in enumerate(self.inputs)
             if isinstance(each, TensorInput) and self.storage_owner(position) == position
         )
+
+    @property
+    def narrow_dtype(self) -> str | None:
+        """The dtype of the largest floating input."""
+        tensors = [i for i in self.inputs if isinstance(i, TensorInput)]
+        floating = [each for each in tensors if each.dtype in dtypes.FLOATING]
+        return max(floating, key=lambda each: each.span).dtype if floating else None
 
     def output_name(self, position: int) -> str:
         """Return "output 1" by its place among the returned, or "the update of input 0"."""

@@ -123,6 +123,7 @@ class Segment:
     compile_s: float | None = None
     cuda: str | None = None
     bound: Bound | None = None  # what its estimated time depends on most
+    parameters: str | None = None  # the scheduler's, as it prints them
 
     @property
     def is_generated(self) -> bool:
@@ -160,6 +161,11 @@ class Layout:
     strides: tuple[int, ...]
     shares: str | None = None  # the input or earlier output whose storage it is in
 
+    @property
+    def long_strides(self) -> tuple[int, ...]:
+        """The strides that matter: those of the dimensions with several elements."""
+        return tuple(s for size, s in zip(self.shape, self.strides, strict=False) if size > 1)
+
 
 @dataclass(frozen=True)
 class Eager:
@@ -191,6 +197,10 @@ class Finding:
     stake_us: float = 0.0  # always an estimate, and the most that could be saved
     share: float | None = None  # of the variant's time
     reason: Reason | None = None  # of a horizontal miss
+    title: str = ""  # a few words, for a table
+    remedy: str = ""
+    fix_with: tuple[str, ...] | None = None  # the options of `fix`, if it has rewrites for this
+    host_stake_us: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ _ROWS: dict[str, Callable[[Result], str]] = {
     "Registers": _kernel_figures("registers"),
     "Vector width": _vector_widths,
     "Moved": lambda r: format_bytes(r.bytes),
-    "Time (µs)": lambda r: phrases.time(r.time, name_kind=True),
+    "GPU time": lambda r: phrases.gpu_time(r.time, with_range=True),
 }
 _ALWAYS_KNOWN = ("GPU", "nvFuser", "Status")
 
@@ -63,6 +63,7 @@ def render(pairs: Sequence[Pair], new_failures: Sequence[str], names: tuple[str,
     rows, more = ListLimit(_MAX_ROWS)(
         [_row(pair, label) for pair, label in zip(pairs, labels, strict=True)], "variants"
     )
+    compared = [each for pair in pairs for each in (pair.before, pair.after) if each]
     headers = ["Variant", "Kernels", "Moved", "Time", "Regression"]
     head = [
         f"# nvFuser results: {markup.code(names[0])} → {markup.code(names[1])}",
@@ -71,6 +72,7 @@ def render(pairs: Sequence[Pair], new_failures: Sequence[str], names: tuple[str,
         "\n".join(_changed_options(pairs)),
         markup.table(headers, rows, left=headers),
         *more,
+        "Times marked ~ are estimates." if any(each.gpu.virtual for each in compared) else "",
     ]
     sections = [[Part(Rank.HEAD, text)] for text in head]
     sections += [list(_details(pair, label)) for pair, label in zip(pairs, labels, strict=True)]
@@ -113,7 +115,7 @@ def _option(value: str) -> str:
 
 
 def _cell(row: str, result: Result) -> str:
-    return markup.text(_ROWS[row](result)) if result.segments or row in _ALWAYS_KNOWN else "–"
+    return markup.figures(_ROWS[row](result)) if result.segments or row in _ALWAYS_KNOWN else "–"
 
 
 def _details(pair: Pair, label: str) -> Iterator[Part]:

@@ -17,9 +17,10 @@ class Rank(IntEnum):
     VARIANT = 1
     GRAPH = 2
     SCRIPT = 3
-    TABLES = 4
-    CUDA = 5
-    REPEATED = 6
+    PARAMETERS = 4
+    TABLES = 5
+    CUDA = 6
+    REPEATED = 7
 
 
 @dataclass(frozen=True)

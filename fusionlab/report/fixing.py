@@ -1,48 +1,180 @@
 """Rendering what `fix` tried, and the fusion before and after it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tabulate import tabulate
 
-from fusionlab.formatting import format_bytes
-from fusionlab.model.result import Check, Gpu, Layout, Result
-from fusionlab.report import phrases
+from fusionlab.analysis import times
+from fusionlab.formatting import (
+    format_bytes,
+    format_number,
+    format_ranges,
+    join_with_and,
+    pluralize,
+)
+from fusionlab.model.allowances import STATIC_SIZES
+from fusionlab.model.repair import Attempt, Repair
+from fusionlab.model.result import HORIZONTAL_MISS, Finding, Layout, Result
+from fusionlab.report import markup, phrases
+from fusionlab.report.fitting import ListLimit
+
+TITLE = "# fusionlab fix"
+_HEADERS = ["", "Before", "After"]
+_MAX_QUOTED_LINES, _MAX_CHANGED_LAYOUTS = 8, 6
 
 
-def before_and_after(before: Result, after: Result, check: Check | None, kernels_ran: bool) -> str:
-    """Return a table of both versions, with changed layouts and how values were checked."""
-
-    def column(result: Result) -> list[str]:
-        moved = format_bytes(result.bytes)
-        figures = [phrases.kernel_count(result), phrases.schedulers(result), moved]
-        return [*figures, phrases.time(result.time), format_bytes(result.peak_bytes or 0)]
-
-    names = ["Kernels", "Schedulers", "Moved", phrases.time_header([before]), "Peak memory"]
-    rows = zip(names, column(before), column(after), strict=True)
-    table = tabulate(list(rows), ["", "Before", "After"], disable_numparse=True)
-    changes = list(_layout_changes(before.outputs, after.outputs))
-    layouts = changes or ["The outputs keep their shapes, dtypes, strides and aliasing."]
-    return "\n".join([table, "", *layouts, _value_check(check, kernels_ran, after.gpu)])
-
-
-def tried(tries: Sequence[tuple[str, str | None]]) -> str:
+def tried(attempts: Sequence[Attempt]) -> str:
     """List the title of each attempt, with why it was rejected."""
-    return "\n".join(f"- {title}: {rejection or 'kept'}" for title, rejection in tries)
+    return "\n".join(f"- {each.title}: {each.rejection or 'kept'}" for each in attempts)
+
+
+def offers(repair: Repair) -> list[str]:
+    """Say what each rewrite that is not allowed would gain."""
+    return [
+        f"`--allow {allowance}` would {attempt.title}: {_brief(attempt.result)}, against "
+        f"{_brief(repair.after)}."
+        for allowance, attempt in repair.offers
+    ]
+
+
+def remaining(findings: Sequence[Finding]) -> list[str]:
+    """Name the kinds of findings that are left."""
+    kinds = dict.fromkeys(each.kind for each in findings if each.kind != HORIZONTAL_MISS)
+    lines = [f"What remains: {join_with_and(list(kinds))}."] if kinds else []
+    has_miss = any(each.kind == HORIZONTAL_MISS for each in findings)
+    return ["A horizontal miss remains.", *lines] if has_miss else lines
+
+
+def summary(repair: Repair) -> str:
+    """Return both versions as plain text: a table, what the caller sees, and the value check."""
+    table = tabulate(_rows(repair), _HEADERS, disable_numparse=True)
+    return "\n".join(
+        [table, "", *_contract(repair), *_values(repair), phrases.setting([repair.before])]
+    )
+
+
+def docstring(repair: Repair) -> str:
+    titles = "\n".join(f"- {attempt.title}" for attempt in repair.kept)
+    return f"{repair.before.label}, rewritten by fusionlab fix:\n{titles}\n\n{summary(repair)}\n"
+
+
+def markdown(repair: Repair, source_lines: Mapping[int, str], script_name: str) -> str:
+    """Return a short before and after, to paste into an issue."""
+    before, after = repair.before, repair.after
+    rows = [[name, *map(markup.figures, cells)] for name, *cells in _rows(repair)]
+    parts = [
+        f"{TITLE} on {markup.code(before.label)}"
+        + (f" of {markup.code(before.file)}" if before.file else ""),
+        f"**{markup.figures(f'From {_brief(before)} to {_brief(after)}.')}** "
+        + markup.figures(phrases.setting([before])),
+        markup.table(_HEADERS, rows, left=[""]),
+        "**What changed**",
+        *(part for attempt in repair.kept for part in _change(attempt, source_lines)),
+        "\n".join(f"- {markup.prose(each)}" for each in [*_contract(repair), *_values(repair)]),
+        *map(markup.figures, offers(repair)),
+        f"The rewritten fusion is in {markup.code(script_name)}.",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _brief(result: Result) -> str:
+    return f"{phrases.launch_count(result.launches)} in {phrases.gpu_time(result.time)}"
+
+
+def _rows(repair: Repair) -> list[list[str]]:
+    def column(result: Result) -> dict[str, str]:
+        return {
+            "Kernels": phrases.kernel_count(result),
+            "Schedulers": phrases.schedulers(result),
+            "Moved": format_bytes(result.bytes),
+            "GPU time": phrases.gpu_time(result.time, with_range=True),
+            "Host time": phrases.host_time(result.time),
+            "Peak memory": format_bytes(result.peak_bytes or 0),
+            "Compile time": f"{format_number(result.compile_s or 0)} s",
+        }
+
+    before, after = column(repair.before), column(repair.after)
+    return [[name, before[name], after[name]] for name in before]
+
+
+def _change(attempt: Attempt, source_lines: Mapping[int, str]) -> Iterator[str]:
+    """Yield a rewrite's title, and the user's lines that it is about."""
+    at = f", at {format_ranges('line', attempt.lines)}" if "(line" not in attempt.title else ""
+    yield markup.prose(
+        f"{attempt.title[0].upper()}{attempt.title[1:]}{at if attempt.lines else ''}."
+    )
+    numbers = [number for number in attempt.lines if number in source_lines]
+    shown, more = ListLimit(_MAX_QUOTED_LINES)(numbers, "lines")
+    if shown:
+        quoted = [f"{number:>4}  {source_lines[number].strip()[:200]}" for number in shown]
+        yield markup.fenced("\n".join([*quoted, *more]), "python")
+
+
+def _contract(repair: Repair) -> Iterator[str]:
+    """Yield what a caller of the fusion must know."""
+    before, after = repair.before, repair.after
+    if repair.packing:
+        buffers = pluralize(sum(len(held) > 1 for held in repair.packing.inputs), "flat buffer")
+        yield f"It takes {buffers} in place of the tensors. The script makes those views of them."
+    elif changes := list(_layout_changes(before.outputs, after.outputs)):
+        shown, more = ListLimit(_MAX_CHANGED_LAYOUTS)(changes, "such changes")
+        yield from (*shown, *more)
+    else:
+        yield "The outputs keep their shapes, dtypes, strides and aliasing."
+    if fixed := _newly_static_inputs(repair):
+        yield (
+            f"It refuses other sizes of {format_ranges('input', fixed)}, which were symbolic "
+            f"({STATIC_SIZES})."
+        )
+    is_tied = any(attempt.title.startswith("tie ") for attempt in repair.kept)
+    if is_tied and after.program and after.program.symbolic_inputs:
+        yield "It refuses inputs for which the tied tensors differ in shape."
+    if times.is_bound_by_host(after.time) and not times.is_bound_by_host(before.time):
+        yield "The host now takes longer than the GPU, so the gain may need CUDA graphs to show."
+
+
+def _newly_static_inputs(repair: Repair) -> list[int]:
+    before, after = repair.before.program, repair.after.program
+    if not (before and after):
+        return []
+    held = repair.packing.inputs if repair.packing else [(i,) for i in range(len(after.inputs))]
+    still = {old for position in after.symbolic_inputs for old in held[position]}
+    return [position for position in before.symbolic_inputs if position not in still]
 
 
 def _layout_changes(before: Sequence[Layout], after: Sequence[Layout]) -> Iterator[str]:
     for index, (old, new) in enumerate(zip(before, after, strict=True)):
-        if old.strides != new.strides:
+        if old.dtype != new.dtype:
+            yield f"Output {index}: its dtype was {old.dtype}, and is {new.dtype}."
+        if old.long_strides != new.long_strides:
             yield f"Output {index}: its strides were {old.strides}, and are {new.strides}."
         if old.shares != new.shares:
             had, has = (f"{each}'s" if each else "its own" for each in (old.shares, new.shares))
             yield f"Output {index}: its storage was {had}, and is {has}."
 
 
-def _value_check(check: Check | None, kernels_ran: bool, gpu: Gpu) -> str:
-    if check is None or check.outcome != "equal":
-        return f"Values: not checked, as {check.detail}." if check else "Values: not checked."
-    ran = "nvFuser's kernels did not run: the GPU is virtual, and --values was not given"
-    if kernels_ran:
-        ran = f"So are those of the new kernels, which ran on the {'CPU' if gpu.virtual else 'GPU'}"
-    return f"Values: equal, by the torch reference of both versions on the CPU.\n{ran}."
+def _values(repair: Repair) -> Iterator[str]:
+    """Say how the rewrites were checked, and then how the last one's kernels were."""
+    checks = [attempt.check for attempt in repair.kept if attempt.check]
+    of_kernels, gpu = checks[-1].of_kernels, repair.after.gpu
+    inputs = "your" if of_kernels else "random"
+    how = f"by the torch reference of both versions on the CPU, with {inputs} inputs"
+    narrow = list(dict.fromkeys(each.narrows_to for each in repair.kept if each.narrows_to))
+    if failed := [each.check for each in checks if each.check.outcome != "equal"]:
+        yield f"Values: not checked, as {failed[0].detail}."
+    elif narrow:
+        error = 100 * sum(each.narrowing_error for each in checks)
+        yield (
+            f"Values: rounding to {join_with_and(narrow)} moves an output by up to "
+            f"{format_number(max(error, 0.01))}% of its largest element, {how}."
+        )
+    else:
+        yield f"Values: equal, {how}."
+    if of_kernels is None:
+        is_unasked = gpu.virtual and not repair.before.check
+        why = ": the GPU is virtual, and --values was not given" if is_unasked else ""
+        yield f"nvFuser's kernels were not checked{why}."
+    elif of_kernels.outcome == "equal":
+        yield f"The new kernels ran on the {'CPU' if gpu.virtual else 'GPU'}, and are right."
+    else:
+        yield f"The new kernels were not checked, as {of_kernels.detail}."

@@ -8,21 +8,23 @@ from urllib.parse import quote
 from fusionlab.analysis import ranking
 from fusionlab.analysis.sweeps import Sweep
 from fusionlab.analysis.sweeps import sweeps as find_sweeps
-from fusionlab.formatting import format_bytes, format_number, join_with_and
+from fusionlab.formatting import format_number, join_with_and
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
-from fusionlab.report import compiles, fitting, markup, phrases, plot, sweeps, values, variant
+from fusionlab.report import (
+    compiles,
+    fitting,
+    markup,
+    overview,
+    phrases,
+    plot,
+    sweeps,
+    values,
+    variant,
+)
 from fusionlab.report.fitting import ListLimit, Part, Rank
 
-_MAX_ROWS, _MAX_HEADLINES, _MAX_UNFOLDED_ROWS = 60, 5, 12
-_ESTIMATES_CAVEAT = (
-    "The real compiler segmented and compiled, but on a virtual GPU no kernel runs: "
-    "its times are estimates, and values were not computed."
-)
-_EXECUTOR_CAVEAT = (
-    "The real compiler segmented and compiled. For their values the kernels ran on the CPU, "
-    "which cannot show a race; their times are estimates."
-)
+_MAX_ROWS, _MAX_LISTED, _MAX_UNFOLDED_ROWS = 60, 5, 12
 
 
 def render(run: Run, name: str) -> dict[str, str]:
@@ -62,24 +64,27 @@ def _sections(
     run: Run, found: Sequence[Sweep], plots: Sequence[str], limit: ListLimit, notice: str
 ) -> list[list[Part]]:
     labels = phrases.labels(run.results)
-    overview = "\n\n".join(_overview(run.results, labels, limit))
+    variants = _table(overview.variants(run.results, labels), limit, "variants")
+    matrices = "\n\n".join(sweeps.matrices(found, limit))
     all_in_matrix = sum(len(sweep.results) for sweep in found) == len(run.results)
     if all_in_matrix and len(run.results) > _MAX_UNFOLDED_ROWS:
-        overview = markup.folded("A row for each variant", overview)
+        variants, matrices = matrices, markup.folded("A row for each variant", variants)
+    verdict = f"**{phrases.script_failures(run.failures)}{phrases.verdict(run.results)}**"
+    setting = phrases.setting(run.results, values.caveat(run.results)) if run.results else ""
     first_screen = [
         title(run.results),
-        f"**{phrases.script_failures(run.failures)}{phrases.verdict(run.results)}**",
+        f"{verdict} {markup.figures(setting)}".rstrip(),
         *(f"> {markup.prose(note)}" for note in run.failures),
-        *sweeps.matrices(found, limit),
-        "\n".join(_headlines(run.results, labels)),
+        "\n".join(_failures(run.results, labels)),
+        variants,
+        _table(overview.findings(run.results, labels), limit, "findings"),
         _values(run.results, labels),
-        *sweeps.cliffs(found, limit),
-        overview,
         phrases.bound_by_host(run.results, list(map(markup.code, labels))),
         markup.prose(" ".join(limit(compiles.totals(run.results), "files")[0])),
         *(f"> {markup.prose(note)}" for note in run.notes if note not in run.failures),
-        _where_run(run.results),
         notice,
+        matrices,
+        *sweeps.cliffs(found, limit),
         *(
             f"![Time and kernels of a sweep; attach this file to show it]({quote(file)})"
             for file in plots
@@ -103,64 +108,27 @@ def _variants(
         ]
 
 
-def _headlines(results: Sequence[Result], labels: Sequence[str]) -> Iterator[str]:
-    for headline in ranking.headlines(results)[:_MAX_HEADLINES]:
-        if isinstance(headline.subject, str):
-            message = markup.plain(headline.subject)
-            if len(message) > ranking.MAX_MESSAGE_LENGTH:
-                message = f"{message[: ranking.MAX_MESSAGE_LENGTH]} …"
-            text = markup.code(message)
-        else:
-            result = results[headline.variant]
-            text = markup.prose(phrases.finding_summary(headline.subject, result))
-        others = f" (and {headline.others} more of this case)" if headline.others else ""
-        yield f"- {markup.code(labels[headline.variant])}{others}: {text}"
+def _failures(results: Sequence[Result], labels: Sequence[str]) -> Iterator[str]:
+    for failure in ranking.failures(results)[:_MAX_LISTED]:
+        message = markup.plain(failure.message)
+        if len(message) > ranking.MAX_MESSAGE_LENGTH:
+            message = f"{message[: ranking.MAX_MESSAGE_LENGTH]} …"
+        others = f" (and {failure.others} more of this case)" if failure.others else ""
+        yield f"- {markup.code(labels[failure.variant])}{others}: {markup.code(message)}"
 
 
-def _overview(results: Sequence[Result], labels: Sequence[str], limit: ListLimit) -> list[str]:
-    """Return the table that has a row for each variant."""
-    if not results:
-        return []
-    headers = ["Variant", "Segments", "Kernels", "Schedulers", "Moved", "Peak memory"]
-    headers += [phrases.time_header(results), "Compile (s)", "Findings"]
-    name_kind = phrases.has_mixed_times(results)
-    rows = []
-    for result, label in zip(results, labels, strict=True):
-        cells = ["–"] * 7
-        if result.segments:
-            cells = [
-                str(len(result.segments)),
-                phrases.kernel_count(result),
-                markup.text(phrases.schedulers(result)),
-                format_bytes(result.bytes),
-                "missing" if result.peak_bytes is None else format_bytes(result.peak_bytes),
-                phrases.time(result.time, name_kind),
-                "missing" if result.compile_s is None else format_number(result.compile_s),
-            ]
-        outcome = markup.text(phrases.outcome(result))
-        rows.append([markup.code(label), *cells, outcome if result.passed else f"**{outcome}**"])
-    if compiles.totals(results):
-        headers.insert(1, "First call")
-        for row, result in zip(rows, results, strict=True):
-            row.insert(1, compiles.cell(result))
-    if any((result.calls or 0) > 1 for result in results):
-        headers.insert(1, "Calls")
-        for row, result in zip(rows, results, strict=True):
-            row.insert(1, str(result.calls or "–"))
-    shown, more = limit(rows, "variants")
-    return [
-        markup.table(headers, shown, left=["Variant", "First call", "Schedulers", "Findings"]),
-        *more,
-    ]
-
-
-def _where_run(results: Sequence[Result]) -> str:
-    if not results:
+def _table(table: overview.Table, limit: ListLimit, noun: str) -> str:
+    if not table.rows:
         return ""
-    sentence = markup.text(phrases.where_run(results))
-    has_estimates = any(result.gpu.time_kind == "estimated" for result in results)
-    caveat = _EXECUTOR_CAVEAT if values.used_executor(results) else _ESTIMATES_CAVEAT
-    return f"{sentence} {caveat}" if has_estimates else sentence
+    shown, more = limit(table.rows, noun)
+    rows = [list(map(_cell, row)) for row in shown]
+    return "\n\n".join([markup.table(table.headers, rows, table.left_aligned), *more])
+
+
+def _cell(cell: overview.Cell) -> str:
+    if cell.style == "name":
+        return markup.code(cell.text) + cell.suffix
+    return markup.figures(cell.text) if cell.style == "plain" else f"**{markup.text(cell.text)}**"
 
 
 def _values(results: Sequence[Result], labels: Sequence[str]) -> str:
@@ -168,7 +136,7 @@ def _values(results: Sequence[Result], labels: Sequence[str]) -> str:
         f"- {markup.code(labels[index])}: {markup.text(why)}."
         for index, why in values.unchecked(results)
     ]
-    return "\n".join([values.summary(results), *reasons[:_MAX_HEADLINES]])
+    return "\n".join([values.summary(results), *reasons[:_MAX_LISTED]])
 
 
 def _environment(run: Run) -> str:

@@ -28,6 +28,11 @@ def prose(raw: str) -> str:
     return "".join(code(part) if i % 2 else _escape(part) for i, part in enumerate(parts))
 
 
+def figures(raw: str) -> str:
+    """Escape like `prose`, but leave the tildes that mark estimates. They strike nothing out."""
+    return re.sub(r"(?<![^\s(])\\~(?=[\d ])", "~", prose(raw))
+
+
 def _escape(line: str) -> str:
     escaped = _SPECIAL.sub(r"\\\g<0>", html.escape(line, quote=False))
     return _LINKED.sub(r"\1&#8203;", escaped)

@@ -5,8 +5,15 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
-from fusionlab.analysis import ranking, times
-from fusionlab.formatting import format_number, format_percent, join_with_and, pluralize, tally
+from fusionlab.analysis import times
+from fusionlab.formatting import (
+    format_number,
+    format_percent,
+    format_time,
+    join_with_and,
+    pluralize,
+    tally,
+)
 from fusionlab.model.result import (
     HORIZONTAL_MISS,
     Eager,
@@ -59,8 +66,11 @@ def verdict(results: Sequence[Result]) -> str:
     if unmet := sum(bool(result.missed) for result in ran):
         sentences.append(f"{_some_of(unmet, len(results))} did not meet an expectation.")
     if with_miss:
-        has = "has" if with_miss == 1 else "have"
-        sentences.append(f"{_some_of(with_miss, len(results))} {has} a horizontal miss.")
+        misses = "misses" if with_miss == 1 else "miss"
+        subject = _some_of(with_miss, len(results))
+        if len(results) == 1:
+            subject = f"{subject} is {launch_count(ran[0].launches)}, and"
+        sentences.append(f"{subject} {misses} a horizontal fusion.")
     elif len(results) == len(ran) == 1:
         sentences.append(f"{launch_count(ran[0].launches).capitalize()}, and no horizontal miss.")
     elif ran:
@@ -89,44 +99,18 @@ def schedulers(result: Result) -> str:
     return ", ".join(tally(segment.scheduler for segment in result.segments))
 
 
-def has_mixed_times(results: Sequence[Result]) -> bool:
-    """Whether some times are measured and some estimated, so that each must say which it is."""
-    return len({result.gpu.time_kind for result in results}) != 1
-
-
-def time_header(results: Sequence[Result]) -> str:
-    if has_mixed_times(results):
-        return "Time (µs)"
-    return f"{results[0].gpu.time_kind.capitalize()} time (µs)"
-
-
-def time(value: Time | None, name_kind: bool = False) -> str:
-    """Format a time with its range, such as "26 (17–41)"."""
+def gpu_time(value: Time | None, with_range: bool = False) -> str:
+    """Format a time, such as "~26 µs" for an estimate, or "~26 µs (17–41)" with its range."""
     if value is None or value.us is None:
         return "unknown"
-    text = format_number(value.us)
-    if value.us and value.low_us is not None and value.high_us is not None:
+    text = format_time(value.us, value.kind == "estimated")
+    if with_range and value.us and value.low_us is not None and value.high_us is not None:
         text += f" ({format_number(value.low_us)}–{format_number(value.high_us)})"
-    if name_kind:
-        text += f" {value.kind}"
-    if value.unknown_calls:
-        text += " + unknown"
-    return text
+    return f"{text} + unknown" if value.unknown_calls else text
 
 
 def host_time(value: Time | None) -> str:
-    """Say how long the host takes, if that is known, and whether it bounds the fusion."""
-    if value is None or value.host_us is None:
-        return ""
-    text = f"The host took {format_number(value.host_us)} µs to issue it"
-    if value.kind == "estimated":
-        text += ", on this machine's CPU and without the driver's share"
-    if not times.is_bound_by_host(value):
-        return f"{text}."
-    return (
-        f"{text}. That is more than the GPU's {value.kind} time, so the fusion is bound by the "
-        "host. CUDA graphs would hide that."
-    )
+    return "–" if value is None or value.host_us is None else format_time(value.host_us, False)
 
 
 def bound_by_host(results: Sequence[Result], labels: Sequence[str]) -> str:
@@ -134,34 +118,44 @@ def bound_by_host(results: Sequence[Result], labels: Sequence[str]) -> str:
     bound = [index for index, result in enumerate(results) if times.is_bound_by_host(result.time)]
     if not bound:
         return ""
-    kinds = join_with_and(sorted({results[index].gpu.time_kind for index in bound}))
     which = _some_of(len(bound), len(results))
     if len(results) > 1 and len(bound) <= _MAX_NAMED:
         which = join_with_and([labels[index] for index in bound])
     verb = "is" if len(bound) == 1 else "are"
-    return (
-        f"{which} {verb} bound by the host: this machine's CPU took "
-        f"longer to issue the work than the GPU's {kinds} time. CUDA graphs would hide that."
-    )
+    return f"{which} {verb} bound by the host on this machine. CUDA graphs would hide that."
 
 
-def finding_summary(finding: Finding, result: Result) -> str:
-    """Describe a finding and its stake in two sentences."""
-    stake = _stake(finding, result)
-    if finding.kind != HORIZONTAL_MISS:
-        return f"{finding.summary}. At stake: up to {stake}."
-    text = f"{finding.summary}. Merging them could save up to {stake}"
-    is_worth_merging = ranking.is_worth_merging(finding, result)
-    if is_worth_merging is None:
-        return f"{text}."
-    if is_worth_merging:
-        return f"{text}, so one kernel would be preferable."
-    return f"{text}, so keeping them separate costs little."
+def saving(finding: Finding, result: Result) -> str:
+    """Format what a finding could save, such as "~2.0 µs, 9%, and ~4.5 µs of host time"."""
+    if not finding.stake_us and finding.kind != HORIZONTAL_MISS:
+        return "nothing more" if finding.launches_saved or finding.bytes_saved else "nothing"
+    parts = [format_time(max(finding.stake_us, _MIN_STAKE_US), is_estimate=True)]
+    if finding.share is not None:
+        is_partial = result.time and result.time.unknown_calls
+        parts.append(format_percent(finding.share) + (" of what is known" if is_partial else ""))
+    if finding.host_stake_us:
+        parts.append(f"and {format_time(finding.host_stake_us, is_estimate=True)} of host time")
+    return ", ".join(parts)
 
 
-def fix_command(result: Result) -> str:
-    output = re.sub(r"\W", "_", result.case)
-    return shlex.join(["fusionlab", "fix", *result.selected_by, "--output", f"{output}_fixed.py"])
+def what_to_do(finding: Finding) -> str:
+    """Return a finding's remedy, and the options of `fix` if that can try it."""
+    if (options := fix_options(finding)) is None:
+        return finding.remedy or "see its section"
+    command = f"`{' '.join(['fusionlab fix …', *options])}`"
+    return f"{finding.remedy}: {command}" if finding.remedy else command
+
+
+def fix_options(finding: Finding) -> tuple[str, ...] | None:
+    return finding.fix_with or () if finding.kind == HORIZONTAL_MISS else finding.fix_with
+
+
+def fix_command(result: Result, finding: Finding) -> str | None:
+    """Return the whole command that searches for a remedy, if there is one."""
+    if (options := fix_options(finding)) is None or not result.selected_by:
+        return None
+    output = re.sub(r"\W", "_", result.case) + "_fixed.py"
+    return shlex.join(["fusionlab", "fix", *result.selected_by, *options, "--output", output])
 
 
 def failure(result: Result, label: str | None = None) -> str:
@@ -180,28 +174,14 @@ def against_eager(eager: Eager) -> str:
         launches = f"{pluralize(eager.kernels, 'kernel')}{calls} and "
     duration = "an unknown time"
     if eager.time.us is not None:
-        duration = f"a measured {format_number(eager.time.us)} µs"
-        if eager.time.kind == "estimated":
-            duration = f"an estimated {format_number(eager.time.us)} µs"
-            duration += " without counting its instructions" if eager.kernels else ""
+        duration = format_time(eager.time.us, eager.time.kind == "estimated")
+        if eager.time.kind == "estimated" and eager.kernels:
+            duration += " without counting its instructions"
         if eager.time.unknown_calls:
             duration += ", library calls aside"
         if eager.time.includes_host:
             duration += ", the host's time included"
     return f"Op by op in eager PyTorch, it takes {launches}{duration}."
-
-
-def outcome(result: Result) -> str:
-    """Return the last column of a variant's row: its failure, or else its findings."""
-    if result.status != "ok":
-        at_line = f" at line {result.error_line}" if result.error_line else ""
-        return result.status + at_line
-    if result.missed:
-        return "expectation not met"
-    kinds = tally(finding.kind for finding in result.findings if not ranking.is_minor(finding))
-    if minor := sum(map(ranking.is_minor, result.findings)):
-        kinds.append(f"{minor} minor")
-    return ", ".join(kinds) or "none"
 
 
 def tensor_type(tensor: Tensor) -> str:
@@ -212,11 +192,20 @@ def tensor_type(tensor: Tensor) -> str:
 
 def where_run(variants: Sequence[Identity]) -> str:
     """Name the nvFuser versions and the GPUs, in a sentence."""
+    return f"Run with {_versions_and_gpus(variants)}."
+
+
+def setting(variants: Sequence[Identity], caveat: str = "") -> str:
+    """Name the nvFuser versions and the GPUs, and say what a tilde means."""
+    return f"{_versions_and_gpus(variants)}{caveat}; times marked ~ are estimates."
+
+
+def _versions_and_gpus(variants: Sequence[Identity]) -> str:
     gpus = list(dict.fromkeys(variant.gpu for variant in variants))
     names = join_with_and([gpu.description for gpu in gpus])
     versions = join_with_and(list(dict.fromkeys(each.toolchain.nvfuser for each in variants)))
     article = "a " if len(gpus) == 1 and gpus[0].virtual else ""
-    return f"Run with nvFuser {versions} on {article}{names}."
+    return f"nvFuser {versions} on {article}{names}"
 
 
 def _some_of(part: int, whole: int) -> str:
@@ -225,12 +214,3 @@ def _some_of(part: int, whole: int) -> str:
 
 def _plus_library_calls(calls: int) -> str:
     return f" + {pluralize(calls, 'library call')}" if calls else ""
-
-
-def _stake(finding: Finding, result: Result) -> str:
-    """Format a stake, such as "an estimated 2.3 µs, 9% of the estimated total"."""
-    text = f"an estimated {format_number(max(finding.stake_us, _MIN_STAKE_US))} µs"
-    if finding.share is None or result.time is None:
-        return text
-    aside = ", library calls aside" if result.time.unknown_calls else ""
-    return f"{text}, {format_percent(finding.share)} of the {result.time.kind} total{aside}"

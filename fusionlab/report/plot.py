@@ -6,11 +6,12 @@ No plotting library is used, as one would be larger than all the rest of fusionl
 import html
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 from fusionlab.analysis.sweeps import Sweep, axis_value
 from fusionlab.formatting import format_number
 from fusionlab.model.result import Result
-from fusionlab.report import markup, phrases
+from fusionlab.report import markup
 
 Scale = Callable[[float], float]
 
@@ -19,26 +20,25 @@ _TIME, _KERNELS = (250, 50), (390, 300)  # each panel's bottom and top
 _LEGEND = 445
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 _LOGARITHMIC_FROM = 20  # times the smallest value
-_LABEL_GAP = 55
+_LABEL_GAP, _POINT_GAP = 55, 12
 
 
 def svg(sweep: Sweep, axis: str) -> str:
     lines = sweep.series(axis)[: len(_COLOURS)]
     results = [result for line in lines for result in line]
     values = sorted({axis_value(result, axis) for result in results})
-    x = _x_scale(values)
+    x, spacing = _x_scale(values)
     times = [r.time.high_us or r.time.us or 0 for r in results if r.time]
     parts = [_text(_LEFT, 22, f"{results[0].case} by {axis}", 'font-weight="bold"')]
-    y_time = _panel(parts, phrases.time_header(results), max(times, default=0), *_TIME)
+    y_time = _panel(parts, _time_title(results), max(times, default=0), *_TIME)
     y_kernels = _panel(parts, "Kernels", max(r.kernels for r in results), *_KERNELS, whole=True)
     last = -math.inf
     for value in values:
         if x(value) - last >= _LABEL_GAP:
             last = x(value)
             parts.append(_text(last, _KERNELS[0] + 18, f"{value:.10g}", 'text-anchor="middle"'))
-    logarithmic = " (logarithmic)" if _is_logarithmic(values) else ""
     parts.append(
-        _text((_LEFT + _RIGHT) / 2, _KERNELS[0] + 38, axis + logarithmic, 'text-anchor="middle"')
+        _text((_LEFT + _RIGHT) / 2, _KERNELS[0] + 38, axis + spacing, 'text-anchor="middle"')
     )
     for number, (line, colour) in enumerate(zip(lines, _COLOURS, strict=False)):
         parts += _series([(x(axis_value(r, axis)), r) for r in line], y_time, y_kernels, colour)
@@ -106,12 +106,25 @@ def _panel(
     return y
 
 
-def _is_logarithmic(values: Sequence[float]) -> bool:
-    return values[0] > 0 and values[-1] / values[0] >= _LOGARITHMIC_FROM
+def _time_title(results: Sequence[Result]) -> str:
+    kinds = " or ".join(sorted({result.gpu.time_kind for result in results}))
+    return f"{kinds.capitalize()} time (µs)"
 
 
-def _x_scale(values: Sequence[float]) -> Scale:
-    transform: Scale = math.log if _is_logarithmic(values) else float
+def _x_scale(values: Sequence[float]) -> tuple[Scale, str]:
+    """Return the first scale that keeps all neighbours apart, and a word on it for the axis."""
+    scales: dict[str, Scale] = {"": float}
+    if values[0] > 0 and values[-1] / values[0] >= _LOGARITHMIC_FROM:
+        scales = {" (logarithmic)": math.log}
+    scales[" (evenly spaced)"] = values.index
+    fitted = [(_across_panel(transform, values), name) for name, transform in scales.items()]
+    for x, name in fitted:
+        if all(x(right) - x(left) >= _POINT_GAP for left, right in pairwise(values)):
+            return x, name
+    return fitted[-1]
+
+
+def _across_panel(transform: Scale, values: Sequence[float]) -> Scale:
     first, length = transform(values[0]), transform(values[-1]) - transform(values[0]) or 1
     return lambda value: _LEFT + 15 + (_RIGHT - _LEFT - 30) * (transform(value) - first) / length
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fusionlab.analysis import ranking
 from fusionlab.formatting import format_bytes, format_ranges, join_with_and, pluralize, tally
 from fusionlab.model.result import HORIZONTAL_MISS, Cut, Finding, Reason, Result, Segment
-from fusionlab.report import markup, phrases
+from fusionlab.report import markup, phrases, segments
 from fusionlab.report.fitting import ListLimit
 
 _MAX_UNFOLDED_CUTS = 8
@@ -23,33 +23,35 @@ _SENTENCE_BY_SOURCE = {
 def findings(result: Result, limit: ListLimit) -> Iterator[str]:
     """Yield the paragraphs on a variant's findings, with the minor ones folded."""
     shown, more = limit(result.findings, "findings")
-    minor: list[str] = []
-    for finding in shown:
-        if ranking.is_minor(finding):
-            minor += _finding(finding, result, limit)
-        else:
-            yield from _finding(finding, result, limit)
-    if minor:
-        yield markup.folded(pluralize(len(minor), "minor finding"), "\n\n".join(minor))
+    major = [each for each in shown if not ranking.is_minor(each)]
+    for finding in major:
+        yield from _finding(finding, result, limit)
+    commands = dict.fromkeys(filter(None, (phrases.fix_command(result, each) for each in major)))
+    if commands:
+        yield "To search for rewrites that the compiler confirms:"
+        yield markup.fenced("\n".join(commands), "sh")
+    if minor := [each for each in shown if ranking.is_minor(each)]:
+        paragraphs = (text for each in minor for text in _finding(each, result, limit))
+        yield markup.folded(pluralize(len(minor), "minor finding"), "\n\n".join(paragraphs))
     yield from more
 
 
 def cuts(result: Result, limit: ListLimit) -> Iterator[str]:
     """Yield the paragraphs on a variant's cuts, with those that move nothing folded."""
-    shown, more = limit(ranking.cuts_by_cost(result), "cuts")
-    unfolded = [cut for cut, cost in shown[:_MAX_UNFOLDED_CUTS] if cost]
+    shown, more = limit(ranking.equal_cuts_by_cost(result), "cuts")
+    unfolded = [alike for alike, cost in shown[:_MAX_UNFOLDED_CUTS] if cost]
     folded = shown[len(unfolded) :]
     if unfolded:
         yield "**Why it was cut**"
-        yield "\n".join(_cut(cut, result) for cut in unfolded)
+        yield "\n".join(_cut(alike, result) for alike in unfolded)
     if folded:
-        if any(cost for _, cost in folded):
-            title = pluralize(len(folded), "more cut")
-        else:
-            title = f"{pluralize(len(folded), 'cut')} at views, which move nothing"
-        yield markup.folded(title, "\n".join(_cut(cut, result) for cut, _ in folded))
+        count = sum(len(alike) for alike, _ in folded)
+        title = pluralize(count, "more cut")
+        if not any(cost for _, cost in folded):
+            title = f"{pluralize(count, 'cut')} at views, which move nothing"
+        yield markup.folded(title, "\n".join(_cut(alike, result) for alike, _ in folded))
     yield from more
-    yield from _original_refusals([cut for cut, _ in shown], result.findings, limit)
+    yield from _original_refusals([alike[0] for alike, _ in shown], result.findings, limit)
 
 
 def _original_refusals(
@@ -69,37 +71,62 @@ def _original_refusals(
         yield markup.folded("The schedulers' own words", markup.fenced("\n\n".join(shown)))
 
 
-def _cut(cut: Cut, result: Result) -> str:
-    tensors = ranking.crossing_tensors(cut, result)
-    what = join_with_and([f"{t.label} ({phrases.tensor_type(t)})" for t in tensors]) or "a scalar"
-    read = f", {format_bytes(cut.bytes)} read" if cut.bytes else ""
-    reason = _reason(cut.reason)
-    return f"- Segment {cut.producer} → {cut.consumer}: {markup.text(what)}{read}. {reason}"
+def _cut(alike: Sequence[Cut], result: Result) -> str:
+    first, size = alike[0], sum(cut.bytes for cut in alike)
+    tensors = ranking.crossing_tensors(first, result)
+    names = [t.label if alike[1:] else f"{t.label} ({phrases.tensor_type(t)})" for t in tensors]
+    what = markup.text(join_with_and(names) or "a scalar")
+    read = f", {format_bytes(size)} read" if size else ""
+    consumers = segments.name(cut.consumer for cut in alike).partition(" ")[2]
+    ends = f"{segments.name(cut.producer for cut in alike)} → {consumers}"
+    return (
+        f"- {ends}: {what}{read}. {_reason(first.reason, (first.producer, first.consumer), result)}"
+    )
 
 
-def _reason(reason: Reason | None) -> str:
-    return markup.prose(_SENTENCE_BY_SOURCE[reason.source].format(reason.text)) if reason else ""
+def _reason(reason: Reason | None, indices: Sequence[int], result: Result) -> str:
+    """Return a reason as a sentence. If it speaks of reductions, another says which they are."""
+    if reason is None:
+        return ""
+    text = _SENTENCE_BY_SOURCE[reason.source].format(reason.text)
+    reductions = dict.fromkeys(each for i in indices for each in result.segments[i].reductions)
+    if reductions and "reduc" in reason.text:
+        text += f" Here {join_with_and(list(map(_reduction, reductions)))}."
+    return markup.prose(text)
+
+
+def _reduction(axes: str) -> str:
+    """Describe a segment's reduction, such as "axis 1 of 8×1024 is reduced"."""
+    sizes = axes.split()
+    reduced = [str(dim) for dim, size in enumerate(sizes) if size.startswith("r")]
+    shape = "×".join(size.removeprefix("r") for size in sizes)
+    if len(reduced) == len(sizes):
+        return f"all of {shape} is reduced"
+    which, verb = ("axes", "are") if reduced[1:] else ("axis", "is")
+    return f"{which} {join_with_and(reduced)} of {shape} {verb} reduced"
 
 
 def _finding(finding: Finding, result: Result, limit: ListLimit) -> Iterator[str]:
     name = markup.text(finding.kind.replace("-", " ").capitalize().replace("Aten", "ATen"))
-    summary = markup.prose(phrases.finding_summary(finding, result))
-    segments = format_ranges("segment", finding.segments)
-    if finding.kind != HORIZONTAL_MISS:
-        lines = f", {format_ranges('line', finding.lines)}" if finding.lines else ""
-        yield f"**{name}** ({segments}{lines}). {summary}"
-        return
-    launches = pluralize(finding.launches_saved, "launch", "launches")
-    reads = f"{format_bytes(finding.bytes_saved)} of reads" if finding.bytes_saved else "no bytes"
-    saving = f"It would save {launches} and {reads}."
-    yield f"**{name}** ({segments}, {finding.relation}). {summary} {saving}"
-    yield _reason(finding.reason)
-    members, more = limit(finding.segments, "segments")
-    yield "\n".join(f"- Segment {i}: {_ops_and_lines(result.segments[i])}" for i in members)
-    yield from more
-    if result.selected_by and finding is result.horizontal_misses[-1]:  # one command fixes all
-        yield "To search for a rewrite that merges them:"
-        yield markup.fenced(phrases.fix_command(result), "sh")
+    is_miss = finding.kind == HORIZONTAL_MISS
+    where = [format_ranges("segment", finding.segments)]
+    if finding.lines and not is_miss:
+        where.append(format_ranges("line", finding.lines))
+    text = f"{finding.summary}. It could save {phrases.saving(finding, result)}"
+    if is_miss:
+        launches = pluralize(finding.launches_saved, "launch", "launches")
+        reads = f" and {format_bytes(finding.bytes_saved)} of reads" if finding.bytes_saved else ""
+        text = f"{finding.summary}. One kernel would save {launches}{reads}, which is up to "
+        text += phrases.saving(finding, result)
+    remedy = f" What to do: {finding.remedy}." if finding.remedy else ""
+    yield f"**{name}** ({', '.join(where)}). {markup.figures(f'{text}.{remedy}')}"
+    if is_miss:
+        yield _reason(finding.reason, finding.segments, result)
+        groups, more = limit(ranking.equal_segments(result, finding.segments), "segments")
+        yield "\n".join(
+            f"- {segments.name(g)}: {_ops_and_lines(result.segments[g[0]])}" for g in groups
+        )
+        yield from more
 
 
 def _ops_and_lines(segment: Segment) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from fusionlab.analysis import sweeps
 from fusionlab.analysis.sweeps import Sweep, axis_value
-from fusionlab.formatting import format_number, join_with_and, pluralize
+from fusionlab.formatting import join_with_and, pluralize
 from fusionlab.model.result import Result, variant_label
 from fusionlab.report import markup, phrases
 from fusionlab.report.fitting import ListLimit
@@ -36,11 +36,13 @@ def cliffs(found: Sequence[Sweep], limit: ListLimit) -> Iterator[str]:
             before, after = (axis_value(each, cliff.axis) for each in (cliff.before, cliff.after))
             others = [f"{a}={axis_value(cliff.before, a)}" for a in sweep.axes if a != cliff.axis]
             step = f"{cliff.axis} {before} → {after}"
-            settings[name, step, "; ".join(cliff.changes)].append(", ".join(others))
+            at = f" at {markup.code(', '.join(others))}" if others else ""
+            sides = " → ".join(_time(each) for each in (cliff.before, cliff.after))
+            settings[name, step, "; ".join(cliff.changes)].append(sides + at)
     lines = []
-    for (case, step, changes), where in settings.items():
-        at = f" (at {join_with_and([markup.code(each) for each in where])})" if any(where) else ""
-        lines.append(f"- {markup.code(case)}, {markup.text(step)}{at}: {markup.text(changes)}")
+    for (case, step, changes), times in settings.items():
+        change = f"{markup.code(case)}, {markup.text(step)}: {markup.figures(changes)}"
+        lines.append(f"- {change} ({join_with_and(times)})")
     if lines:
         yield "**Cliffs**"
     elif found:
@@ -87,13 +89,14 @@ def _label(name: str, sweep: Sweep, result: Result, without: str | None) -> str:
     return markup.code(variant_label(name, params))
 
 
+def _time(result: Result) -> str:
+    return phrases.gpu_time(result.time) if result.segments else result.status
+
+
 def _cell(result: Result) -> str:
     if result.status != "ok":
         return f"**{result.status}**"
     cell = phrases.launch_count(result.launches)
     if result.time and result.time.us:
-        mark = "est. " if result.time.kind == "estimated" else ""
-        cell += f", {mark}{format_number(result.time.us)} µs"
-        if result.time.unknown_calls:
-            cell += " + unknown"
+        cell += f", {phrases.gpu_time(result.time)}"
     return f"{cell}, miss" if result.has_miss else cell

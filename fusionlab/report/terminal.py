@@ -13,14 +13,15 @@ from fusionlab.analysis import ranking
 from fusionlab.formatting import join_with_and
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
-from fusionlab.report import compiles, markup, phrases, values
+from fusionlab.report import compiles, markup, overview, phrases, values
 from fusionlab.report.fitting import ListLimit
 
 _MAX_SENTENCES = 10
+_COLOURS = {"notable": "yellow", "failure": "red"}
 
 
 def show(run: Run, written: Sequence[Path], console: Console) -> None:
-    """Print a row for each variant, its failures, misses and notes, and the files written."""
+    """Print the report's two tables, the failures and notes, and the files written."""
     if run.results:
         _show_results(ranking.in_report_order(run.results), run.notes, console)
     if written:
@@ -31,62 +32,45 @@ def show(run: Run, written: Sequence[Path], console: Console) -> None:
 
 def _show_results(results: Sequence[Result], run_notes: Sequence[str], console: Console) -> None:
     labels = [markup.plain(label) for label in phrases.labels(results)]
-    console.print(_table(results, labels))
-    lines = _limited(_failures_and_misses(results, labels))
+    verdict = phrases.verdict(results)
+    setting = phrases.setting(results, values.caveat(results))
+    console.print(Text.assemble((verdict, "bold"), " ", markup.plain(setting)), soft_wrap=True)
+    for table in (overview.variants(results, labels), overview.findings(results, labels)):
+        if table.rows:
+            console.print(_table(table))
+    failed = [
+        (result, label) for result, label in zip(results, labels, strict=True) if not result.passed
+    ]
+    lines = _limited([markup.plain(phrases.failure(*each)) for each in failed])
     lines += map(markup.plain, _limited(compiles.totals(results)))
     for note in [*_limited(_notes(results, labels)), *run_notes]:
         lines.append(f"note: {markup.plain(note)}")
     lines += _limited([f"{labels[index]}: {why}" for index, why in values.unchecked(results)])
     lines.append(phrases.bound_by_host(results, labels))
-    for line in filter(None, [*lines, values.summary(results)]):
+    for line in filter(None, [*lines, values.summary(results), _first_command(results)]):
         console.print(Text(line), soft_wrap=True)
-    where = phrases.where_run(results)
-    if values.used_executor(results):
-        where += " Kernels ran on the CPU, for their values; times are estimates."
-    elif any(result.gpu.time_kind == "estimated" for result in results):
-        where += " No kernel ran: times are estimates."
-    console.print(Text(where, "dim"), soft_wrap=True)
 
 
-def _table(results: Sequence[Result], labels: Sequence[str]) -> Table:
-    numeric = ("Segments", "Kernels", phrases.time_header(results))
-    has_calls = bool(compiles.totals(results))
-    table = Table(
-        Column("Variant", overflow="fold"),
-        *(["First call"] if has_calls else []),
-        *(Column(name, justify="right") for name in numeric),
-        Column("Findings", overflow="fold"),
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-    )
-    name_kind = phrases.has_mixed_times(results)
-    for result, label in zip(results, labels, strict=True):
-        cells = ["–"] * len(numeric)
-        if result.segments:
-            time = phrases.time(result.time, name_kind)
-            cells = [str(len(result.segments)), phrases.kernel_count(result), time]
-        if has_calls:
-            cells.insert(0, compiles.cell(result))
-        calls = f", {result.calls} calls" if (result.calls or 0) > 1 else ""
-        table.add_row(Text(label + calls), *cells, Text(phrases.outcome(result), _colour(result)))
-    return table
+def _table(table: overview.Table) -> Table:
+    columns = [
+        Column(header, overflow="fold")
+        if header in table.left_aligned
+        else Column(header, justify="right")
+        for header in table.headers
+    ]
+    shown = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for row in table.rows:
+        texts = (markup.plain(cell.text + cell.suffix) for cell in row)
+        shown.add_row(*map(Text, texts, (_COLOURS.get(cell.style, "") for cell in row)))
+    return shown
 
 
-def _colour(result: Result) -> str:
-    if not result.passed:
-        return "red"
-    return "" if all(map(ranking.is_minor, result.findings)) else "yellow"
-
-
-def _failures_and_misses(results: Sequence[Result], labels: Sequence[str]) -> list[str]:
-    failures, misses = [], []
-    for result, label in zip(results, labels, strict=True):
-        if not result.passed:
-            failures.append(markup.plain(phrases.failure(result, label)))
-        if result.has_miss:
-            summary = phrases.finding_summary(result.horizontal_misses[0], result)
-            misses.append(f"{label}: {summary}")
-    return failures + misses
+def _first_command(results: Sequence[Result]) -> str:
+    """Return the whole command for the first finding that `fix` can work on."""
+    headlines = ranking.headlines(results)
+    commands = (phrases.fix_command(results[each.variant], each.finding) for each in headlines)
+    command = next(filter(None, commands), None)
+    return f"Try: {markup.plain(command)}" if command else ""
 
 
 def _notes(results: Sequence[Result], labels: Sequence[str]) -> list[str]:

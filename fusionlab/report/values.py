@@ -41,6 +41,18 @@ def unchecked(results: Sequence[Result]) -> Iterator[tuple[int, str]]:
             yield index, f"values were not checked: {result.check.detail}"
 
 
-def used_executor(results: Sequence[Result]) -> bool:
+def caveat(results: Sequence[Result]) -> str:
+    """Say what a virtual GPU did with the kernels, as a clause to follow its name."""
+    virtual = [result for result in results if result.gpu.virtual]
+    if _used_executor(results):
+        return ", with kernels run on the CPU, where a race cannot show"
+    if not virtual:
+        return ""
+    return (
+        ", where no kernel ran" if len(virtual) == len(results) else "; no virtual GPU ran a kernel"
+    )
+
+
+def _used_executor(results: Sequence[Result]) -> bool:
     """Whether a virtual GPU was to execute the kernels of any of these."""
     return any(r.gpu.virtual and r.check and r.check.outcome != "not computed" for r in results)

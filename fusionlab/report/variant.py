@@ -1,22 +1,21 @@
 """Rendering one variant's section of a report."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from fusionlab.analysis import ranking, times
 from fusionlab.formatting import (
     format_bytes,
     format_count,
     format_number,
-    format_percent,
+    format_ranges,
     pluralize,
-    tally,
 )
 from fusionlab.model.hardware import Peaks
-from fusionlab.model.result import Launch, Result, Segment, SegmentOp
-from fusionlab.report import compiles, graph, markup, phrases, reasons, values
+from fusionlab.model.result import Launch, Result, Time
+from fusionlab.report import compiles, graph, markup, phrases, reasons, segments, values
 from fusionlab.report.fitting import ListLimit, Part, Rank
 
-_ORIGINS = (("generated", ""), ("aten", " ATen"), ("library", " library"))
+_MAX_UNFOLDED_GRAPH = 12  # segments
 
 
 def parts(result: Result, label: str, limit: ListLimit) -> Iterator[Part]:
@@ -28,13 +27,18 @@ def parts(result: Result, label: str, limit: ListLimit) -> Iterator[Part]:
     if result.segments:
         chart = graph.mermaid(result)
         drawn = markup.fenced(chart, "mermaid") if chart else "The graph is too large to be drawn."
-        yield Part(Rank.GRAPH, drawn)
+        is_large = chart and len(result.segments) > _MAX_UNFOLDED_GRAPH
+        yield Part(Rank.GRAPH, markup.folded("The graph", drawn) if is_large else drawn)
+        if parameters := segments.parameters(result):
+            yield Part(Rank.PARAMETERS, markup.folded("The schedulers' parameters", parameters))
         tables = "\n\n".join(filter(None, [_launches(result), _tensors(result)]))
         yield Part(Rank.TABLES, markup.folded("Launches and tensors", tables))
-    for index, segment in enumerate(result.segments):
-        if segment.cuda:
-            cuda = markup.fenced(segment.cuda, "cuda")
-            yield Part(Rank.CUDA, markup.folded(f"CUDA of segment {index}", cuda))
+    for first, *others in ranking.equal_segments(result):
+        for group in ([first], others):
+            if code := [result.segments[index].cuda or "" for index in group]:
+                title = f"CUDA of {format_ranges('segment', group)}"
+                cuda = markup.fenced("\n\n".join(code), "cuda")
+                yield Part(Rank.CUDA, markup.folded(title, cuda) if all(code) else "")
     if result.script:
         script = markup.fenced(result.script, "python")
         yield Part(Rank.SCRIPT, markup.folded("Reproduce it with nvFuser alone", script))
@@ -45,7 +49,7 @@ def repeated(result: Result, label: str, limit: ListLimit) -> Part:
     body = _notes(result)
     body += [
         *reasons.findings(result, limit),
-        next(_segments(result, limit)),
+        next(segments.table_and_ops(result, limit)),
         _summary(result),
     ]
     body += [part.text for part in parts(result, label, limit) if part.rank > Rank.GRAPH]
@@ -63,7 +67,7 @@ def _main_text(result: Result, label: str, limit: ListLimit) -> Iterator[str]:
     yield from _notes(result)
     yield from reasons.findings(result, limit)
     if result.segments:
-        yield from _segments(result, limit)
+        yield from segments.table_and_ops(result, limit)
         yield _summary(result)
         yield from reasons.cuts(result, limit)
 
@@ -72,92 +76,12 @@ def _notes(result: Result) -> list[str]:
     return [f"> {markup.prose(note)}" for note in (compiles.reuse(result), *result.notes) if note]
 
 
-def _ops(ops: Sequence[SegmentOp], max_lines: int = 16) -> str:
-    """List ops by line, such as "mul, sum (line 4); exp (line 5)"."""
-    by_line: dict[str, list[str]] = defaultdict(list)
-    for op in sorted(ops, key=lambda op: (op.line is None, op.line)):
-        if op.line:
-            location = f" (line {op.line})"
-        else:
-            location = " (made or rewritten by nvFuser)" if op.index is None else ""
-        by_line[location].append(markup.code(op.op))
-    shown = [", ".join(tally(names)) + location for location, names in by_line.items()]
-    if len(shown) > max_lines:
-        rest = sum(map(len, list(by_line.values())[max_lines - 1 :]))
-        shown[max_lines - 1 :] = [f"{rest} more, up to line {max(op.line or 0 for op in ops)}"]
-    return "; ".join(shown)
-
-
-def _segments(result: Result, limit: ListLimit) -> Iterator[str]:
-    """Yield the table of segments, then each segment's ops."""
-    kind = result.gpu.time_kind.capitalize()
-    headers = ["Segment", "Scheduler", "Launches", "Moved", f"{kind} time (µs)"]
-    headers += [f"{kind} share", f"{kind} running share", "At peak (µs)", f"{kind} GB/s"]
-    total = sum(_us(segment) or 0 for segment in result.segments)
-    has_bounds = any(segment.bound for segment in result.segments)
-    rows, running = [], 0.0
-    for index, segment in enumerate(result.segments):
-        us = _us(segment)
-        running += us or 0
-        has_share = us is not None and total > 0
-        rows.append(
-            [
-                str(index),
-                markup.code(segment.scheduler),
-                _by_origin(segment.launches),
-                format_bytes(segment.bytes),
-                "unknown" if us is None else format_number(us),
-                markup.text(format_percent((us or 0) / total)) if has_share else "–",
-                markup.text(format_percent(running / total)) if has_share else "–",
-                "–" if segment.at_peak_us is None else format_number(segment.at_peak_us),
-                format_number(segment.bytes / us / 1e3) if us and segment.bytes else "–",
-            ]
-        )
-    if has_bounds:
-        headers.append("Estimated bound")
-        for row, segment in zip(rows, result.segments, strict=True):
-            row.append(segment.bound or "–")
-    shown, more = limit(rows, "segments")
-    yield markup.table(headers, shown, left=["Scheduler", "Estimated bound"])
-    yield "\n".join(f"- Segment {i}: {_ops(result.segments[i].ops)}" for i in range(len(shown)))
-    yield from more
-    if removed := _ops_in_no_segment(result):
-        yield f"In no segment, as nvFuser removed or rewrote them: {_ops(removed)}."
-
-
-def _ops_in_no_segment(result: Result) -> list[SegmentOp]:
-    if (program := result.program) is None:
-        return []
-    placed = {op.index for segment in result.segments for op in segment.ops}
-    tensors = {index for index, value in enumerate(program.values) if value.is_tensor}
-    return [
-        SegmentOp(op.name, op.line, index)
-        for index, op in enumerate(program.ops)
-        if index not in placed and not op.is_input and tensors.intersection(op.defines)
-    ]
-
-
-def _by_origin(launches: Sequence[Launch]) -> str:
-    """Count launches by their origin, such as "1 + 2 ATen"."""
-    counts: Counter[str] = Counter(launch.origin for launch in launches)
-    return " + ".join(f"{counts[key]}{name}" for key, name in _ORIGINS if counts[key]) or "0"
-
-
-def _us(segment: Segment) -> float | None:
-    return segment.time.us if segment.time else None
-
-
 def _summary(result: Result) -> str:
     """Return the paragraph below the table: time, eager baseline, values, memory and compiling."""
-    sentences = []
+    sentences: list[str] = []
     time = result.time
-    if time and time.kind == "measured" and time.us is not None:
-        sentences.append(
-            f"One execution was measured at {phrases.time(time)} µs, with the gaps between its "
-            f"launches: median and 10th to 90th percentile of {len(time.samples_us)} samples."
-        )
-    if host := phrases.host_time(time):
-        sentences.append(host)
+    if time and time.us:
+        sentences += _times(time)
     if time and time.unknown_calls:
         sentences.append(_unknown_times(result))
     with_generated = [
@@ -174,7 +98,7 @@ def _summary(result: Result) -> str:
             f"{unattributed} could not be tied to a segment: see the unattributed ones below."
         )
     if result.eager:
-        sentences.append(markup.text(phrases.against_eager(result.eager)))
+        sentences.append(markup.figures(phrases.against_eager(result.eager)))
     if result.check:
         sentences.append(markup.text(values.sentence(result.check)))
     if result.peak_bytes is not None:
@@ -182,6 +106,20 @@ def _summary(result: Result) -> str:
     if result.compile_s is not None:
         sentences.append(f"Segmenting and compiling took {format_number(result.compile_s)} s.")
     return " ".join(sentences)
+
+
+def _times(time: Time) -> Iterator[str]:
+    taken = f"One execution takes {phrases.gpu_time(time, with_range=True)} on the GPU"
+    if time.kind == "measured":
+        taken += (
+            ", with the gaps between its launches: the median and the 10th to 90th percentile of "
+            f"{len(time.samples_us)} samples"
+        )
+    yield f"{taken}."
+    if time.host_us is not None:
+        without = " without the driver's share" if time.kind == "estimated" else ""
+        bound = ", so the fusion is bound by the host" if times.is_bound_by_host(time) else ""
+        yield f"This machine's CPU issues it in {phrases.host_time(time)}{without}{bound}."
 
 
 def _unknown_times(result: Result) -> str:

@@ -52,7 +52,7 @@ def without_saved_inputs(result: Result, delete: bool) -> Result:
     if result.program is None:
         return result
     for each in result.program.inputs:
-        if delete and isinstance(each, TensorInput) and each.saved:
+        if delete and isinstance(each, TensorInput) and isinstance(each.saved, str):
             Path(each.saved).unlink(missing_ok=True)
     program = replace(result.program, inputs=without_saved_values(result.program.inputs))
     reuses = result.reuses

@@ -16,7 +16,6 @@ from fusionlab.search.selection import observe_program, select_variant
 from fusionlab.sources.files import Source
 from fusionlab.transforms.extract import UnknownShape, extract_segments
 from fusionlab.transforms.script import to_script
-from fusionlab.transforms.sizes import is_symbolic
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def _compile_alone(whole: Result, index: int, target: Target) -> tuple[Result, l
     """Compile a segment alone, and list what differs. Its sizes are fixed only if that helps."""
     program, segment = program_of(whole), _with_strides(whole, index, target)
     attempts = []
-    for symbolic in [True, False] if is_symbolic(program) else [False]:
+    for symbolic in [True, False] if program.symbolic_inputs else [False]:
         alone = observe_program(extract_segments(program, [segment], symbolic), whole, target)
         differences = list(_differences(segment, alone))
         attempts.append((alone, differences))

@@ -16,7 +16,7 @@ from fusionlab.model.jobs import InferTypes
 from fusionlab.model.program import Program
 from fusionlab.search.predicates import Test
 from fusionlab.transforms import shrinking
-from fusionlab.transforms.sizes import is_symbolic, with_constant_sizes
+from fusionlab.transforms.sizes import with_constant_sizes
 
 Items = Callable[[Program], Sequence[int]]
 Removal = Callable[[Program, Collection[int]], Program]
@@ -56,7 +56,7 @@ class Minimizer:
 
     def _remove_ops(self) -> None:
         """Remove outputs and ops in ever shorter runs. The least likely removals go op by op."""
-        symbolic, ops = is_symbolic(self.best), shrinking.tensor_ops
+        symbolic, ops = bool(self.best.symbolic_inputs), shrinking.tensor_ops
         length = len(ops(self.best))
         while True:
             length = max(1, min(length, len(ops(self.best))) // 2)

@@ -7,12 +7,10 @@ its operands whole, so the result is the same program for any choice of the dime
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate
 from math import prod
-from operator import mul
 
-from fusionlab.model import ops
 from fusionlab.model.program import Op, Program, Ref
+from fusionlab.transforms.dimensions import SHAPE_PARAMETERS, dimension_pairs, removed_dims
 from fusionlab.transforms.editing import Builder, substitute
 from fusionlab.transforms.sizes import with_constant_sizes
 
@@ -20,7 +18,6 @@ Dim = tuple[int, int]  # a value, and one of its dimensions
 
 _BLOCKS = 8
 _LARGE = 1 << 24  # elements
-_SHAPE_PARAMETERS = {"reshape": "new_shape", "expand": "shape", "broadcast_in_dim": "shape"}
 _COMBINED_BY = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
@@ -60,7 +57,7 @@ def in_blocks(program: Program, count: int) -> Program:
         for block in range(count):
             results = tuple(parts(value)[block] for value in op.defines)
             copy = substitute(op, {v: parts(v)[block] for v in op.operands if v in axes})
-            if name := _SHAPE_PARAMETERS.get(op.name):
+            if name := SHAPE_PARAMETERS.get(op.name):
                 copy = copy.with_arguments(**{name: builder.values[results[0]].shape})
             builder.keep(replace(copy, results=results))
         for value in op.defines:
@@ -88,34 +85,9 @@ def _links(program: Program, op: Op) -> Iterator[tuple[Dim, Dim]]:
         after = _shape(program, result)
         for operand in op.operands:
             before = _shape(program, operand)
-            for old, new in _dimension_pairs(op, before, after) if before and after else ():
+            for old, new in dimension_pairs(op, before, after) if before and after else ():
                 if before[old] == after[new] > 1:
-                    yield (operand, old % len(before)), (result, new % len(after))
-
-
-def _dimension_pairs(
-    op: Op, before: tuple[int, ...], after: tuple[int, ...]
-) -> list[tuple[int, int]]:
-    if op.name not in ops.NOT_POINTWISE or op.name in ("expand", "segment_set", "stride_order"):
-        return [(-back, -back) for back in range(1, min(len(before), len(after)) + 1)]
-    if op.name == "permute":
-        return [(old, new) for new, old in enumerate(op.arguments["dims"])]
-    if op.name == "broadcast_in_dim":
-        return list(enumerate(op.arguments["broadcast_dims"]))
-    if op.name in ("reshape", "broadcast", "squeeze"):
-        outer, new_outer = (list(accumulate(each, mul)) for each in (before, after))
-        return [(old, new_outer.index(n)) for old, n in enumerate(outer) if n in new_outer]
-    if op.name in ops.REDUCTIONS:
-        kept = [dim for dim in range(len(before)) if dim not in _reduced(op, len(before))]
-        return list(
-            zip(kept, kept if len(after) == len(before) else range(len(after)), strict=False)
-        )
-    return []
-
-
-def _reduced(op: Op, rank: int) -> set[int]:
-    dims = op.arguments.get("dims", range(rank))
-    return {dim % rank for dim in ([dims] if isinstance(dims, int) else dims)}
+                    yield (operand, old), (result, new)
 
 
 def _works_on_blocks(program: Program, op: Op, axes: dict[int, int]) -> bool:
@@ -123,7 +95,7 @@ def _works_on_blocks(program: Program, op: Op, axes: dict[int, int]) -> bool:
     if op.name in _COMBINED_BY and given and not made:
         ((value, axis),) = given
         is_wide = program.values[op.defines[0]].dtype not in ("half", "bfloat16")
-        return is_wide and axis in _reduced(op, len(_shape(program, value)))
+        return is_wide and axis in removed_dims(op, len(_shape(program, value)))
     carried = {old for old, new in _links(program, op) if new in made}
     is_expanded = op.name in ("expand", "broadcast_in_dim")
     return len(made) == len(op.defines) and given == carried and bool(given or is_expanded)

@@ -32,8 +32,12 @@ class Builder:
         **kwargs: Arg,
     ) -> Ref:
         """Add a new op and return its one result, which is a tensor unless `like` is a scalar."""
-        self.values.append(like or Value(is_tensor=True))
-        self.ops.append(Op(name, args, kwargs, (len(self.values) - 1,), line=line))
+        result = self.new_value(like or Value(is_tensor=True))
+        self.ops.append(Op(name, args, kwargs, (result.id,), line=line))
+        return result
+
+    def new_value(self, like: Value) -> Ref:
+        self.values.append(like)
         return Ref(len(self.values) - 1)
 
     def outputs(self) -> list[Output]:
@@ -45,6 +49,12 @@ class Builder:
 
     def build(self, outputs: Sequence[Output] | None = None, keep_inputs: bool = True) -> Program:
         """Return the program, without the ops that no output needs, and its values renumbered."""
+        return self.build_with_origins(outputs, keep_inputs)[0]
+
+    def build_with_origins(
+        self, outputs: Sequence[Output] | None = None, keep_inputs: bool = True
+    ) -> tuple[Program, tuple[int | None, ...]]:
+        """Return the program, and each op's index in the old one, or None if it is new."""
         outputs = self.outputs() if outputs is None else outputs
         wanted = [v for output in outputs for v in (output.value, output.alias) if v is not None]
         ops = ops_needed_for(_sorted_topologically(self.ops), wanted, keep_inputs)
@@ -53,7 +63,7 @@ class Builder:
         def renumber(value: int | None) -> int | None:
             return None if value is None else numbers[value]
 
-        return replace(
+        built = replace(
             self.program,
             ops=tuple(
                 replace(substitute(op, numbers), results=tuple(map(renumber, op.results)))
@@ -63,6 +73,8 @@ class Builder:
             outputs=tuple(Output(numbers[o.value], renumber(o.alias)) for o in outputs),
             inputs=tuple(self.inputs[op.defines[0]] for op in ops if op.is_input),
         )
+        indices = {v: index for index, op in enumerate(self.program.ops) for v in op.defines}
+        return built, tuple(indices.get(op.defines[0]) for op in ops)
 
 
 def substitute(op: Op, values: Mapping[int, int]) -> Op:

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 from fusionlab.model import dtypes
+from fusionlab.model.packing import Packing
 from fusionlab.model.program import (
     Arg,
     DType,
@@ -22,6 +23,15 @@ from fusionlab.transforms import old_api
 
 _OLD_MAX_LENGTH = 256
 _RESERVED_NAMES = {"torch", "os", "fd", "inputs", "outputs", "float", "complex", "DataType"}
+_FLATTEN = '''
+def flatten(parts):
+    """Copy tensors into one buffer, and make each a view of it. Do this once, not for each call."""
+    buffer = torch.cat([part.detach().flatten() for part in parts])
+    for part, piece in zip(parts, buffer.split([part.numel() for part in parts])):
+        part.data = piece.view(part.shape)
+    return buffer
+
+'''
 
 
 def to_script(
@@ -31,14 +41,17 @@ def to_script(
     doc: str = "",
     added_comment: str = "",
     compiled_for: Inputs | None = None,
+    unpacked: tuple[Program, Packing] | None = None,
 ) -> str:
     """Return a script that defines and executes the program, in the toolchain's spelling.
 
     `added_comment` is put on each op that has no line in the user's file. `compiled_for` are the
-    inputs of an earlier call, whose kernels this one reuses.
+    inputs of an earlier call, whose kernels this one reuses. `unpacked` is the program whose
+    tensors this one takes in flat buffers.
     """
     function = re.sub(r"\W", "_", name)
-    if not function.isidentifier() or keyword.iskeyword(function) or function in _RESERVED_NAMES:
+    reserved = _RESERVED_NAMES | ({"flatten", "tensors", "results", "zip"} if unpacked else set())
+    if not function.isidentifier() or keyword.iskeyword(function) or function in reserved:
         function = f"fusion_{function}"
     names = [f"{'t' if value.is_tensor else 's'}{i}" for i, value in enumerate(program.values)]
     module = toolchain.module if toolchain else "nvfuser_direct"
@@ -70,8 +83,7 @@ def to_script(
         f"    {function}(fd)",
         "",
         *_earlier_call(program, compiled_for),
-        *_inputs(program),
-        "outputs = fd.execute(inputs)",
+        *(_call_with_buffers(*unpacked) if unpacked else _call(program)),
     ]
     return "\n".join(lines) + "\n"
 
@@ -122,7 +134,39 @@ def _earlier_call(program: Program, inputs: Inputs | None) -> list[str]:
     return [comment, *_inputs(replace(program, inputs=inputs)), "fd.execute(inputs)", ""]
 
 
-def _inputs(program: Program) -> list[str]:
+def _call(program: Program) -> list[str]:
+    return [*_inputs(program), "outputs = fd.execute(inputs)"]
+
+
+def _call_with_buffers(original: Program, packing: Packing) -> list[str]:
+    """Return the lines that make the original's tensors views of buffers, and execute on those."""
+    buffers = [
+        f"flatten([tensors[i] for i in {held}])" if held[1:] else f"tensors[{held[0]}]"
+        for held in packing.inputs
+    ]
+    returned = [held for held in packing.outputs if original.outputs[held[0]].alias is None]
+    views = {}
+    for position, held in enumerate(returned):
+        start = 0
+        for old in held:
+            shape = original.values[original.outputs[old].value].shape or ()
+            end = start + math.prod(shape)
+            part = f"[{start}:{end}].view({list(shape)})" if held[1:] else ""
+            views[old], start = f"results[{position}]{part}", end
+    return [
+        _FLATTEN,
+        *_inputs(original, "tensors"),
+        *_listed("inputs", buffers),
+        "results = fd.execute(inputs)",
+        *_listed("outputs", [views[old] for old in sorted(views)]),
+    ]
+
+
+def _listed(name: str, items: list[str]) -> list[str]:
+    return [f"{name} = [", *(f"    {item}," for item in items), "]"] if items else [f"{name} = []"]
+
+
+def _inputs(program: Program, name: str = "inputs") -> list[str]:
     storages: dict[int, str] = {}
     items = []
     for each in program.inputs:
@@ -138,7 +182,7 @@ def _inputs(program: Program) -> list[str]:
             continue
         offset = f", {each.offset}" if each.offset else ""
         items.append(f"{storage}.as_strided({list(each.shape)}, {list(each.strides)}{offset})")
-    return [*storages.values(), "inputs = [", *(f"    {item}," for item in items), "]"]
+    return [*storages.values(), *_listed(name, items)]
 
 
 def _tensor_expression(like: TensorInput, shape: tuple[int, ...]) -> str:

@@ -1,24 +1,61 @@
 """Replacing symbolic sizes by numbers, so that ops can move away from the tensors they measure."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from fusionlab.model.program import Arg, DType, Op, Program, Ref
+from fusionlab.model.program import Arg, DType, Op, Program, Ref, memory_order
+from fusionlab.transforms.editing import ops_needed_for
 
 
-def is_symbolic(program: Program) -> bool:
-    """Whether any input is declared with a symbolic size."""
-    return any(-1 in op.arguments.get("shape", ()) for op in program.input_ops)
+def with_static_sizes(program: Program, values: Iterable[int]) -> Program | None:
+    """Fix the sizes of these values, so that nvFuser refuses inputs that would give others.
+
+    Every op keeps its index. It returns None if a scalar input decides one of the sizes.
+    """
+    needed = ops_needed_for(program.ops, values)
+    if _takes_size_from_scalar_input(program, needed):
+        return None
+    fixed = {value for op in needed for value in op.defines}
+    ops = [
+        _declared_static(op, program.values[op.defines[0]].shape)
+        if op.name == "define_tensor" and op.defines[0] in fixed
+        else op
+        for op in program.ops
+    ]
+    return with_constant_sizes(replace(program, ops=tuple(ops)), of=fixed)
 
 
-def with_constant_sizes(program: Program) -> Program:
+def _takes_size_from_scalar_input(program: Program, ops: Iterable[Op]) -> bool:
+    given: set[int] = set()  # the scalars that depend on one
+    for op in ops:
+        sizes = [arg for arg in op.arguments.values() if isinstance(arg, tuple)]
+        sizes.append((op.arguments.get("length"), op.arguments.get("k")))
+        if any(isinstance(size, Ref) and size.id in given for each in sizes for size in each):
+            return True
+        if op.is_input or not given.isdisjoint(op.operands):
+            given.update(value for value in op.defines if not program.values[value].is_tensor)
+    return False
+
+
+def _declared_static(op: Op, shape: tuple[int, ...] | None) -> Op:
+    if shape is None:
+        return op
+    dims = memory_order(len(shape), op.arguments.get("stride_order", ()))
+    declared = zip(dims, op.arguments["contiguity"], strict=True)
+    contiguity = tuple(None if shape[dim] == 1 else flag for dim, flag in declared)
+    return op.with_arguments(shape=shape, contiguity=contiguity)
+
+
+def with_constant_sizes(program: Program, of: Collection[int] | None = None) -> Program:
     """Turn each `size` op into a constant, and inline integer constants in lists.
 
-    Every op keeps its index.
+    With `of`, only those that measure these values. Every op keeps its index.
     """
     integers: dict[int, int] = {}
     ops = []
     for op in program.ops:
-        shape = program.values[op.operands[0]].shape if op.name == "size" else None
+        is_fixed = op.name == "size" and (of is None or op.operands[0] in of)
+        shape = program.values[op.operands[0]].shape if is_fixed else None
         if shape is None:
             new = op.with_arguments(**{n: _inline(a, integers) for n, a in op.arguments.items()})
         else:

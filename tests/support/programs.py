@@ -1,6 +1,5 @@
-"""Building programs from plain data, and computing the values of simple ones."""
+"""Building programs from plain data."""
 
-import math
 from dataclasses import replace
 
 from hypothesis import strategies as st
@@ -92,58 +91,3 @@ def chains(draw):
         members.append(results[1:])
     program = sketch.program(*(results[-1] for results in members))
     return program, [segment_of(program, *results) for results in members]
-
-
-def _slice(tensor, start, end):
-    shape, items = tensor
-    assert (start[1:], end[1:]) == ((0,) * len(shape[1:]), shape[1:])
-    row = math.prod(shape[1:])
-    return (end[0] - start[0], *shape[1:]), items[start[0] * row : end[0] * row]
-
-
-def _cat(tensors, dim):
-    (rest,) = {shape[1:] for shape, _ in tensors}
-    assert dim == 0
-    rows = sum(shape[0] for shape, _ in tensors)
-    return (rows, *rest), [item for _, items in tensors for item in items]
-
-
-def _pointwise(function):
-    def apply(*tensors):
-        (shape,) = {shape for shape, _ in tensors}
-        return shape, list(map(function, *(items for _, items in tensors)))
-
-    return apply
-
-
-_FUNCTIONS = {
-    "define_scalar": lambda value: value,
-    "set": lambda tensor: tensor,
-    "neg": _pointwise(lambda x: -x),
-    "sin": _pointwise(math.sin),
-    "add": _pointwise(lambda x, y: x + y),
-    "where": lambda condition, *both: _pointwise(lambda x, y: x if condition else y)(*both),
-    "reshape": lambda tensor, shape: (shape, tensor[1]),
-    "cat": _cat,
-    "slice": _slice,
-}
-
-
-def evaluate(program):
-    """Return the shape and elements of each output of a `chains` program, or of its rewrites."""
-    values = {
-        value: (given.shape, [100 * position + i for i in range(math.prod(given.shape))])
-        for position, (value, given) in enumerate(
-            zip(program.input_values, program.inputs, strict=True)
-        )
-    }
-
-    def resolve(arg):
-        if isinstance(arg, tuple):
-            return tuple(map(resolve, arg))
-        return values[arg.id] if isinstance(arg, Ref) else arg
-
-    for op in program.ops:
-        if not op.is_input:
-            values[op.defines[0]] = _FUNCTIONS[op.name](*resolve(op.args))
-    return [values[value] for value in program.returned]

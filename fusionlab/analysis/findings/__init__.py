@@ -1,11 +1,11 @@
-"""The findings: what is worth saying about a result, each with the time at stake.
+"""The findings: what is worth saying about a result, each with the time that it could save.
 
-A kind of finding is a function from a result to its findings, and a row of `KINDS`.
+A kind of finding is a function from a result to its claims, and a row of `KINDS`.
 """
 
 from dataclasses import replace
 
-from fusionlab.analysis.findings import copies, kernels, misses, traffic
+from fusionlab.analysis.findings import copies, kernels, misses, stakes, traffic
 from fusionlab.model.result import HORIZONTAL_MISS, Finding, Result
 
 KINDS = {
@@ -13,17 +13,19 @@ KINDS = {
     "large-intermediate": traffic.large_intermediates,
     "repeated-read": traffic.repeated_reads,
     "view-copy": copies.view_copies,
+    "update-copy": copies.update_copies,
     "aten-fallback": kernels.aten_fallbacks,
     "not-vectorized": kernels.unvectorized,
     "register-spill": kernels.register_spills,
     "wide-output": traffic.wide_outputs,
 }
-NEED_SEVERAL_SEGMENTS = {HORIZONTAL_MISS, "large-intermediate", "repeated-read"}
+NEED_SEVERAL_SEGMENTS = {HORIZONTAL_MISS, "large-intermediate", "repeated-read", "update-copy"}
 
 
 def find(result: Result) -> tuple[Finding, ...]:
     """Return all findings of a timed result, the largest stake first."""
-    findings = [_with_share(each, result) for kind in KINDS.values() for each in kind(result)]
+    claims = [claim for kind in KINDS.values() for claim in kind(result)]
+    findings = [_with_share(each, result) for each in stakes.without_overlap(claims, result)]
     return tuple(sorted(findings, key=lambda finding: -finding.stake_us))
 
 

@@ -1,20 +1,66 @@
-"""Findings about views that became copies."""
+"""Findings about kernels that only copy: of views, of operands and of updates."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from fusionlab.analysis import times
-from fusionlab.analysis.findings import stakes
+from fusionlab.analysis.findings import stakes, views
+from fusionlab.analysis.findings.stakes import Claim
 from fusionlab.analysis.times.segments import operand_copy_bytes
 from fusionlab.formatting import format_bytes, pluralize
 from fusionlab.model import ops
 from fusionlab.model.result import Finding, Result, Segment
 
+_KIND = "view-copy"
 
-def view_copies(result: Result) -> Iterator[Finding]:
+
+def view_copies(result: Result) -> Iterator[Claim]:
     """Find kernels that only rearrange data, and ATen's copies of a product's operands."""
-    yield from _copy_kernels(result)
+    found = [index for index, each in stakes.fusible_segments(result).items() if only_copies(each)]
+    if avoidable := [index for index in found if not _is_unavoidable(index, result)]:
+        finding = Finding(
+            _KIND,
+            tuple(avoidable),
+            f"Views became copies: {_rearranging(avoidable, result)}",
+            title=f"views that cost {pluralize(len(avoidable), 'copy', 'copies')}",
+            remedy="reshape before you permute, or keep the layout",
+            fix_with=stakes.fix_options(_KIND, *stakes.static_sizes_if_of_use(avoidable, result)),
+        )
+        yield stakes.for_kernels(finding, result)
+    if unavoidable := tuple(index for index in found if index not in avoidable):
+        finding = Finding(
+            _KIND,
+            unavoidable,
+            f"No view has the outputs' layout, so {_rearranging(list(unavoidable), result)}",
+            result.lines(unavoidable),
+            title="a copy that the outputs' layout needs",
+            remedy="nothing, unless the caller can take another shape",
+        )
+        yield Claim(finding, {})
     yield from _copied_operands(result)
+
+
+def update_copies(result: Result) -> Iterator[Claim]:
+    """Find the kernels with which nvFuser copies new values back into inputs."""
+    found = {i: s for i, s in stakes.fusible_segments(result).items() if is_update_copy(s)}
+    if not found:
+        return
+    updates = [tensor for segment in found.values() for tensor in segment.outputs]
+    producers = result.program.producers() if result.program else {}
+    lines = {producers[tensor.value].line for tensor in updates if tensor.value in producers}
+    adds = "An in-place update adds" if len(found) == 1 else f"{len(found)} in-place updates add"
+    each = "" if len(found) == 1 else " each"
+    finding = Finding(
+        "update-copy",
+        tuple(found),
+        f"{adds} a copy kernel{each}: nvFuser writes {format_bytes(sum(t.bytes for t in updates))} "
+        "elsewhere first, as it does wherever a broadcast could make an update race with a read",
+        tuple(sorted(filter(None, lines))),
+        launches_saved=len(found),
+        bytes_saved=sum(segment.bytes for segment in found.values()),
+        title=f"{adds[0].lower()}{adds[1:]} a copy kernel{each}",
+        remedy="return new tensors, or pass factors as scalars and not as tensors",
+    )
+    yield stakes.for_kernels(finding, result)
 
 
 def only_copies(segment: Segment) -> bool:
@@ -24,25 +70,46 @@ def only_copies(segment: Segment) -> bool:
     return bool(names) and names <= ops.VIEWS and not is_requested
 
 
-def _copy_kernels(result: Result) -> Iterator[Finding]:
-    found = {i: s for i, s in stakes.fusible_segments(result).items() if only_copies(s)}
-    if found:
-        copied = sum(tensor.bytes for segment in found.values() for tensor in segment.outputs)
-        summary = (
-            f"Views became copies: {stakes.kernels_that(len(found), 'does', 'do')} nothing but "
-            f"rearrange {format_bytes(copied)}"
-        )
-        yield stakes.for_kernels("view-copy", found, summary, result)
+def is_update_copy(segment: Segment) -> bool:
+    """Whether a segment only copies what another has computed into inputs."""
+    roles = {tensor.role for tensor in segment.outputs}
+    is_added = all(op.index is None and op.op in ("Set", "SegmenterSet") for op in segment.ops)
+    return roles == {"update"} and is_added and bool(segment.needs)
 
 
-def _copied_operands(result: Result) -> Iterator[Finding]:
-    copies = [operand_copy_bytes(segment) for segment in result.segments]
-    if sizes := [size for of_segment in copies for size in of_segment]:
-        summary = (
-            f"Views became copies: ATen copies {pluralize(len(sizes), 'operand')} of matrix "
-            "products into a layout that cuBLAS takes"
-        )
-        segments = [index for index, of_segment in enumerate(copies) if of_segment]
-        finding = stakes.for_bytes("view-copy", segments, summary, 2 * sum(sizes), result)
-        us = finding.stake_us + len(sizes) * times.speeds(result.gpu).launch_us
-        yield replace(finding, launches_saved=len(sizes), stake_us=us)
+def _rearranging(indices: list[int], result: Result) -> str:
+    copied = sum(tensor.bytes for index in indices for tensor in result.segments[index].outputs)
+    kernels = stakes.kernels_that(len(indices), "does", "do")
+    return f"{kernels} nothing but rearrange {format_bytes(copied)}"
+
+
+def _is_unavoidable(index: int, result: Result) -> bool:
+    """Whether it writes outputs that no view could be, from what no generated kernel wrote."""
+    segment, program = result.segments[index], result.program
+    written = {t.base for each in result.segments if each.is_generated for t in each.outputs}
+    if program is None or any(tensor.base in written for tensor in segment.inputs):
+        return False
+    returned = {t.base: t.value for each in result.segments for t in each.outputs if t.is_output}
+    values = [returned.get(tensor.base) for tensor in segment.outputs]
+    return all(value is not None and views.needs_copy(program, value) for value in values)
+
+
+def _copied_operands(result: Result) -> Iterator[Claim]:
+    copies = {i: sizes for i, s in enumerate(result.segments) if (sizes := operand_copy_bytes(s))}
+    if not copies:
+        return
+    count = sum(map(len, copies.values()))
+    finding = Finding(
+        _KIND,
+        tuple(copies),
+        f"Views became copies: ATen copies {pluralize(count, 'operand')} of matrix products into "
+        "a layout that cuBLAS takes",
+        launches_saved=count,
+        title=f"ATen copies {pluralize(count, 'operand')} of products",
+        remedy="give the products contiguous batches, or use `sdpfa_fwd` for attention",
+    )
+    claim = stakes.for_bytes(finding, {i: 2 * sum(sizes) for i, sizes in copies.items()}, result)
+    launch_us = times.speeds(result.gpu).launch_us
+    yield Claim(
+        claim.finding, {i: us + len(copies[i]) * launch_us for i, us in claim.savings.items()}
+    )

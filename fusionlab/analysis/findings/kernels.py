@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fusionlab.analysis.findings import stakes
-from fusionlab.analysis.findings.copies import only_copies
+from fusionlab.analysis.findings.copies import is_update_copy, only_copies
+from fusionlab.analysis.findings.stakes import Claim
 from fusionlab.analysis.times.architectures import Speeds
 from fusionlab.analysis.times.kernels import vectorized_us
 from fusionlab.formatting import format_bytes, join_with_and, pluralize
@@ -14,10 +15,11 @@ from fusionlab.model.result import Finding, Result, Segment, Tensor
 _NOTABLE_SHARE = 0.1  # of the bytes; a bias or a row's statistic is less
 
 
-def aten_fallbacks(result: Result) -> Iterator[Finding]:
+def aten_fallbacks(result: Result) -> Iterator[Claim]:
     """Find the ops that nvFuser leaves to ATen, other than products and copies."""
     fusible = stakes.fusible_segments(result)
     found = {i: s for i, s in fusible.items() if not s.is_generated and not only_copies(s)}
+    found = {i: s for i, s in found.items() if not is_update_copy(s)}
     if found:
         names = sorted({f"`{op.op}`" for s in found.values() for op in s.ops if op.op not in VIEWS})
         kernels = pluralize(sum(len(segment.launches) for segment in found.values()), "kernel")
@@ -25,10 +27,13 @@ def aten_fallbacks(result: Result) -> Iterator[Finding]:
             f"nvFuser leaves {join_with_and(names)} to ATen, in {kernels} with which nothing "
             "can fuse"
         )
-        yield stakes.for_kernels("aten-fallback", found, summary, result)
+        title = f"{join_with_and(names)} in ATen, fused with nothing"
+        remedy = "say it with other ops, or ask nvFuser for a kernel"
+        finding = Finding("aten-fallback", tuple(found), summary, title=title, remedy=remedy)
+        yield stakes.for_kernels(finding, result)
 
 
-def unvectorized(result: Result) -> Iterator[Finding]:
+def unvectorized(result: Result) -> Iterator[Claim]:
     """Find generated kernels that move much of their data one element at a time."""
     found = {i: s for i, s in stakes.fusible_segments(result).items() if _is_large_and_scalar(s)}
     if found:
@@ -40,7 +45,10 @@ def unvectorized(result: Result) -> Iterator[Finding]:
         if any(widest_vector(segment) != 1 for segment in found.values()):
             tensors = (tensor for segment in found.values() for tensor in scalar_tensors(segment))
             summary += f": {join_with_and(list(dict.fromkeys(t.label for t in tensors)))}"
-        yield stakes.for_kernels("not-vectorized", found, summary, result, _vectorized_us)
+        title = f"{moved} moved without vectors"
+        remedy = "make the innermost dimension contiguous, and a multiple of 16 bytes"
+        finding = Finding("not-vectorized", tuple(found), summary, title=title, remedy=remedy)
+        yield stakes.for_kernels(finding, result, _vectorized_us)
 
 
 def widest_vector(segment: Segment) -> int:
@@ -57,7 +65,7 @@ def scalar_tensors(segment: Segment) -> list[Tensor]:
     return [tensor for tensor in tensors if tensor.bytes >= _NOTABLE_SHARE * largest]
 
 
-def register_spills(result: Result) -> Iterator[Finding]:
+def register_spills(result: Result) -> Iterator[Claim]:
     """Find kernels for which ptxas reports spills."""
     found = {i: s for i, s in stakes.fusible_segments(result).items() if _spill_bytes(s)}
     if found:
@@ -65,7 +73,9 @@ def register_spills(result: Result) -> Iterator[Finding]:
             f"{stakes.kernels_that(len(found), 'spills', 'spill')} registers to memory, "
             f"up to {max(map(_spill_bytes, found.values()))} bytes in each thread"
         )
-        yield stakes.for_kernels("register-spill", found, summary, result, _without_spills_us)
+        title, remedy = "registers spill to memory", "report it, with the scheduler's parameters"
+        finding = Finding("register-spill", tuple(found), summary, title=title, remedy=remedy)
+        yield stakes.for_kernels(finding, result, _without_spills_us)
 
 
 def _vectorized_us(segment: Segment, speeds: Speeds) -> float:

@@ -1,12 +1,21 @@
 """Horizontal misses: generated kernels that do not depend on each other, and could be one."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
+from math import prod
 from typing import Literal
 
 from fusionlab.analysis import times
+from fusionlab.analysis.findings import stakes
+from fusionlab.analysis.findings.copies import is_update_copy
+from fusionlab.analysis.findings.stakes import Claim
 from fusionlab.analysis.times.kernels import transfer_us
+from fusionlab.model.allowances import FLAT_INPUTS
 from fusionlab.model.result import HORIZONTAL_MISS, Finding, Result, Segment, bytes_read_again
+
+_MANY = 4
 
 
 @dataclass(frozen=True)
@@ -15,35 +24,63 @@ class Group:
     relation: Literal["siblings", "independent"]
 
 
-def horizontal_misses(result: Result) -> Iterator[Finding]:
-    """Yield a finding for each group, whose stake is its extra launches and repeated reads."""
+def horizontal_misses(result: Result) -> Iterator[Claim]:
+    """Claim, for each group, its extra launches and its repeated reads."""
     speeds = times.speeds(result.gpu)
+    host_us = (result.time.host_us or 0) if result.time else 0
     for group in groups(result.segments):
         members = [result.segments[index] for index in group.members]
-        scheduler, launches = members[0].scheduler, len(members) - 1
+        launches = len(members) - 1
         repeated = bytes_read_again(tensor for member in members for tensor in member.inputs)
-        repeated_us = transfer_us(repeated, scheduler, speeds)
-        if group.relation == "siblings":
-            summary = f"{len(members)} kernels read the same tensor, and none depends on another"
-        else:
-            summary = f"{len(members)} {scheduler} kernels do not depend on each other"
-        yield Finding(
-            HORIZONTAL_MISS,
-            group.members,
-            summary,
+        saved_us = launches * speeds.launch_us + transfer_us(repeated, members[0].scheduler, speeds)
+        finding = replace(
+            _described(group, members),
             lines=result.lines(group.members),
             relation=group.relation,
             launches_saved=launches,
             bytes_saved=repeated,
-            stake_us=launches * speeds.launch_us + repeated_us,
+            host_stake_us=round(host_us * launches / len(result.segments), 1),
         )
+        yield Claim(finding, dict.fromkeys(group.members, saved_us / len(members)))
+
+
+def _described(group: Group, members: Sequence[Segment]) -> Finding:
+    count, allowances = len(members), []
+    summary = f"{count} {members[0].scheduler} kernels do not depend on each other"
+    title, remedy = f"{count} independent kernels", ""
+    bases = [base for member in members for base in {tensor.base for tensor in member.inputs}]
+    if _repeat_one_step(members):
+        summary = title = f"{count} kernels do the same arithmetic on different tensors"
+        remedy, allowances = "keep the tensors in flat buffers", [FLAT_INPUTS]
+    elif group.relation == "siblings":
+        title = f"{count} kernels read the same tensor"
+        summary = f"{title}, and none depends on another"
+    elif len(set(bases)) == len(bases):
+        title = f"the {'two' if count == 2 else count} share no tensor"
+    options = stakes.fix_options(HORIZONTAL_MISS, *allowances)
+    return Finding(
+        HORIZONTAL_MISS, group.members, summary, title=title, remedy=remedy, fix_with=options
+    )
+
+
+def _repeat_one_step(members: Sequence[Segment]) -> bool:
+    """Whether many do the same pointwise ops, each on inputs of its own, as an optimizer does."""
+    steps = Counter(
+        tuple(op.op for op in member.ops)
+        for member in members
+        if member.scheduler == "pointwise"
+        and all(each.role == "input" for each in member.inputs if prod(each.shape or ()) > 1)
+    )
+    readers = Counter(t.base for m in members for t in m.inputs if prod(t.shape or ()) > 1)
+    is_many = max(steps.values(), default=0) >= _MANY and steps.total() == len(members)
+    return is_many and max(readers.values(), default=0) == 1
 
 
 def groups(segments: Sequence[Segment]) -> list[Group]:
     """Return disjoint groups, chosen in running order, that make no cycle when all are merged."""
     paths = _Reachability(segments)
     reads = [{tensor.base for tensor in s.inputs if tensor.bytes} for s in segments]
-    ungrouped = [i for i, s in enumerate(segments) if s.is_generated and not times.is_library(s)]
+    ungrouped = [i for i, s in enumerate(segments) if _can_merge(s)]
     found = []
     while ungrouped:
         first, *others = ungrouped
@@ -61,13 +98,37 @@ def groups(segments: Sequence[Segment]) -> list[Group]:
     return found
 
 
+def _can_merge(segment: Segment) -> bool:
+    """Whether it is a generated kernel, and neither a product nor the copy of an update."""
+    return segment.is_generated and not times.is_library(segment) and not is_update_copy(segment)
+
+
+def _extents(segment: Segment) -> frozenset[tuple[int | str, ...]]:
+    """Return what each reduction reduces, whatever the number of results.
+
+    Adjacent reduced sizes count as their product. Kept axes count only as lying between or after.
+    """
+    found = set()
+    for reduction in segment.reductions:
+        axes = [axis for axis in reduction.split() if axis != "1"]
+        runs: list[int | str] = []
+        for is_reduced, run in groupby(axes, key=lambda axis: axis.startswith("r")):
+            sizes = [axis.removeprefix("r") for axis in run]
+            if is_reduced:
+                runs.append(prod(map(int, sizes)) if "".join(sizes).isdigit() else reduction)
+            elif runs:
+                runs.append("kept")
+        found.add(tuple(runs))
+    return frozenset(found)
+
+
 def _grow(
     first: int, candidates: list[int], segments: Sequence[Segment], paths: "_Reachability"
 ) -> tuple[int, ...]:
     """Add each candidate that has no path to or from a member, and no other reductions."""
-    members, connected, reductions = [first], paths.connected(first), segments[first].reductions
+    members, connected, reductions = [first], paths.connected(first), _extents(segments[first])
     for index in candidates:
-        own = segments[index].reductions
+        own = _extents(segments[index])
         reductions_agree = not reductions or not own or reductions == own
         if reductions_agree and not _contains(connected, index):
             members.append(index)

@@ -1,14 +1,38 @@
-"""Building findings with the estimated time that they put at stake."""
+"""The time that findings could save, with none of it counted twice."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from fusionlab.analysis import times
 from fusionlab.analysis.times.architectures import Speeds
 from fusionlab.analysis.times.kernels import transfer_us
 from fusionlab.analysis.times.segments import of_segment
-from fusionlab.model.result import Finding, Result, Segment
+from fusionlab.model.allowances import STATIC_SIZES
+from fusionlab.model.ops import NEED_SIZES
+from fusionlab.model.result import HORIZONTAL_MISS, Finding, Result, Segment
 
 LARGE_BYTES = 1_000_000  # below this, a launch costs more than its data
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A finding, with the µs that it could save in each segment if it were the only one."""
+
+    finding: Finding
+    savings: Mapping[int, float]
+
+
+def fix_options(kind: str, *allowances: str) -> tuple[str, ...]:
+    """Return the options with which `fix` works on a finding."""
+    target = () if kind == HORIZONTAL_MISS else ("--for", kind)
+    return (*target, "--allow", ",".join(allowances)) if allowances else target
+
+
+def static_sizes_if_of_use(indices: Iterable[int], result: Result) -> list[str]:
+    """Return that allowance, if sizes are symbolic and an op of these segments needs them."""
+    names = {op.op for index in indices for op in result.segments[index].ops}
+    is_symbolic = bool(result.program and result.program.symbolic_inputs)
+    return [STATIC_SIZES] if is_symbolic and names & NEED_SIZES else []
 
 
 def fusible_segments(result: Result) -> dict[int, Segment]:
@@ -20,29 +44,44 @@ def fusible_segments(result: Result) -> dict[int, Segment]:
     }
 
 
-def for_bytes(
-    kind: str, segments: Iterable[int], summary: str, moved: int, result: Result
-) -> Finding:
-    """Return a finding whose stake is the time that moving these bytes takes."""
-    indices = tuple(segments)
-    us = transfer_us(moved, result.segments[indices[0]].scheduler, times.speeds(result.gpu))
-    return Finding(kind, indices, summary, result.lines(indices), bytes_saved=moved, stake_us=us)
+def for_bytes(finding: Finding, saved: Mapping[int, int], result: Result) -> Claim:
+    """Claim the time in which each segment moves these bytes."""
+    speeds = times.speeds(result.gpu)
+    savings = {
+        i: transfer_us(size, result.segments[i].scheduler, speeds) for i, size in saved.items()
+    }
+    lines = finding.lines or result.lines(finding.segments)
+    return Claim(replace(finding, lines=lines, bytes_saved=sum(saved.values())), savings)
 
 
 def for_kernels(
-    kind: str,
-    segments: Mapping[int, Segment],
-    summary: str,
+    finding: Finding,
     result: Result,
     remaining_us: Callable[[Segment, Speeds], float] = lambda segment, speeds: 0,
-) -> Finding:
-    """Return a finding whose stake is these segments' time, less what would remain of each."""
-    speeds, us = times.speeds(result.gpu), 0.0
-    for segment in segments.values():
-        measured = segment.time.us if segment.time and segment.time.kind == "measured" else None
-        now = max(estimated_us(segment, speeds), measured or 0)
-        us += max(0, now - remaining_us(segment, speeds))
-    return Finding(kind, tuple(segments), summary, result.lines(segments), stake_us=us)
+) -> Claim:
+    """Claim the time of a finding's segments, less what would remain of each."""
+    speeds, savings = times.speeds(result.gpu), {}
+    for index in finding.segments:
+        segment = result.segments[index]
+        savings[index] = max(0, _time_us(segment, speeds) - remaining_us(segment, speeds))
+    return Claim(replace(finding, lines=finding.lines or result.lines(finding.segments)), savings)
+
+
+def without_overlap(claims: Iterable[Claim], result: Result) -> Iterator[Finding]:
+    """Give out each segment's time once: to the misses, and then to the largest claims."""
+    speeds = times.speeds(result.gpu)
+    left = {i: _time_us(segment, speeds) for i, segment in fusible_segments(result).items()}
+    for claim in sorted(
+        claims, key=lambda c: (c.finding.kind != HORIZONTAL_MISS, -sum(c.savings.values()))
+    ):
+        granted = {i: min(us, left.get(i, us)) for i, us in claim.savings.items()}
+        left = {index: us - granted.get(index, 0) for index, us in left.items()}
+        yield replace(claim.finding, stake_us=sum(granted.values()))
+
+
+def _time_us(segment: Segment, speeds: Speeds) -> float:
+    measured = segment.time.us if segment.time and segment.time.kind == "measured" else None
+    return measured or estimated_us(segment, speeds)
 
 
 def estimated_us(segment: Segment, speeds: Speeds) -> float:

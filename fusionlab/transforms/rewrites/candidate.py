@@ -1,16 +1,32 @@
 """A rewritten program, with a title that says what was done."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fusionlab.formatting import format_ranges
-from fusionlab.model.program import Program
+from fusionlab.model.packing import Packing
+from fusionlab.model.program import Output, Program
+from fusionlab.transforms.editing import Builder
 
 
 @dataclass(frozen=True)
 class Candidate:
     title: str
     program: Program
+    origins: tuple[int | None, ...]  # each op's index in the old program; None if it is new
+    lines: tuple[int, ...]  # the user's lines that it changes
+    narrows_to: str | None = None  # the dtype to which it rounds something
+    packing: Packing | None = None
+
+
+def candidate(
+    title: str, builder: Builder, changed: Iterable[int], outputs: Sequence[Output] | None = None
+) -> Candidate:
+    """Build a candidate. `changed` are the old program's values that the rewrite is about."""
+    producers = builder.program.producers()
+    lines = {producers[value].line for value in changed}
+    program, origins = builder.build_with_origins(outputs)
+    return Candidate(title, program, origins, tuple(sorted(filter(None, lines))))
 
 
 def name_values(program: Program, values: Sequence[int]) -> str:

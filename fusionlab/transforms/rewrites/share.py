@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fusionlab.model.program import Program, Ref
 from fusionlab.transforms.editing import Builder, substitute
-from fusionlab.transforms.rewrites.candidate import Candidate, name_values
+from fusionlab.transforms.rewrites.candidate import Candidate, candidate, name_values
 from fusionlab.transforms.rewrites.members import Member
 
 
@@ -20,4 +20,4 @@ def share(program: Program, members: Sequence[Member]) -> Iterator[Candidate]:
         for index, op in enumerate(program.ops):
             builder.keep(substitute(op, {value: copy.id}) if index in member_ops else op)
         title = f"read {name_values(program, [value])} through one shared `set`"
-        yield Candidate(title, builder.build())
+        yield candidate(title, builder, [value])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from fusionlab.model.program import DType, Program, Ref, Value
 from fusionlab.transforms.editing import Builder, substitute
-from fusionlab.transforms.rewrites.candidate import Candidate, name_values
+from fusionlab.transforms.rewrites.candidate import Candidate, candidate, name_values
 from fusionlab.transforms.rewrites.members import Member
 
 
@@ -21,7 +21,7 @@ def tie(program: Program, members: Sequence[Member]) -> Iterator[Candidate]:
     for values in sorted(choices, key=lambda values: -values[0]):
         if len(set(values)) > 1:
             title = f"tie {name_values(program, values)} with `where`"
-            yield Candidate(title, _tied(program, members, values))
+            yield candidate(title, _tied(program, members, values), values)
 
 
 def _tensors_by_shape(program: Program, member: Member) -> dict[tuple[int, ...], list[int]]:
@@ -32,7 +32,7 @@ def _tensors_by_shape(program: Program, member: Member) -> dict[tuple[int, ...],
     return tensors
 
 
-def _tied(program: Program, members: Sequence[Member], values: list[int]) -> Program:
+def _tied(program: Program, members: Sequence[Member], values: list[int]) -> Builder:
     """Tie one value of each member to that of the next, in a ring."""
     builder = Builder(program)
     true = builder.add("define_scalar", True, dtype=DType("bool"), like=Value(is_tensor=False))
@@ -49,4 +49,4 @@ def _tied(program: Program, members: Sequence[Member], values: list[int]) -> Pro
             replacements_in_op |= {index: {value: tied.id} for index in member.ops}
     for index, op in enumerate(program.ops):
         builder.keep(substitute(op, replacements_in_op.get(index, {})))
-    return builder.build()
+    return builder

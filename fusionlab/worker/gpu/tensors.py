@@ -48,7 +48,9 @@ def _storage(like: TensorInput, length: int, device: str) -> Any:
         values = list(islice(cycle(like.values), length))
         return torch.tensor(values, dtype=dtype, device=device)
     if like.saved and (device == "cpu" or gpu.abilities.computes_values):
-        return torch.load(like.saved, mmap=True, weights_only=True)[:length].to(device, dtype)
+        files = [like.saved] if isinstance(like.saved, str) else like.saved
+        parts = [torch.load(file, mmap=True, weights_only=True) for file in files]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0])[:length].to(device, dtype)
     if like.dtype == "bool" or like.dtype in dtypes.INTEGER:
         low, high = (0, 1) if like.dtype == "bool" else like.bounds or (0, 0)  # 0 is in any bounds
         return torch.randint(low, high + 1, (length,), dtype=dtype, device=device)

@@ -1,6 +1,9 @@
 """Findings other than horizontal misses, and their order."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.programs import Sketch
 from support.results import result, segment, tensor
 
 from fusionlab.analysis.ranking import is_minor
@@ -13,7 +16,7 @@ def test_findings_are_ranked_and_minor_ones_are_told_apart():
             "reduction",
             [tensor(f"T{size}", size, vector_width=launch.get("vector_width"))],
             launches=(Launch("generated", **launch),),
-            reductions=(str(size),),
+            reductions=(f"r{size}",),
         )
 
     ranked = result(kernel(2_000_000, spill_bytes=8), kernel(900_000_000, vector_width=1)).findings
@@ -58,3 +61,64 @@ def test_a_vectorized_kernel_may_still_load_a_large_tensor_singly(size, expected
     kernel = segment(reads=reads, launches=(Launch("generated", vector_width=4),))
     summaries = [finding.summary for finding in result(kernel).findings]
     assert [each.partition("not vectorized")[2] for each in summaries] == expected
+
+
+def test_the_copies_of_updates_are_one_finding_and_nothing_else():
+    segments = []
+    for n in range(3):
+        new, update = tensor(f"new{n}", 10**7), tensor(f"old{n}", 10**7, role="update")
+        segments.append(segment(f"scheduler{n}", outputs=(new,)))
+        segments.append(
+            segment(reads=[new], outputs=(update,), ops=(SegmentOp("Set"),), needs=(2 * n,))
+        )
+    (finding,) = result(*segments).findings
+    assert (finding.kind, finding.segments, finding.launches_saved) == ("update-copy", (1, 3, 5), 3)
+
+
+@pytest.mark.parametrize(("shape", "is_unavoidable"), [((24,), True), ((2, 3, 4), False)])
+def test_a_copy_that_no_view_could_replace_saves_nothing(shape, is_unavoidable):
+    sketch = Sketch()
+    turned = sketch.op("permute", sketch.tensor(4, 6), (1, 0), to=(6, 4))
+    reshaped = sketch.op("reshape", turned, shape, to=shape)
+    output = tensor("T1", role="output", value=reshaped.id)
+    copy = segment(
+        reads=[tensor("T0", role="input")], outputs=(output,), ops=(SegmentOp("reshape"),)
+    )
+    (finding,) = result(copy, program=sketch.program(reshaped)).findings
+    assert (finding.kind, round(finding.share, 2)) == ("view-copy", 0 if is_unavoidable else 1)
+
+
+def test_a_read_that_a_miss_would_save_is_no_repeated_read_as_well():
+    x = tensor("T0", 10**7, role="input")
+    found = result(
+        segment(reads=[x]), segment(reads=[x]), segment(reads=[x], needs=(0, 1))
+    ).findings
+    saved = {each.kind: each.bytes_saved for each in found}
+    assert saved == {"horizontal-miss": 10**7, "repeated-read": 10**7}
+
+
+@st.composite
+def pipelines(draw):
+    tensors, segments = [tensor("x", 10**8, role="input", dtype="half")], []
+    for index in range(draw(st.integers(1, 6))):
+        read = draw(st.sets(st.integers(0, index), min_size=1))
+        tensors.append(
+            tensor(f"T{index}", 10**8, role=draw(st.sampled_from(["output", "intermediate"])))
+        )
+        origin = draw(st.sampled_from(["generated", "aten"]))
+        segments.append(
+            segment(
+                reads=[tensors[each] for each in read],
+                outputs=(tensors[-1],),
+                needs=tuple(each - 1 for each in read if each),
+                ops=(SegmentOp(draw(st.sampled_from(["exp", "permute"]))),),
+                launches=(Launch(origin, vector_width=draw(st.sampled_from([1, 4]))),),
+            )
+        )
+    return segments
+
+
+@given(pipelines())
+def test_all_savings_together_never_exceed_the_time(segments):
+    found = result(*segments)
+    assert sum(each.stake_us for each in found.findings) <= found.time.us + 0.1

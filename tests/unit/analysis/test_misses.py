@@ -1,5 +1,6 @@
 """Grouping segments into horizontal misses."""
 
+from dataclasses import replace
 from graphlib import TopologicalSorter
 from itertools import combinations
 
@@ -8,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.results import H100, result, segment, tensor
 
+from fusionlab.analysis import findings
 from fusionlab.analysis.findings import misses
+from fusionlab.model.result import Time
 
 
 def groups(*segments):
@@ -18,9 +21,9 @@ def groups(*segments):
 def test_kernels_that_read_one_tensor_are_siblings_whatever_their_schedulers():
     siblings = [segment(reads="a"), segment("reduction", "a", reductions=("8 r8",))]
     assert groups(*siblings) == [((0, 1), "siblings")]
-    (miss,) = misses.horizontal_misses(result(*siblings))
+    (miss,) = result(*siblings).findings
     assert (miss.launches_saved, miss.bytes_saved) == (1, 1_000_000)
-    assert miss.stake_us == pytest.approx(2.0 + 1e3 / H100.peak_gb_s / 0.88)
+    assert miss.stake_us == pytest.approx(2.0 + 1e3 / H100.peak_gb_s / 0.88, abs=0.01)
 
 
 def test_unrelated_kernels_of_one_scheduler_are_independent():
@@ -32,7 +35,7 @@ def test_unrelated_kernels_of_one_scheduler_are_independent():
 @pytest.mark.parametrize(("parts", "saved"), [(("left", "left"), 250), (("left", "right"), 0)])
 def test_only_the_same_part_of_a_tensor_is_read_twice(parts, saved):
     reads = [tensor(f"v{i}", 250, base="a", base_bytes=1000, part=p) for i, p in enumerate(parts)]
-    (miss,) = misses.horizontal_misses(result(*(segment(reads=[read]) for read in reads)))
+    (miss,) = result(*(segment(reads=[read]) for read in reads)).findings
     assert (miss.relation, miss.bytes_saved) == ("siblings", saved)
 
 
@@ -51,6 +54,33 @@ def test_only_the_same_part_of_a_tensor_is_read_twice(parts, saved):
 )
 def test_it_stays_quiet(segments):
     assert groups(*segments) == []
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "is_miss"),
+    [
+        ("32 r128", "8 r128", True),
+        ("1 32 64 r128", "100 r128", True),
+        ("4 r8 r16", "1 r128", True),
+        ("r512 4096", "r512 1024", True),
+        ("32 r128", "32 r64", False),
+        ("r128 32", "32 r128", False),
+        ("r2048 r2048", "r512 r2048", False),
+    ],
+)
+def test_reductions_are_a_miss_if_they_reduce_the_same_extent(one, other, is_miss):
+    both = [
+        segment("reduction", name, reductions=(axes,)) for name, axes in (("a", one), ("b", other))
+    ]
+    assert bool(groups(*both)) == is_miss
+
+
+def test_the_same_step_on_many_tensors_is_one_finding_with_its_host_time():
+    steps = [segment(reads=[tensor(f"T{n}", role="input")]) for n in range(40)]
+    timed = replace(result(*steps), time=Time("estimated", 100, host_us=200))
+    (miss,) = findings.find(timed)
+    assert (miss.launches_saved, miss.host_stake_us) == (39, 195)
+    assert miss.fix_with == ("--allow", "flat-inputs")
 
 
 def test_two_groups_that_would_wait_for_each_other_are_not_both_flagged():

@@ -8,20 +8,32 @@ from fusionlab.model.result import Cut, Launch
 APART = (segment(reads="a"), segment(reads="b"))
 
 
-def test_failures_lead_then_misses_and_a_case_has_each_once():
-    narrow = tensor("T", 10**9, vector_width=1)
-    scalar = segment(reads=[narrow], launches=(Launch("generated", vector_width=1),))
+def scalar_kernel(size):
+    narrow = tensor("T", size, vector_width=1)
+    return segment(reads=[narrow], launches=(Launch("generated", vector_width=1),))
+
+
+def test_findings_are_ranked_by_what_they_could_save_and_a_case_has_each_once():
     results = [
-        result(scalar, case="slow"),
         result(*APART, params={"n": 1}),
         result(*APART, segment(reads="c"), params={"n": 2}),
-        result(case="broken", status="error", error="no"),
+        result(scalar_kernel(10**9), case="slow"),
     ]
-    assert [(each.variant, each.others) for each in ranking.headlines(results)] == [
-        (3, 0),
-        (2, 1),
-        (0, 0),
-    ]
+    assert [(each.variant, each.others) for each in ranking.headlines(results)] == [(2, 0), (1, 1)]
+
+
+def test_a_minor_miss_is_always_shown_and_never_leads():
+    huge = [segment(reads=[tensor(name, 10**9)]) for name in "abcdefgh"]
+    others = [result(scalar_kernel(5 * 10**7), case=f"slow{n}") for n in range(9)]
+    *first, last = ranking.headlines([result(*huge), *others])
+    assert [each.finding.kind for each in first] == ["not-vectorized"] * 6
+    assert last.finding.kind == "horizontal-miss"
+    assert last.finding.stake_us > first[0].finding.stake_us
+
+
+def test_a_failure_is_listed_once_for_its_case():
+    results = [result(params={"n": n}, status="error", error="no") for n in range(3)]
+    assert ranking.failures(results) == [ranking.Failure(0, "no", others=2)]
 
 
 def test_a_scripts_fusions_are_ordered_by_the_time_of_all_their_calls():
@@ -32,5 +44,7 @@ def test_a_scripts_fusions_are_ordered_by_the_time_of_all_their_calls():
 def test_a_cut_at_a_view_of_an_input_costs_nothing():
     view, computed = tensor("T1", base="T0"), tensor("T2", 500)
     segments = [segment(reads=[tensor("T0", role="input")]), segment(reads=[view, computed])]
-    cuts = (Cut(0, 1, ("T1",), view.bytes), Cut(0, 1, ("T2",), computed.bytes))
-    assert ranking.cuts_by_cost(result(*segments, cuts=cuts)) == [(cuts[1], 500), (cuts[0], 0)]
+    segments.insert(0, segment("reduction"))
+    cuts = (Cut(1, 2, ("T1",), view.bytes), Cut(0, 2, ("T2",), computed.bytes))
+    found = ranking.equal_cuts_by_cost(result(*segments, cuts=cuts))
+    assert found == [([cuts[1]], 500), ([cuts[0]], 0)]

@@ -32,7 +32,7 @@ def test_a_cliff_says_what_changed():
 def test_time_per_byte_is_a_cliff():
     quick = sweep_point(1)
     slow = replace(sweep_point(2), time=replace(quick.time, us=3 * quick.time.us))
-    assert cliffs(quick, slow) == [(1, 2, "3.1× the estimated time per byte")]
+    assert cliffs(quick, slow) == [(1, 2, "~3.1× the time per byte")]
 
 
 def test_a_cliff_in_a_kernel_that_is_not_the_largest():

@@ -100,3 +100,12 @@ def test_the_json_goes_to_no_module_and_not_to_the_report(tmp_path, place):
         (tmp_path / name).write_text("import torch\n")
     ran = in_process(tmp_path, "run", "repro.py", "--json", place)
     assert (ran.status, "name another" in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("present", "name"), [("# My notes", "fixed-fix.md"), ("# fusionlab fix on `a`", "fixed.md")]
+)
+def test_the_write_up_of_fix_replaces_only_an_earlier_one(tmp_path, present, name):
+    (tmp_path / "fixed.py").touch()
+    (tmp_path / "fixed.md").write_text(present)
+    assert naming.beside_script(tmp_path / "fixed.py", []).name == name

@@ -23,3 +23,12 @@ def reduce(folder, file, keep, *options):
 )
 def test_a_wrong_thing_to_keep_is_refused_at_once(tmp_path, keep, message):
     assert message in reduce(tmp_path, "missing.py", keep).err
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "meant"),
+    [("--for", "wide-outputs", "wide-output"), ("--allow", "narrowing,static", "static-sizes")],
+)
+def test_a_wrong_finding_or_allowance_is_refused_at_once(tmp_path, option, name, meant):
+    ran = fix(tmp_path, "missing.py", option, name)
+    assert (ran.status, f"did you mean '{meant}'?" in ran.err) == (2, True)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support.results import result, segment
 
-from fusionlab.model.result import SegmentOp, Time
+from fusionlab.model.result import Cut, Reason, SegmentOp, Time
 from fusionlab.model.saved import Run
 from fusionlab.report import graph, markdown, markup
 from fusionlab.report.fitting import COMMENT_LIMIT
@@ -22,15 +22,41 @@ def render(*results):
     return markdown.render(Run(results, "0"), "x")
 
 
-def test_the_first_screen_has_the_verdict_and_a_row_for_each_variant():
+def test_the_first_screen_is_a_verdict_and_two_tables():
     missed = result(segment(reads="a"), segment(reads="b"), case="missed")
-    missed = replace(missed, peak_bytes=3_000_000, compile_s=1.5)
     first = render(missed, result(segment(reads="a"), case="fine"))["x.md"].partition("\n## ")[0]
-    assert "**1 of 2 variants has a horizontal miss.**" in first
-    assert "could save up to an estimated 2.0 µs, 43% of the estimated total" in first
-    row = "| 2 | 2 | 2 × pointwise | 2.0 MB | 3.0 MB | 4.7 (3.0–14) | 1.5 | horizontal-miss |"
-    assert f"| `missed` {row}" in first
-    assert "| `fine` | 1 | 1 |" in first
+    _, verdict, variants, findings = first.strip().split("\n\n")
+    assert verdict.startswith("**1 of 2 variants misses a horizontal fusion.** nvFuser 0.2.36")
+    assert (first.count("estimate"), verdict.endswith("times marked ~ are estimates.")) == (1, True)
+    assert variants.splitlines()[::2] == [
+        "| Variant | Kernels | GPU time | Host time | Moved | Horizontal miss |",
+        "| `missed` | 2 | ~4.7 µs | – | 2.0 MB | **2 kernels could be 1** |",
+    ]
+    assert findings.splitlines()[::2] == [
+        "| Variant | Finding | Lines | Could save | What to do |",
+        "| `missed` | horizontal miss: the two share no tensor | 7 | ~2.0 µs, 43% "
+        "| `fusionlab fix …` |",
+    ]
+
+
+def test_equal_segments_are_one_row_and_one_line_of_ops():
+    kernels = [segment(reads=[f"T{i}"], cuda="kernel", parameters="unroll 2") for i in range(40)]
+    text = render(result(*kernels))["x.md"]
+    assert "| 0–39 | `pointwise` | 40 | 40.0 MB | ~94 µs | 100% | launch |" in text
+    assert (text.count("`exp` (line 7)"), text.count("unroll 2")) == (2, 1)
+    assert re.findall("<summary>CUDA of (.*?)<", text) == ["segment 0", "segments 1–39"]
+
+
+def test_a_reason_names_the_reduction_at_hand():
+    reason = Reason("refused", "their reductions are over different axes")
+    both = [segment(reductions=(axes,)) for axes in ("r64 8", "r64 r8")]
+    text = render(result(*both, cuts=(Cut(0, 1, (), 0, reason),)))["x.md"]
+    assert "Here axis 0 of 64×8 is reduced and all of 64×8 is reduced." in text
+
+
+def test_the_tildes_of_estimates_strike_nothing_out():
+    page = GITHUB.render(markup.figures("~2 µs (~1 to ~3), ~ and a~1~ ~4~ b"))
+    assert page == "<p>~2 µs (~1 to ~3), ~ and a~1~ ~4~ b</p>\n"
 
 
 def test_the_first_screen_says_when_the_host_is_the_bound():
@@ -56,7 +82,7 @@ def test_a_users_text_stays_text():
     assert page.count("<details>") == page.count("</details>")
     overview = page.partition("</table>")[0]
     assert overview.count("<td") == 2 * len(re.findall(r"<th\b", overview))
-    assert overview.count("pointwise") == 2
+    assert overview.count("1.0 MB") == 2
     assert not re.search(r"@someone|#3\b", re.sub(r"<code.*?</code>", "", page, flags=re.S))
 
 
@@ -90,7 +116,7 @@ def test_a_long_report_fits_a_comment_and_the_rest_is_beside_it(variants, segmen
     assert "horizontal miss" in report["x.md"].partition("\n## ")[0]
     assert "## `demo[n=0]`" in report["x.md"]
     assert report["x.md"].count("<details>") == report["x.md"].count("</details>")
-    assert report["x.full.md"].count("<summary>CUDA of") == variants * segments
+    assert report["x.full.md"].count(kernels[0].cuda) == variants * segments
 
 
 def test_a_short_report_has_nothing_beside_it():

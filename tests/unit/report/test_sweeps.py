@@ -39,3 +39,11 @@ def test_cases_of_one_name_are_told_apart_by_their_files():
     for file in ("a.py", "b.py"):
         assert f"| `{file}::demo` | 1 kernel" in report
         assert f"- `{file}::demo`, n 1 → 2: 1 kernel → 2" in report
+
+
+def test_a_cliff_has_the_times_on_both_sides_and_the_plot_keeps_them_apart():
+    points = (sweep_point(29999, width=1), sweep_point(30000), sweep_point(50257))
+    files = markdown.render(Run(points), "x")
+    assert re.search(r"29999 → 30000: vector width 1 → 4 \(~\d+ µs → ~\d+ µs\)", files["x.md"])
+    plot = ElementTree.fromstring(files["x.demo_by_n.svg"])
+    assert {"29999", "30000", "n (evenly spaced)"} <= {each.text for each in plot}

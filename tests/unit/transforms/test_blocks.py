@@ -1,5 +1,6 @@
 from hypothesis import given
-from support.programs import Sketch, assert_well_formed, chains, evaluate, op_names
+from support.evaluation import evaluate
+from support.programs import Sketch, assert_well_formed, chains, op_names
 
 from fusionlab.analysis import footprint
 from fusionlab.transforms import blocks

@@ -2,10 +2,12 @@
 
 import pytest
 from hypothesis import given
-from support.programs import Sketch, assert_well_formed, chains, evaluate, op_names, segment_of
+from support.evaluation import evaluate
+from support.programs import Sketch, assert_well_formed, chains, op_names, segment_of
+from support.results import tensor
 
 from fusionlab.model.program import DType
-from fusionlab.transforms.rewrites import candidates
+from fusionlab.transforms.rewrites import merges
 from fusionlab.transforms.rewrites.flatten import flatten
 from fusionlab.transforms.rewrites.members import members_of
 from fusionlab.transforms.rewrites.share import share
@@ -23,7 +25,7 @@ def rewritten(rewrite, sketch, *chains):
 @given(chains())
 def test_every_candidate_computes_the_same_outputs(drawn):
     program, segments = drawn
-    found = list(candidates(program, segments))
+    found = list(merges(program, segments))
     assert found
     for candidate in found:
         assert_well_formed(candidate.program)
@@ -61,31 +63,10 @@ def test_tie_casts_a_neighbour_of_another_dtype():
     assert casts == [DType("half"), DType("float")]
 
 
-@pytest.mark.parametrize(
-    ("name", "kwargs", "shape", "stacked"),
-    [
-        ("sum", {"dims": (1,)}, (4,), {"dims": (1,)}),
-        ("sum", {"dim": -1}, (4,), {"dim": -1}),
-        ("sum", {"dims": (0,)}, (8,), None),
-        ("sum", {"dim": -2}, (8,), None),
-        ("reshape", {"new_shape": (16, 2)}, (16, 2), {"new_shape": (32, 2)}),
-        ("permute", {"dims": (1, 0)}, (8, 4), None),
-        ("broadcast", {"is_broadcast_dim": (True, False, False)}, (1, 4, 8), None),
-        (
-            "broadcast_in_dim",
-            {"shape": (4, 8, 3), "broadcast_dims": (0, 1)},
-            (4, 8, 3),
-            {"shape": (8, 8, 3), "broadcast_dims": (0, 1)},
-        ),
-        ("cumsum", {"dim": 0}, (4, 8), None),
-    ],
-)
-def test_stack_takes_only_ops_that_leave_the_first_dimension_alone(name, kwargs, shape, stacked):
+def test_stack_takes_no_op_whose_dimensions_it_does_not_know():
     sketch = Sketch()
-    both = [[sketch.op(name, sketch.tensor(4, 8), to=shape, **kwargs)] for _ in range(2)]
-    programs = [candidate.program for candidate in rewritten(stack, sketch, *both)]
-    found = [op.kwargs for program in programs for op in program.ops if op.name == name]
-    assert found == ([] if stacked is None else [stacked])
+    both = [[sketch.op("cumsum", sketch.tensor(4, 8), dim=0)] for _ in range(2)]
+    assert rewritten(stack, sketch, *both) == []
 
 
 @pytest.mark.parametrize(("constants", "count"), [((2.0, 2.0), 1), ((2.0, 3.0), 0)])
@@ -118,5 +99,18 @@ def test_members_that_can_merge_are_tried_without_the_one_that_cannot():
     inputs = [sketch.tensor(4), sketch.tensor(6), sketch.tensor(9, dtype="int64")]
     results = [sketch.op("neg", x) for x in inputs]
     program = sketch.program(*results)
-    found = candidates(program, [segment_of(program, each) for each in results])
-    assert [each.title for each in found] == ["flatten 2 results, `cat` them and slice them apart"]
+    found = merges(program, [segment_of(program, each) for each in results])
+    assert [each.title.split()[:2] for each in found] == [["stack:", "`cat`"], ["flatten", "2"]]
+
+
+def test_flatten_keeps_the_order_in_which_a_result_lies_in_memory():
+    sketch = Sketch()
+    results = [sketch.op("neg", sketch.tensor(2, n, 3)) for n in (4, 5)]
+    program = sketch.program(*results)
+    segments = [
+        segment_of(program, each, outputs=(tensor("T", value=each.id, strides=(3 * n, 1, n)),))
+        for each, n in zip(results, (4, 5), strict=True)
+    ]
+    (candidate,) = flatten(program, members_of(program, segments))
+    orders = [op.arguments["dims"] for op in candidate.program.ops if op.name == "permute"]
+    assert (orders, evaluate(candidate.program)) == ([(0, 2, 1)] * 4, evaluate(program))

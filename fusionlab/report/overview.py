@@ -1,0 +1,87 @@
+"""The two tables of the first screen, for the markdown and the terminal alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fusionlab.analysis import ranking
+from fusionlab.analysis.ranking import Headline
+from fusionlab.formatting import format_bytes, format_ranges, pluralize
+from fusionlab.model.result import HORIZONTAL_MISS, Result
+from fusionlab.report import compiles, phrases
+
+_LEFT_ALIGNED = ("Variant", "First call", "Horizontal miss", "Finding", "Lines", "What to do")
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str  # with code in backticks, unless all of it is a name
+    style: Literal["plain", "name", "notable", "failure"] = "plain"
+    suffix: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+    @property
+    def left_aligned(self) -> list[str]:
+        return [header for header in self.headers if header in _LEFT_ALIGNED]
+
+
+def variants(results: Sequence[Result], labels: Sequence[str]) -> Table:
+    """Return the table that has a row for each variant."""
+    columns = {"Variant": [Cell(label, "name") for label in labels]}
+    if any((result.calls or 0) > 1 for result in results):
+        columns["Calls"] = [Cell(str(result.calls or "–")) for result in results]
+    if compiles.totals(results):
+        columns["First call"] = [Cell(compiles.cell(result)) for result in results]
+    figures: dict[str, Callable[[Result], str]] = {
+        "Kernels": phrases.kernel_count,
+        "GPU time": lambda result: phrases.gpu_time(result.time),
+        "Host time": lambda result: phrases.host_time(result.time),
+        "Moved": lambda result: format_bytes(result.bytes),
+    }
+    for header, figure in figures.items():
+        columns[header] = [Cell(figure(each) if each.segments else "–") for each in results]
+    columns["Horizontal miss"] = list(map(_miss, results))
+    return Table(list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def findings(results: Sequence[Result], labels: Sequence[str]) -> Table:
+    """Return the table of the findings that could save most, and of the horizontal misses."""
+    rows = [
+        _finding(each, results[each.variant], labels[each.variant])
+        for each in ranking.headlines(results)
+    ]
+    return Table(["Variant", "Finding", "Lines", "Could save", "What to do"], rows)
+
+
+def _miss(result: Result) -> Cell:
+    if result.status != "ok":
+        at_line = f" at line {result.error_line}" if result.error_line else ""
+        return Cell(result.status + at_line, "failure")
+    kernels = sum(len(miss.segments) for miss in result.horizontal_misses)
+    text = f"{kernels} kernels could be {len(result.horizontal_misses)}" if kernels else "none"
+    if result.missed:
+        return Cell(f"{text}; expectation not met", "failure")
+    return Cell(text, "notable" if kernels else "plain")
+
+
+def _finding(headline: Headline, result: Result, label: str) -> list[Cell]:
+    finding = headline.finding
+    title = finding.title or finding.summary
+    if finding.kind == HORIZONTAL_MISS:
+        title = f"horizontal miss: {title}"
+    if headline.alike:
+        title += f", and {headline.alike} more like it"
+    lines = format_ranges("line", finding.lines).partition(" ")[2]
+    others = f" and {pluralize(headline.others, 'other')}" if headline.others else ""
+    return [
+        Cell(label, "name", others),
+        Cell(title),
+        Cell(lines or "–"),
+        Cell(phrases.saving(finding, result)),
+        Cell(phrases.what_to_do(finding)),
+    ]

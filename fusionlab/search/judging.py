@@ -1,0 +1,143 @@
+"""Deciding whether a compiled rewrite is an improvement. These are pure functions of results."""
+
+from collections.abc import Iterator
+from textwrap import shorten
+
+from fusionlab.analysis.times import known_us, uncounted
+from fusionlab.formatting import format_time, pluralize
+from fusionlab.model.ops import VIEWS
+from fusionlab.model.result import HORIZONTAL_MISS, Finding, Layout, Result, Segment, Tensor
+from fusionlab.runner.steps import program_of
+from fusionlab.transforms.rewrites.candidate import Candidate
+from fusionlab.transforms.rewrites.members import made_by, members_of
+from fusionlab.transforms.sizes import with_static_sizes
+
+_LEAST_GAIN = 0.02  # of the time, for a rewrite that saves no launch
+
+
+def why_no_merge(before: Result, after: Result, miss: Finding, tried: Candidate) -> str | None:
+    """Return why a rewrite does not remove a horizontal miss, or None if it does."""
+    if why := _why_not_the_same(before, after, tried):
+        return why
+    if len(after.launches) >= len(before.launches):
+        return _kernel_count(before, after)
+    kernels = _kernels_of_miss(before, after, miss, tried)
+    if len(kernels) >= len(miss.segments):
+        return f"the miss is still {pluralize(len(kernels), 'generated kernel')}"
+    if _has_path_between(kernels, after):
+        return "its kernels have come to depend on each other"
+    return _why_slower(before, after)
+
+
+def why_no_repair(before: Result, after: Result, finding: Finding, tried: Candidate) -> str | None:
+    """Return why a rewrite does nothing for a finding, or None if it does."""
+    if why := _why_not_the_same(before, after, tried) or _why_slower(before, after):
+        return why
+    is_quicker = known_us(after) <= known_us(before) * (1 - _LEAST_GAIN)
+    if not is_quicker and len(after.launches) >= len(before.launches):
+        return f"{_kernel_count(before, after)}, and no quicker"
+    if _stake_us(after, finding.kind) >= _stake_us(before, finding.kind):
+        return f"the {finding.kind} finding costs no less"
+    return None
+
+
+def cost(result: Result, original: Result, kind: str) -> tuple[float, ...]:
+    """Rank by kernels and time, then by what stays of the contract, then by the fewest ops."""
+    program, us = program_of(result), round(known_us(result), 1)
+    first = (result.kernels, us) if kind == HORIZONTAL_MISS else (us, result.kernels)
+    changes_layouts = result.outputs != original.outputs
+    return (*first, -len(program.symbolic_inputs), changes_layouts, len(program.ops))
+
+
+def obstacles(result: Result) -> Iterator[str]:
+    """Yield what is known to stand in the way of merging a result's misses."""
+    program = program_of(result)
+    for miss in result.horizontal_misses:
+        segments = [result.segments[index] for index in miss.segments]
+        outputs = [tensor for segment in segments for tensor in segment.outputs]
+        if any(tensor.value in _updated_values(result) for tensor in outputs):
+            yield (
+                "The outputs are written in place, and nvFuser cannot write a slice of one result "
+                "into an input. Updates of different shapes share a kernel only in flat buffers, "
+                "and those need the same arithmetic."
+            )
+        if any(map(_is_permuted, outputs)):
+            yield (
+                "The outputs are transposed or channels-last, and a `cat` of such tensors can cost "
+                "a copy of each."
+            )
+        if with_static_sizes(program, made_by(members_of(program, segments))) is None:
+            yield "A scalar input decides sizes, so no rewrite that fixes sizes could be tried."
+
+
+def _updated_values(result: Result) -> set[int]:
+    return {output.value for output in program_of(result).outputs if output.alias is not None}
+
+
+def _is_permuted(tensor: Tensor) -> bool:
+    strides = Layout(tensor.shape or (), "", tensor.strides or ()).long_strides
+    return list(strides) != sorted(strides, reverse=True)
+
+
+def _why_not_the_same(before: Result, after: Result, tried: Candidate) -> str | None:
+    if after.error:
+        return f"nvFuser failed: {shorten(after.error.splitlines()[0], 100, placeholder=' …')}"
+    if tried.packing:  # the check of values takes its buffers apart
+        return None
+
+    def kind(layout: Layout) -> tuple[tuple[int, ...], str | None]:
+        return layout.shape, None if tried.narrows_to else layout.dtype
+
+    if list(map(kind, after.outputs)) != list(map(kind, before.outputs)):
+        return "its outputs have other shapes or dtypes"
+    program = program_of(before)
+    producers = program.producers()
+    pairs = zip(program.returned, before.outputs, after.outputs, strict=False)
+    for position, (value, old, new) in enumerate(pairs):
+        if old.long_strides != new.long_strides and producers[value].name == "stride_order":
+            return f"output {position} would lose the layout that it asks for"
+    return None
+
+
+def _kernel_count(before: Result, after: Result) -> str:
+    kernels = pluralize(after.kernels, "kernel")
+    return f"{kernels}, which is more" if after.kernels > before.kernels else f"still {kernels}"
+
+
+def _kernels_of_miss(before: Result, after: Result, miss: Finding, tried: Candidate) -> set[int]:
+    """Return the generated kernels that do the miss's work after the rewrite."""
+    others = (each for index, each in enumerate(before.segments) if index not in miss.segments)
+    elsewhere = {op.index for segment in others for op in segment.ops}
+    own = {op.index for i in miss.segments for op in before.segments[i].ops} - elsewhere - {None}
+
+    def does_its_work(segment: Segment) -> bool:
+        origins = [(op.op, tried.origins[op.index]) for op in segment.ops if op.index is not None]
+        is_all_new = bool(origins) and all(origin is None for _, origin in origins)
+        return is_all_new or any(
+            origin in own or (origin is None and name not in VIEWS) for name, origin in origins
+        )
+
+    return {i for i, each in enumerate(after.segments) if each.is_generated and does_its_work(each)}
+
+
+def _has_path_between(kernels: set[int], result: Result) -> bool:
+    downstream: set[int] = set()
+    for index, segment in enumerate(result.segments):
+        if not (kernels | downstream).isdisjoint(segment.needs):
+            downstream.add(index)
+    return not downstream.isdisjoint(kernels)
+
+
+def _stake_us(result: Result, kind: str) -> float:
+    return sum(finding.stake_us for finding in result.findings if finding.kind == kind)
+
+
+def _why_slower(before: Result, after: Result) -> str | None:
+    """Compare the GPU's times. Bytes alone would hide what a rewrite adds in instructions."""
+    old, new, is_estimate = known_us(before), known_us(after), after.gpu.virtual
+    if new > old:
+        return f"slower: {format_time(new, is_estimate)} against {format_time(old, is_estimate)}"
+    highest = (after.time.high_us or 0) if after.time else 0
+    if is_estimate and len(uncounted(after)) > len(uncounted(before)) and highest > old:
+        return "it may be slower, as its instructions could not be counted"
+    return None
