@@ -17,7 +17,7 @@ with Path("fusionlab/toolchains/toolchains.csv").open() as table:
 PARTS = Path(".nox/cuda-results")  # a folder for each toolchain
 ONE_VALUE_EACH = ["vocabulary=30522", "width=4096", "static=True"]  # so only toolchains vary
 EXAMPLES = "reports/examples"
-EXAMPLE_CASES = ["cases/bart_attn.py", "cases/longformer_window.py"]
+EXAMPLE_CASES = ["cases/bart_attn.py", "cases/bert_layer.py", "cases/longformer_window.py"]
 
 
 @nox.session

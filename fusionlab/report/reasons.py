@@ -1,5 +1,6 @@
 """Rendering a variant's findings and cuts, with their reasons."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fusionlab.analysis import ranking
@@ -43,13 +44,13 @@ def cuts(result: Result, limit: ListLimit) -> Iterator[str]:
     folded = shown[len(unfolded) :]
     if unfolded:
         yield "**Why it was cut**"
-        yield "\n".join(_cut(alike, result) for alike in unfolded)
+        yield _by_reason(unfolded, result)
     if folded:
         count = sum(len(alike) for alike, _ in folded)
         title = pluralize(count, "more cut")
         if not any(cost for _, cost in folded):
             title = f"{pluralize(count, 'cut')} at views, which move nothing"
-        yield markup.folded(title, "\n".join(_cut(alike, result) for alike, _ in folded))
+        yield markup.folded(title, _by_reason([alike for alike, _ in folded], result))
     yield from more
     yield from _original_refusals([alike[0] for alike, _ in shown], result.findings, limit)
 
@@ -61,14 +62,26 @@ def _original_refusals(
         *(((cut.producer, cut.consumer), cut.reason) for cut in cuts),
         *((finding.segments, finding.reason) for finding in findings),
     ]
-    originals = [
-        f"Segments {join_with_and([str(index) for index in segments])}\n{reason.original}"
-        for segments, reason in reasons
-        if reason and reason.original
-    ]
+    places = defaultdict(list)
+    for indices, reason in reasons:
+        if reason and reason.original:
+            places[reason.original].append(join_with_and([str(index) for index in indices]))
+    originals = [f"Segments {'; '.join(where)}\n{words}" for words, where in places.items()]
     if originals:
         shown, _ = limit(originals, "refusals")
         yield markup.folded("The schedulers' own words", markup.fenced("\n\n".join(shown)))
+
+
+def _by_reason(groups: Sequence[Sequence[Cut]], result: Result) -> str:
+    """List cuts. Those with the same reason stand below it."""
+    cuts_by_reason = defaultdict(list)
+    for alike in groups:
+        reason = _reason(alike[0].reason, (alike[0].producer, alike[0].consumer), result)
+        cuts_by_reason[reason].append(_cut(alike, result))
+    return "\n".join(
+        "\n  - ".join([f"- {reason}", *cuts]) if cuts[1:] else f"- {cuts[0]} {reason}"
+        for reason, cuts in cuts_by_reason.items()
+    )
 
 
 def _cut(alike: Sequence[Cut], result: Result) -> str:
@@ -79,9 +92,7 @@ def _cut(alike: Sequence[Cut], result: Result) -> str:
     read = f", {format_bytes(size)} read" if size else ""
     consumers = segments.name(cut.consumer for cut in alike).partition(" ")[2]
     ends = f"{segments.name(cut.producer for cut in alike)} → {consumers}"
-    return (
-        f"- {ends}: {what}{read}. {_reason(first.reason, (first.producer, first.consumer), result)}"
-    )
+    return f"{ends}: {what}{read}."
 
 
 def _reason(reason: Reason | None, indices: Sequence[int], result: Result) -> str:

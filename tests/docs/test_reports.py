@@ -18,7 +18,7 @@ def test_the_readme_quotes_the_committed_report():
     assert [line for line in quoted if line not in report] == []
 
 
-@pytest.mark.parametrize("name", ["bart_attn-half", "longformer_window-half"])
+@pytest.mark.parametrize("name", ["bart_attn-half", "bert_layer-half", "longformer_window-half"])
 def test_an_example_is_what_its_json_renders_to(name):
     run = load(EXAMPLES / f"{name}.json")
     assert all(each.passed for each in run.results)

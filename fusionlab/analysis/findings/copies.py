@@ -22,7 +22,7 @@ def view_copies(result: Result) -> Iterator[Claim]:
             tuple(avoidable),
             f"Views became copies: {_rearranging(avoidable, result)}",
             title=f"views that cost {pluralize(len(avoidable), 'copy', 'copies')}",
-            remedy="reshape before you permute, or keep the layout",
+            remedy="let its producer write this layout, or its consumer take the other",
             fix_with=stakes.fix_options(_KIND, *stakes.static_sizes_if_of_use(avoidable, result)),
         )
         yield stakes.for_kernels(finding, result)

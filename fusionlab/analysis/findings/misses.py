@@ -28,6 +28,7 @@ def horizontal_misses(result: Result) -> Iterator[Claim]:
     """Claim, for each group, its extra launches and its repeated reads."""
     speeds = times.speeds(result.gpu)
     host_us = (result.time.host_us or 0) if result.time else 0
+    steps = sum(max(1, len(segment.launches)) for segment in result.segments)
     for group in groups(result.segments):
         members = [result.segments[index] for index in group.members]
         launches = len(members) - 1
@@ -39,7 +40,7 @@ def horizontal_misses(result: Result) -> Iterator[Claim]:
             relation=group.relation,
             launches_saved=launches,
             bytes_saved=repeated,
-            host_stake_us=round(host_us * launches / len(result.segments), 1),
+            host_stake_us=round(host_us * launches / steps, 1),
         )
         yield Claim(finding, dict.fromkeys(group.members, saved_us / len(members)))
 

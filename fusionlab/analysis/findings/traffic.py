@@ -61,7 +61,7 @@ def _large_intermediate(
         summary,
         _lines_that_make(tensors, result),
         title=f"{what} of {size} between kernels",
-        remedy=", or ".join(remedies) or "cut at a smaller tensor",
+        remedy=", or ".join(remedies) or "see whether the cut can move to a smaller tensor",
         fix_with=stakes.fix_options(kind, *allowances),
     )
 

@@ -14,9 +14,8 @@ def static_sizes(program: Program, segments: Sequence[Segment]) -> Iterator[Cand
     """Yield one candidate, if the segments have an op whose scheduling depends on known sizes."""
     if NEED_SIZES.isdisjoint(op.op for segment in segments for op in segment.ops):
         return
-    if program.symbolic_inputs and (
-        static := with_static_sizes(program, range(len(program.values)))
-    ):
+    static = with_static_sizes(program, range(len(program.values)))
+    if static and program.symbolic_inputs:
         builder = Builder(static)
         for op in static.ops:
             builder.keep(op)
