@@ -86,7 +86,7 @@ def test_a_virtual_run_shows_nothing_as_measured(bart):
     assert all(result["time"]["kind"] == "estimated" for result in bart.results)
     assert all(launch["us"] is None for result in bart.results for launch in launches(result))
     assert "measured" not in (bart.report + bart.err).lower()
-    assert "Estimated time" in bart.err
+    assert "times marked ~ are estimates" in bart.err
 
 
 def test_the_json_names_the_machine(views):

@@ -55,7 +55,7 @@ def long_tail(fd):
 
 @case
 def large(fd):
-    return each(fd, fd.ops.exp, *[(2048, 1024 + 64 * n) for n in range(8)])
+    return each(fd, fd.ops.exp, *[(2048 + n, 1024 + 64 * n) for n in range(8)])
 
 @case
 def fine(fd):
@@ -124,7 +124,7 @@ def test_where_none_helps_nothing_is_written(tmp_path):
 def test_a_concatenation_whose_instructions_outweigh_its_launches_is_refused(tmp_path):
     ran = fix_case(tmp_path, "large", "--tries", "1")
     assert ran.status == 1
-    assert re.search(r"`cat` them .*: slower: estimated", ran.out), ran.out
+    assert re.search(r"`cat` them .*: slower: ~", ran.out), ran.out
 
 
 def test_no_miss_is_nothing_to_fix(tmp_path):

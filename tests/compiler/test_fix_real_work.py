@@ -47,7 +47,7 @@ def test_norms_of_different_rows_become_one_kernel_that_refuses_other_sizes(tmp_
 
 
 def test_chained_reductions_are_not_called_a_merge(tmp_path):
-    ran = fix(tmp_path, "bias_grad", "--tries", "5")
+    ran = fix(tmp_path, "bias_grad", "--tries", "2")
     assert re.search(r"tie the results of `sum`.*: the miss is still 3 generated kernels", ran.out)
     assert re.search(r"Schedulers +3 × reduction +reduction", ran.out)
 
@@ -69,9 +69,9 @@ def test_narrowing_is_offered_and_applied_only_if_allowed(tmp_path):
         tmp_path, "norm_then_rope", "--for", "any", "--allow", "narrowing", "--tries", "1"
     )
     before, after = map(float, re.search(r"Moved +([\d.]+) MB +([\d.]+) MB", allowed.out).groups())
-    assert after < before / 2
+    assert before - after == pytest.approx(2 * 16 * 1024 * 128 * 2 / 1e6, abs=0.1)
     assert "Values: rounding to bfloat16 moves an output by up to 0." in allowed.out
-    assert "  normed = o.mul(x, o.rsqrt(" in (tmp_path / "f.md").read_text()
+    assert "  return o.cast(o.add(o.mul(x, cos)" in (tmp_path / "f.md").read_text()
 
 
 def test_static_sizes_make_rope_one_kernel(tmp_path):

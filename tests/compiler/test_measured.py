@@ -48,8 +48,8 @@ def test_every_launch_has_its_own_duration(ran):
 
 
 def test_the_report_calls_it_measured(ran):
-    assert "| Measured time (µs) |" in ran.report
-    assert "Estimated time" not in ran.report
+    assert "| `chain` | 2 + 1 library call | 94 µs |" in ran.report
+    assert "the median and the 10th to 90th percentile" in ran.report
     assert "virtual GPU" not in ran.report
 
 
@@ -124,7 +124,8 @@ def test_the_gpu_session_sets_a_gpu_beside_its_twin(tmp_path, scripted_python):
         for line in report.splitlines()
         if line.startswith("| `cases")
     )
-    assert chain[:5] == ["3, same", "2, same", "equal", "equal", "94 (94–98)"]
-    assert chain[5] == "7.5 (5.5–11)"
-    assert first[:2] + first[4:] == ["1, same", "1, same", "12 (12–16)", "2.0 (1.2–3.4)", "0.18"]
+    assert chain[:5] == ["3, same", "2, same", "equal", "equal", "94 µs (94–98)"]
+    assert chain[5] == "~7.5 µs (5.5–11)"
+    assert first[:2] == ["1, same", "1, same"]
+    assert first[4:] == ["12 µs (12–16)", "~2.0 µs (1.2–3.4)", "0.18"]
     assert done.returncode == 0

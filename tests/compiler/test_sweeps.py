@@ -23,5 +23,5 @@ def test_a_softmax_is_cut_by_its_shape_and_its_gpu(tmp_path):
     first = ran.report.partition("\n## ")[0]
     assert "| Case | h100 | a100 | rtx4090 |" in first
     assert re.search(r"\| `softmax\[shape=\(8192, 50257\)\]` \| \*\*error\*\* \| 3 kernels", first)
-    assert "gpu h100 → a100 (at `shape=(8192, 50257)`): status error → ok" in first
-    assert "gpu h100 → a100 (at `shape=(8192, 128256)`): 1 kernel → 3" in first
+    assert re.search(r"gpu h100 → a100: status error → ok .* at `shape=\(8192, 50257\)`", first)
+    assert re.search(r"a100: 1 kernel → 3; .* µs → ~.* µs at `shape=\(8192, 128256\)`", first)

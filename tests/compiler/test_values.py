@@ -195,7 +195,7 @@ def test_an_access_out_of_bounds_names_the_kernel_the_tensor_the_offset_and_the_
 
 
 def test_the_report_says_where_the_kernels_ran_and_no_input_is_left_behind(samples):
-    assert "the kernels ran on the CPU" in samples.report
+    assert "with kernels run on the CPU" in samples.report
     assert "Values: 3 equal, 1 wrong and 1 with a fault." in samples.report
     assert "fusionlab-inputs" not in samples.out + samples.report
     assert list((samples.folder / "tmp").iterdir()) == []
@@ -289,7 +289,7 @@ def test_fix_runs_the_rewritten_kernels(tmp_path):
     """
     options = ["--values", "--gpu", "h100", "--output", "fixed.py"]
     fixed = fusionlab(tmp_path, "fix", write_cases(tmp_path, body), *options)
-    assert "So are those of the new kernels, which ran on the CPU." in fixed.out
+    assert "The new kernels ran on the CPU, and are right." in fixed.out
 
 
 @pytest.mark.parametrize(

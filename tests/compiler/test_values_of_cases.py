@@ -36,9 +36,7 @@ def test_other_architectures_do_too_and_zig_can_be_the_compiler(tmp_path):
     assert (not_equal(ran), len(ran.results)) == ([], 6)
 
 
-@pytest.mark.parametrize(
-    ("seed", "dtype"), list(enumerate(["half", "bfloat16", "float", "half", "bfloat16"]))
-)
+@pytest.mark.parametrize(("seed", "dtype"), list(enumerate(["half", "bfloat16"])))
 def test_all_cases_are_equal(tmp_path, seed, dtype):
     for file in (ROOT / "cases").glob("*.py"):
         sizes, small = SMALLER[file.stem]

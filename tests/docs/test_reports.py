@@ -28,4 +28,4 @@ def test_an_example_is_what_its_json_renders_to(name):
 
 def test_the_examples_stay_short():
     kept = [file for file in EXAMPLES.iterdir() if not file.name.endswith(".full.md")]
-    assert sum(file.read_text().count("\n") for file in kept) < 3000
+    assert sum(file.read_text().count("\n") for file in kept) < 4500

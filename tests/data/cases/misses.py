@@ -23,7 +23,7 @@ def qk_norm(fd):
 
 @case
 def bias_grad(fd):
-    inputs = [cuda(4096, 512, dtype=BF16) for _ in range(3)]
+    inputs = [cuda(4096, 4096, dtype=BF16) for _ in range(3)]
     for x in map(fd.from_pytorch, inputs):
         fd.add_output(fd.ops.cast(fd.ops.sum(fd.ops.cast(x, torch.float), [0]), BF16))
     return inputs
