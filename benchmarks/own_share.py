@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fusionlab.model.answers import Observation
 from fusionlab.model.codec import decode, encode
+from fusionlab.model.jobs import ListCases
 from fusionlab.model.program import Program
 from fusionlab.worker.jobs import observe, warm_up
 from fusionlab.worker.nvfuser import counting, host_time
@@ -23,8 +24,11 @@ FILE = Path(__file__).with_name("cases") / "sizes.py"
 def record(case, n):
     source = FILE.read_text()
     began = time.perf_counter()
-    cases = {each.function.__name__: each for each in case_file.load_cases(str(FILE), source)}
-    program = encode(case_file.record_case(cases[case], {}, {"n": int(n)}).program)
+    cases = {
+        each.function.__name__: each
+        for each in case_file.load_cases(ListCases(str(FILE), source, None))
+    }
+    program = encode(case_file.record_case(cases[case], {"n": int(n)}).program)
     decode(Program, json.loads(json.dumps(program)))
     return {"seconds": time.perf_counter() - began, "program": program}
 

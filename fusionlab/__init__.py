@@ -2,9 +2,9 @@
 
 # Workers import this file in a bare toolchain, so it may need only the standard library.
 from fusionlab.api import run
-from fusionlab.cases import case, expect
+from fusionlab.cases import case, expect, torch_case
 from fusionlab.errors import UsageError
 from fusionlab.model.result import Result
 from fusionlab.version import __version__
 
-__all__ = ["Result", "UsageError", "__version__", "case", "expect", "run"]
+__all__ = ["Result", "UsageError", "__version__", "case", "expect", "run", "torch_case"]

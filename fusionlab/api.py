@@ -30,6 +30,7 @@ def run(
     packages: Sequence[str] = (),
     timeout: float = limits.TIMEOUT,
     values: bool = False,
+    against: Names = None,
 ) -> list[Result]:
     """Run fusions as `fusionlab run` does, and return the results instead of writing a report.
 
@@ -38,6 +39,7 @@ def run(
     """
     from fusionlab.client.targets import TargetOptions
     from fusionlab.runner import pipeline
+    from fusionlab.runner.against import is_asked
     from fusionlab.runner.listener import Listener
     from fusionlab.runner.request import Request
     from fusionlab.runner.selection import Selection
@@ -51,7 +53,7 @@ def run(
     targets = TargetOptions(
         _names(gpu), _names(toolchain), executable, tuple(packages), timeout, values
     )
-    request = Request(tuple(map(Path, paths)), selection, targets)
+    request = Request(tuple(map(Path, paths)), selection, targets, is_asked(_names(against)))
     listener = Listener()
     summary = pipeline.run(files.find(request.paths), request, listener)
     for note in summary.notes:

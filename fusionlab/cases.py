@@ -1,4 +1,4 @@
-"""The `@case` and `@expect` decorators."""
+"""The `@case`, `@torch_case` and `@expect` decorators."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Case:
     function: Callable[..., Any]
     params: dict[str, list[Any]]
+    is_model: bool = False  # it is a @torch_case
+    backward: bool = False
 
 
 declared: list[Case] = []  # in the order of their definitions; the worker collects them here
@@ -28,12 +30,30 @@ def case(function: Any = None, /, **params: Any) -> Any:
 
     Each keyword is a parameter of the function. A list is swept; anything else is one value.
     """
+    return _decorate(function, params, is_model=False, backward=False)
 
+
+@overload
+def torch_case(function: Function, /) -> Function: ...
+@overload
+def torch_case(*, backward: bool = False, **params: Any) -> Callable[[Function], Function]: ...
+def torch_case(function: Any = None, /, *, backward: bool = False, **params: Any) -> Any:
+    """Mark a function that returns a PyTorch callable and its inputs, to be run under Thunder.
+
+    With `backward`, the gradients are computed too. The other keywords are as for `case`.
+    """
+    if type(backward) is not bool:
+        raise TypeError(f"@torch_case's backward must be True or False, not {backward!r}")
+    return _decorate(function, params, is_model=True, backward=backward)
+
+
+def _decorate(function: Any, params: dict[str, Any], is_model: bool, backward: bool) -> Any:
     def declare(function: Function) -> Function:
         if not callable(function):
-            raise TypeError("@case takes its parameters by name, as in @case(dtype='half')")
+            mark = "@torch_case" if is_model else "@case"
+            raise TypeError(f"{mark} takes its parameters by name, as in {mark}(dtype='half')")
         sweeps = {name: _sweep(value) for name, value in params.items()}
-        declared.append(Case(function, sweeps))
+        declared.append(Case(function, sweeps, is_model, backward))
         return function
 
     return declare if function is None else declare(function)

@@ -18,8 +18,11 @@ from fusionlab.errors import UsageError
 
 if TYPE_CHECKING:
     from fusionlab.client.targets import Target
+    from fusionlab.model.result import Result
+    from fusionlab.runner.models import Model
     from fusionlab.runner.variant import Variant
 
+_MARKS = ("case", "torch_case")
 _TARGETS = pytest.StashKey["list[Target]"]()
 
 
@@ -60,11 +63,11 @@ def _nodes(path: Path) -> list[ast.AST]:
 
 
 def _cases(nodes: list[ast.AST]) -> set[ast.FunctionDef]:
-    """Return the functions that are marked @case, by whatever name the file imports that."""
-    names = {"case", "fusionlab.case"}
-    for node in nodes:
-        if isinstance(node, ast.alias) and node.name in ("case", "fusionlab") and node.asname:
-            names.add(node.asname if node.name == "case" else f"{node.asname}.case")
+    """Return the functions that are marked as cases, by whatever names the file imports."""
+    aliases = [node for node in nodes if isinstance(node, ast.alias) and node.asname]
+    modules = ["fusionlab", *(each.asname for each in aliases if each.name == "fusionlab")]
+    names = {*_MARKS, *(each.asname for each in aliases if each.name in _MARKS)}
+    names |= {f"{module}.{mark}" for module in modules for mark in _MARKS}
     functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
     tests = (each for each in functions if each.name.startswith("test"))
     in_tests = {node for test in tests for line in test.body for node in ast.walk(line)}
@@ -121,7 +124,7 @@ class CaseFile(pytest.File):
 
 
 class VariantItem(pytest.Item):
-    def __init__(self, *, variant: "Variant", **arguments: Any) -> None:
+    def __init__(self, *, variant: "Variant | Model", **arguments: Any) -> None:
         super().__init__(**arguments)
         self.variant = variant
 
@@ -130,13 +133,15 @@ class VariantItem(pytest.Item):
         from fusionlab.report.phrases import failure
         from fusionlab.runner import pipeline
 
-        result = pipeline.result_of(self.variant)
+        finished: dict[int, Result] = {}
+        pipeline.evaluate(self.variant, finished.__setitem__)
+        results = [finished[position] for position in sorted(finished)]
         for note in self.variant.notes:
             self.warn(pytest.PytestWarning(note))
-        for _, why in values.unchecked([result]):
+        for _, why in values.unchecked(results):
             self.warn(pytest.PytestWarning(why))
-        if not result.passed:
-            pytest.fail(failure(result), pytrace=False)
+        if failed := [failure(each) for each in results if not each.passed]:
+            pytest.fail("\n".join(failed), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, (self.variant.identity.line or 1) - 1, self.name

@@ -11,12 +11,16 @@ from fusionlab.model.result import Result
 Values = Mapping[str, Sequence[Any]]
 
 
-def missed(result: Result, expectations: Sequence[Expectation]) -> tuple[str, ...]:
-    """Return a message for each expected value that the result does not have."""
+def missed(
+    result: Result, expectations: Sequence[Expectation], regions: Sequence[Result] = ()
+) -> tuple[str, ...]:
+    """Return a message for each expected value that a result, with its regions, does not have."""
     if result.status != "ok":
         return ()
     applying = [each for each in expectations if _applies(each, result)]
-    return tuple(difference for each in applying for difference in _differences(each, result))
+    return tuple(
+        difference for each in applying for difference in _differences(each, result, regions)
+    )
 
 
 def impossible(expectations: Sequence[Expectation], values: Values) -> Iterator[str]:
@@ -67,16 +71,17 @@ def _applies(expectation: Expectation, result: Result) -> bool:
     return matches(expectation.when) and not (expectation.unless and matches(expectation.unless))
 
 
-def _differences(expected: Expectation, result: Result) -> Iterator[str]:
-    schedulers = sorted(segment.scheduler for segment in result.segments)
+def _differences(expected: Expectation, result: Result, regions: Sequence[Result]) -> Iterator[str]:
+    executed = [result, *(each for each in regions for _ in range(each.calls or 1))]
+    schedulers = sorted(segment.scheduler for each in executed for segment in each.segments)
     pairs = {
         "kernels": (expected.kernels, result.kernels),
-        "segments": (expected.segments, len(result.segments)),
+        "segments": (expected.segments, len(schedulers)),
         "schedulers": (
             None if expected.schedulers is None else sorted(expected.schedulers),
             schedulers,
         ),
-        "miss": (expected.miss, result.has_miss),
+        "miss": (expected.miss, any(each.has_miss for each in executed)),
     }
     for name, (expected_value, actual) in pairs.items():
         if expected_value is not None and expected_value != actual:

@@ -41,7 +41,7 @@ def is_minor(finding: Finding) -> bool:
 def in_report_order(results: Sequence[Result]) -> tuple[Result, ...]:
     """Sort the many fusions of one script by the time of all their calls. Leave others as is."""
     runs = {(r.file, r.gpu, r.toolchain, str(r.params.get("dtype"))) for r in results}
-    if len(runs) > 1 or len(results) < 3 or not all(result.calls for result in results):
+    if len(runs) > 1 or len(results) < 3 or not all(r.calls and not r.region for r in results):
         return tuple(results)
     return tuple(sorted(results, key=lambda result: -(result.calls or 1) * known_us(result)))
 
@@ -96,7 +96,8 @@ def equally_segmented(results: Sequence[Result]) -> list[list[int]]:
     """Group the indices of a case's variants that were cut the same way and did not fail."""
     groups: dict[object, list[int]] = defaultdict(list)
     for index, result in enumerate(results):
-        key = (case_key(result), segmentation_key(result)) if result.passed else index
+        is_alone = result.directions or not result.passed
+        key = index if is_alone else (case_key(result), segmentation_key(result))
         groups[key].append(index)
     return list(groups.values())
 

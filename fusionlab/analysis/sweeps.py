@@ -72,10 +72,14 @@ def call_number(result: Result) -> int | None:
 
 
 def sweeps(results: Sequence[Result]) -> list[Sweep]:
-    """Return a sweep for each case whose variants differ in some axis."""
+    """Return a sweep for each case whose variants differ in some axis.
+
+    Models have none: with other parameters, a region's name may be that of other ops.
+    """
     cases = defaultdict(list)
     for result in results:
-        cases[case_key(result)].append(result)
+        if not (result.region or result.directions):
+            cases[case_key(result)].append(result)
     found = []
     for members in cases.values():
         names = dict.fromkeys(

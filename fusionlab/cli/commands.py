@@ -40,6 +40,7 @@ def fusionlab(
 def _request(paths: list[Path], context: typer.Context) -> "Request":
     """Build the request from the options that run, fix, reduce and extract share."""
     from fusionlab.client.targets import TargetOptions
+    from fusionlab.runner.against import is_asked
     from fusionlab.runner.arguments import parse_dtypes, parse_input, parse_param, split_commas
     from fusionlab.runner.request import Request
     from fusionlab.runner.selection import Selection
@@ -56,7 +57,8 @@ def _request(paths: list[Path], context: typer.Context) -> "Request":
         timeout=given["timeout"],
         values=given.get("values", False),
     )
-    return Request(tuple(paths), selection, targets)
+    against_compile = is_asked(split_commas(given.get("against") or ()))
+    return Request(tuple(paths), selection, targets, against_compile)
 
 
 @app.command()
@@ -73,6 +75,10 @@ def run(
     packages: options.With = None,
     timeout: options.Timeout = limits.TIMEOUT,
     values: options.Values = False,
+    against: Annotated[
+        list[str] | None,
+        Option(metavar="compile", help="Compare with torch.compile, and with its combo kernels."),
+    ] = None,
     out: options.Out = Path("reports"),
     json: Annotated[
         str | None,

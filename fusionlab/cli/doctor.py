@@ -130,7 +130,7 @@ class _Checks:
         if result.error or result.check is None:
             remedy = "" if result.gpu.virtual else f". Check the driver; {fit.USE_VIRTUAL}"
             raise UsageError(f"a row sum fails with {where}: {result.error}{remedy}")
-        launched = phrases.launch_count(result.launches)
+        launched = phrases.launches_of(result)
         return " ".join(
             [
                 f"{where} makes {launched} of a row sum.",

@@ -34,6 +34,8 @@ def report_name(request: "Request") -> str:
         parts.append("+".join(machines).lower().replace("cuda:", "cuda"))
     if targets.values:
         parts.append("values")
+    if request.against_compile:
+        parts.append("compile")
     if targets.python:
         parts.append(f"python-{_digest(os.path.abspath(targets.python))}")  # noqa: PTH100
     if targets.packages:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from fusionlab.client import devices, fit
@@ -18,7 +19,15 @@ from fusionlab.client.worker import ForkOptions, JobFailed, OnOutput, Worker
 from fusionlab.errors import UsageError
 from fusionlab.model import limits
 from fusionlab.model.answers import Machine
-from fusionlab.model.jobs import Abilities, Answer, DescribeMachine, Event, Job, StreamingJob
+from fusionlab.model.jobs import (
+    IMPORT_INDUCTOR,
+    Abilities,
+    Answer,
+    DescribeMachine,
+    Event,
+    Job,
+    StreamingJob,
+)
 from fusionlab.toolchains import builds, choose, extras, install, probe
 from fusionlab.toolchains.choose import ReadyToolchain
 from fusionlab.toolchains.install import Installer
@@ -28,6 +37,7 @@ from fusionlab.virtual_gpu import build
 
 _DESCRIBE_SECONDS = 300
 _PYTEST = "pytest>=8,<10"
+_THUNDER = "lightning-thunder==0.2.6"
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Target:
     device: Device
     toolchain: ReadyToolchain
     worker: Worker
+    inductor_worker: Worker  # apart, so that what Inductor's import does can fail no other job
     slots: threading.Semaphore  # shared with other targets, to limit the jobs that run at once
     timeout: float
     installer: Installer
@@ -67,7 +78,8 @@ class Target:
     ) -> Answer:
         """Return a job's answer, or raise JobFailed. It waits until its memory is free."""
         with self.memory.reserve(memory_bytes), self.slots:
-            return self.worker.run(job, self._fork_options(job, self.timeout, on_output))
+            worker = self.inductor_worker if job.needs_inductor else self.worker
+            return worker.run(job, self._fork_options(job, self.timeout, on_output))
 
     def stream(
         self, job: StreamingJob[Answer, Event], on_output: OnOutput | None = None
@@ -88,6 +100,14 @@ class Target:
     def pytest_folder(self) -> str:
         """Return a folder with what the toolchain lacks of pytest, installed on first use."""
         return str(extras.folder(self.toolchain.interpreter.executable, [_PYTEST], self.installer))
+
+    def thunder_folder(self) -> str | None:
+        """Return a folder with the pinned Thunder, installed on first use. None if it has one."""
+        python = self.toolchain.interpreter
+        folders = [*python.path, *map(Path, self.worker.python_path)]
+        if any((folder / "thunder").is_dir() for folder in folders):
+            return None
+        return str(extras.folder(python.executable, [_THUNDER], self.installer, "@torch_case"))
 
     def with_timeout_at_most(self, seconds: float) -> "Target":
         return replace(self, timeout=min(self.timeout, seconds))
@@ -146,17 +166,19 @@ def open_targets(options: TargetOptions, installer: Installer) -> Iterator[list[
         if any(gpu.abilities.computes_values for gpu in gpus):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fusionlab-inputs-"))
         for toolchain in toolchains:
-            workers: dict[type, Worker] = {}  # one for the real GPUs, and one for the virtual ones
+            workers: dict[type, list[Worker]] = {}  # for the real GPUs, and for the virtual ones
             for gpu in gpus:
                 kind = type(gpu)
                 if kind not in workers:
-                    workers[kind] = _worker(toolchain, gpu, options.packages, installer)
-                    stack.callback(workers[kind].close)
+                    workers[kind] = _workers(toolchain, gpu, options.packages, installer)
+                    for worker in workers[kind]:
+                        stack.callback(worker.close)
                 targets.append(
                     Target(
                         gpu,
                         toolchain,
-                        workers[kind],
+                        workers[kind][0],
+                        workers[kind][1],
                         slots[kind],
                         options.timeout,
                         installer,
@@ -180,12 +202,14 @@ def _max_parallel_jobs(abilities: Abilities) -> int:
     return 1 if abilities.measures_time else max_forks()
 
 
-def _worker(
+def _workers(
     toolchain: ReadyToolchain, gpu: Device, packages: Sequence[str], installer: Installer
-) -> Worker:
+) -> list[Worker]:
+    """Return a worker, and one that imports Inductor too. Each starts only if it gets a job."""
     python = toolchain.interpreter.executable
     environment = gpu.worker_environment(toolchain.interpreter)
     if packages:
         path = [str(extras.folder(python, packages, installer)), os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
-    return Worker(python, environment, toolchain.remedy)
+    environments = (environment, environment | {IMPORT_INDUCTOR: "1"})
+    return [Worker(python, each, toolchain.remedy) for each in environments]

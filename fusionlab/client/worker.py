@@ -1,5 +1,6 @@
 """Running typed jobs in the forks of a worker. Any thread may run one."""
 
+import os
 import queue
 import re
 import threading
@@ -51,6 +52,11 @@ class Worker:
         self._lock = threading.Lock()
         self._process: WorkerProcess | None = None
         self._closed = False
+
+    @property
+    def python_path(self) -> list[str]:
+        """The folders that it gets before those of its Python."""
+        return [each for each in self._environment.get("PYTHONPATH", "").split(os.pathsep) if each]
 
     def run(self, job: Job[Answer], options: ForkOptions) -> Answer:
         """Return a job's answer, or raise JobFailed."""

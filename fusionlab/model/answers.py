@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fusionlab.model.faults import BadIndex, Fault
+from fusionlab.model.products import Attention, Product
 from fusionlab.model.program import Program
 from fusionlab.model.result import (
     Check,
@@ -12,6 +13,7 @@ from fusionlab.model.result import (
     Launch,
     Layout,
     Reason,
+    RegionEnd,
     Segment,
     Status,
     Toolchain,
@@ -51,6 +53,7 @@ class CaseInfo:
     doc: str
     params: dict[str, tuple[Any, ...]]  # each one's values, as reports show them
     expectations: tuple[Expectation, ...] = ()
+    is_model: bool = False  # it is a @torch_case
 
 
 @dataclass(frozen=True)
@@ -168,16 +171,39 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class EagerOp:
+class BaselineOp:
     name: str
     bytes: int
     kernels: int
     library_calls: int
     index: int | None = None  # in the program
     threads: int = 0  # of its kernels together
+    shape: Product | Attention | None = None  # if no op of a program tells it
+    scheduler: str | None = None  # nvFuser's for such a kernel, if its name does not tell that
+    line: int | None = None
+    us: float | None = None  # measured
 
 
 @dataclass(frozen=True)
-class EagerRun:
-    ops: tuple[EagerOp, ...] | None  # those that launch something; None without CUPTI
+class BaselineRun:
+    ops: tuple[BaselineOp, ...] | None  # those that launch something; None without CUPTI
     samples: Samples | None
+    not_run: str | None = None
+    not_timed: str | None = None  # why its bytes give no estimate
+
+
+@dataclass(frozen=True)
+class TracedRegion:
+    """A distinct fusion that Thunder has handed to nvFuser."""
+
+    direction: str
+    number: int  # within its direction
+    recording: Recording
+
+
+@dataclass(frozen=True)
+class TracedDirection:
+    name: str
+    calls: tuple[int, ...]  # the numbers of the regions, as it executes them
+    ends: tuple[RegionEnd | None, ...]  # of each call
+    outside: BaselineRun  # its samples are of the whole direction

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 from fusionlab.model.answers import (
+    BaselineRun,
     CaseInfo,
     Checked,
-    EagerRun,
     Executing,
     Machine,
     Observation,
@@ -21,6 +21,8 @@ from fusionlab.model.answers import (
     ScriptEnd,
     ScriptFusion,
     ScriptNote,
+    TracedDirection,
+    TracedRegion,
 )
 from fusionlab.model.hardware import Hardware
 from fusionlab.model.packing import Packing
@@ -32,6 +34,9 @@ Event = TypeVar("Event")
 # By an input's position: the sizes of a tensor, or the one value of a scalar.
 InputSizes = dict[str, tuple[Any, ...]]
 ScriptEvent = ScriptFusion | Executing | ScriptNote
+Directions = tuple[TracedDirection, ...]
+CompiledRuns = dict[str, BaselineRun]  # by the baselines' names
+IMPORT_INDUCTOR = "FUSIONLAB_IMPORT_INDUCTOR"  # a worker with this variable does so as it starts
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ class Job(Generic[Answer]):
     """Work for one fork of a worker."""
 
     needs_values: ClassVar[bool] = False  # other jobs see the same with the executor off
+    needs_inductor: ClassVar[bool] = False  # a second worker has imported that, once
 
     @classmethod
     def answer_type(cls) -> type[Answer]:
@@ -115,18 +121,53 @@ class DescribeMachine(Job[Machine]):
 
 
 @dataclass(frozen=True)
-class ListCases(FileJob[tuple[CaseInfo, ...]]):
+class CaseFileJob(FileJob[Answer]):
+    """A job that loads a case file."""
+
+    thunder_folder: str | None  # holds what the worker's Python lacks of Thunder
+
+
+@dataclass(frozen=True)
+class ListCases(CaseFileJob[tuple[CaseInfo, ...]]):
     """List the cases of a case file."""
 
 
 @dataclass(frozen=True)
-class RecordCase(FileJob[Recording]):
-    """Record one variant of a case."""
+class CaseChoice:
+    """One variant of one of a file's cases."""
 
-    case_index: int
+    index: int
     own_values: dict[str, int]  # for each parameter, the index among the case's own values
     other_values: bytes  # a pickled dict of the values that the user gave in their place
+    retype_to: str | None = None  # the dtype, unless the case takes that as a parameter itself
+
+
+@dataclass(frozen=True)
+class RecordCase(CaseFileJob[Recording]):
+    """Record one variant of a case."""
+
+    case: CaseChoice
     save_inputs_in: str | None = None  # a folder
+
+
+@dataclass(frozen=True)
+class TraceModel(StreamingJob[Directions, TracedRegion], CaseFileJob[Directions]):
+    """Run a @torch_case under Thunder, and send each distinct region before it is executed.
+
+    The executor hides ATen's launches, so with that the answer is empty.
+    """
+
+    case: CaseChoice
+    save_inputs_in: str | None = None  # a folder
+
+
+@dataclass(frozen=True)
+class CompileModel(CaseFileJob[tuple[CompiledRuns, ...]]):
+    """Run a @torch_case under torch.compile. The answer has an item for each direction."""
+
+    needs_values: ClassVar[bool] = False
+    needs_inductor: ClassVar[bool] = True
+    case: CaseChoice
 
 
 @dataclass(frozen=True)
@@ -170,10 +211,18 @@ class Measure(Job[Samples]):
 
 
 @dataclass(frozen=True)
-class RunEager(Job[EagerRun]):
+class RunEager(Job[BaselineRun]):
     """Run a program's torch reference op by op, and count its launches."""
 
     program: Program
+
+
+@dataclass(frozen=True)
+class CompilePrograms(Job[tuple[CompiledRuns, ...]]):
+    """Run each program's torch reference under torch.compile. Only the first is timed."""
+
+    needs_inductor: ClassVar[bool] = True
+    programs: tuple[Program, ...]
 
 
 @dataclass(frozen=True)

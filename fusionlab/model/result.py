@@ -10,6 +10,7 @@ from fusionlab.model.program import Inputs, Program
 from fusionlab.model.work import Work
 
 HORIZONTAL_MISS = "horizontal-miss"
+EAGER, COMPILED, COMPILED_WITH_COMBOS = "eager", "torch.compile", "torch.compile+combo"
 Status = Literal["ok", "error", "crash", "timeout"]
 TimeKind = Literal["measured", "estimated"]
 Bound = Literal["memory", "instructions", "launch", "latency", "blocks", "arithmetic"]
@@ -168,13 +169,58 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Eager:
-    """The launches and time of the torch reference, run op by op."""
+class Baseline:
+    """The launches and time of the same work without nvFuser: eager, or under torch.compile."""
 
     kernels: int | None = None
     library_calls: int | None = None
     time: Time | None = None
     not_run: str | None = None
+    name: str = EAGER
+    not_timed: str | None = None  # why it has launches, but no time
+
+
+@dataclass(frozen=True)
+class OutsideOp:
+    """The calls of one of ATen's ops on one of a model's lines, outside nvFuser."""
+
+    op: str
+    line: int | None
+    calls: int
+    kernels: int
+    library_calls: int
+    time: Time
+
+
+@dataclass(frozen=True)
+class Direction:
+    """A model's forward or backward pass: its regions, and the work between them."""
+
+    name: str
+    regions: tuple[str, ...]  # in running order, by their results' `case`; equal ones repeat
+    kernels: int
+    library_calls: int
+    time: Time
+    outside: tuple[OutsideOp, ...] = ()
+    against: tuple[Baseline, ...] = ()
+
+
+@dataclass(frozen=True)
+class RegionEnd:
+    """The op that follows a region in Thunder's trace. Without one, its direction ends there."""
+
+    op: str | None = None
+    line: int | None = None
+    executor: str | None = None  # Thunder's, that runs the op
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where in a model a fusion is."""
+
+    model: str  # its `case`
+    direction: str
+    ends: tuple[RegionEnd, ...] = ()  # of its calls, where they are known
 
 
 @dataclass(frozen=True)
@@ -201,6 +247,7 @@ class Finding:
     remedy: str = ""
     fix_with: tuple[str, ...] | None = None  # the options of `fix`, if it has rewrites for this
     host_stake_us: float = 0.0
+    against: tuple[Baseline, ...] = ()  # of a horizontal miss: torch.compile on its ops alone
 
 
 @dataclass(frozen=True)
@@ -223,8 +270,9 @@ class Identity:
     file: str = ""
     line: int | None = None
     doc: str = ""
-    calls: int | None = None  # how often a script executed it
+    calls: int | None = None  # how often a script or a model executed it
     selected_by: tuple[str, ...] = ()  # the arguments that pick it for another command
+    region: Region | None = None
 
     @property
     def label(self) -> str:
@@ -262,9 +310,11 @@ class Profile:
     peak_bytes: int | None = None
     compile_s: float | None = None
     findings: tuple[Finding, ...] = ()
-    eager: Eager | None = None
+    eager: Baseline | None = None
     compiles: int | None = None  # how many of a script's calls of it compiled
     reuses: Reuse | None = None
+    against: tuple[Baseline, ...] = ()
+    directions: tuple[Direction, ...] = ()  # of a model, whose regions are results of their own
 
     @property
     def horizontal_misses(self) -> list[Finding]:
@@ -285,11 +335,13 @@ class Profile:
 
     @property
     def kernels(self) -> int:
-        return sum(launch.origin != "library" for launch in self.launches)
+        own = sum(launch.origin != "library" for launch in self.launches)
+        return own + sum(each.kernels for each in self.directions)
 
     @property
     def library_calls(self) -> int:
-        return count_library_calls(self.launches)
+        own = count_library_calls(self.launches)
+        return own + sum(each.library_calls for each in self.directions)
 
     def lines(self, segments: Iterable[int]) -> tuple[int, ...]:
         """Return the user's lines that these segments hold."""
@@ -329,6 +381,10 @@ def bytes_read_again(reads: Iterable[Tensor]) -> int:
         read[tensor.part] = max(read.get(tensor.part, 0), tensor.bytes)
         total += tensor.bytes
     return total - sum(min(size, sum(read.values())) for (_, size), read in parts.items())
+
+
+def region_name(model: str, direction: str, number: int) -> str:
+    return f"{model}.{direction}.{number}"
 
 
 def variant_label(case: str, params: dict[str, Any]) -> str:

@@ -45,6 +45,7 @@ _ROWS: dict[str, Callable[[Result], str]] = {
     "GPU time": lambda r: phrases.gpu_time(r.time, with_range=True),
 }
 _ALWAYS_KNOWN = ("GPU", "nvFuser", "Status")
+_OF_MODELS = ("Kernels", "GPU time")
 
 
 def render(pairs: Sequence[Pair], new_failures: Sequence[str], names: tuple[str, str]) -> str:
@@ -115,7 +116,8 @@ def _option(value: str) -> str:
 
 
 def _cell(row: str, result: Result) -> str:
-    return markup.figures(_ROWS[row](result)) if result.segments or row in _ALWAYS_KNOWN else "–"
+    is_known = result.segments or row in _ALWAYS_KNOWN or (result.directions and row in _OF_MODELS)
+    return markup.figures(_ROWS[row](result)) if is_known else "–"
 
 
 def _details(pair: Pair, label: str) -> Iterator[Part]:

@@ -78,7 +78,7 @@ def markdown(repair: Repair, source_lines: Mapping[int, str], script_name: str) 
 
 
 def _brief(result: Result) -> str:
-    return f"{phrases.launch_count(result.launches)} in {phrases.gpu_time(result.time)}"
+    return f"{phrases.launches_of(result)} in {phrases.gpu_time(result.time)}"
 
 
 def _rows(repair: Repair) -> list[list[str]]:

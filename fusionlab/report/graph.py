@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from fusionlab.formatting import format_bytes, tally
-from fusionlab.model.result import Result, Segment, Tensor
+from fusionlab.model.result import Result, Segment, Tensor, count_library_calls
 from fusionlab.report import phrases
 
 _MAX_EDGES = 200  # older Mermaid builds stop at 280
@@ -78,10 +78,15 @@ def _segment_label(index: int, segment: Segment) -> str:
     ops = [", ".join(names[i : i + _OPS_PER_LINE]) for i in range(0, len(names), _OPS_PER_LINE)]
     cost = "launches nothing"
     if segment.launches:
-        cost = f"{phrases.launch_count(segment.launches)}, {format_bytes(segment.bytes)}"
+        cost = f"{_launches(segment)}, {format_bytes(segment.bytes)}"
     return "<br>".join(map(_escape, [f"segment {index}: {segment.scheduler}", *ops, cost]))
 
 
 def _escape(raw: str) -> str:
     """Escape a label. Mermaid reads markdown and HTML in it, and `#35;` as that character."""
     return re.sub(r"[^\w ,.:×+]|\b_|_\b", lambda match: f"#{ord(match[0])};", raw)
+
+
+def _launches(segment: Segment) -> str:
+    calls = count_library_calls(segment.launches)
+    return phrases.launch_count(len(segment.launches) - calls, calls)

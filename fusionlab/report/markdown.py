@@ -12,6 +12,7 @@ from fusionlab.formatting import format_number, join_with_and
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
 from fusionlab.report import (
+    baselines,
     compiles,
     fitting,
     markup,
@@ -76,9 +77,12 @@ def _sections(
         f"{verdict} {markup.figures(setting)}".rstrip(),
         *(f"> {markup.prose(note)}" for note in run.failures),
         "\n".join(_failures(run.results, labels)),
+        _table(overview.directions(run.results, labels), limit, "directions"),
         variants,
         _table(overview.findings(run.results, labels), limit, "findings"),
         _values(run.results, labels),
+        baselines.caveat(run.results),
+        _not_compared(run.results, labels),
         phrases.bound_by_host(run.results, list(map(markup.code, labels))),
         markup.prose(" ".join(limit(compiles.totals(run.results), "files")[0])),
         *(f"> {markup.prose(note)}" for note in run.notes if note not in run.failures),
@@ -137,6 +141,11 @@ def _values(results: Sequence[Result], labels: Sequence[str]) -> str:
         for index, why in values.unchecked(results)
     ]
     return "\n".join([values.summary(results), *reasons[:_MAX_LISTED]])
+
+
+def _not_compared(results: Sequence[Result], labels: Sequence[str]) -> str:
+    shown = baselines.unavailable(results, labels)[:_MAX_LISTED]
+    return "\n".join(f"- {markup.code(label)}: {markup.text(why)}" for label, why in shown)
 
 
 def _environment(run: Run) -> str:

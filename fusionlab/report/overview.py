@@ -1,4 +1,4 @@
-"""The two tables of the first screen, for the markdown and the terminal alike."""
+"""The tables of the first screen, for the markdown and the terminal alike."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,10 +7,18 @@ from typing import Literal
 from fusionlab.analysis import ranking
 from fusionlab.analysis.ranking import Headline
 from fusionlab.formatting import format_bytes, format_ranges, pluralize
-from fusionlab.model.result import HORIZONTAL_MISS, Result
-from fusionlab.report import compiles, phrases
+from fusionlab.model.result import HORIZONTAL_MISS, Baseline, Direction, Result, Time
+from fusionlab.report import baselines, compiles, phrases
 
-_LEFT_ALIGNED = ("Variant", "First call", "Horizontal miss", "Finding", "Lines", "What to do")
+_LEFT_ALIGNED = (
+    "Model",
+    "Variant",
+    "First call",
+    "Horizontal miss",
+    "Finding",
+    "Lines",
+    "What to do",
+)
 
 
 @dataclass(frozen=True)
@@ -30,8 +38,28 @@ class Table:
         return [header for header in self.headers if header in _LEFT_ALIGNED]
 
 
+def directions(results: Sequence[Result], labels: Sequence[str]) -> Table:
+    """Return the table that has a row for each direction of each model."""
+    models = zip(results, labels, strict=True)
+    rows = [(label, direction) for result, label in models for direction in result.directions]
+    columns = {"Model": [Cell(label, "name", f", {each.name}") for label, each in rows]}
+    figures: dict[str, Callable[[Direction], object]] = {
+        "Regions": lambda direction: len(direction.regions),
+        "Kernels": lambda direction: direction.kernels,
+        "Library calls": lambda direction: direction.library_calls,
+        "GPU time": lambda direction: phrases.gpu_time(direction.time),
+        "Outside nvFuser": _outside,
+    }
+    for header, figure in figures.items():
+        columns[header] = [Cell(str(figure(each))) for _, each in rows]
+    columns |= _against([each.against for _, each in rows])
+    return Table(list(columns), list(zip(*columns.values(), strict=True)))
+
+
 def variants(results: Sequence[Result], labels: Sequence[str]) -> Table:
-    """Return the table that has a row for each variant."""
+    """Return the table that has a row for each variant, and for each region of a model."""
+    labels = [label for label, each in zip(labels, results, strict=True) if not each.directions]
+    results = [each for each in results if not each.directions]
     columns = {"Variant": [Cell(label, "name") for label in labels]}
     if any((result.calls or 0) > 1 for result in results):
         columns["Calls"] = [Cell(str(result.calls or "–")) for result in results]
@@ -45,6 +73,7 @@ def variants(results: Sequence[Result], labels: Sequence[str]) -> Table:
     }
     for header, figure in figures.items():
         columns[header] = [Cell(figure(each) if each.segments else "–") for each in results]
+    columns |= _against([each.against for each in results])
     columns["Horizontal miss"] = list(map(_miss, results))
     return Table(list(columns), list(zip(*columns.values(), strict=True)))
 
@@ -58,12 +87,34 @@ def findings(results: Sequence[Result], labels: Sequence[str]) -> Table:
     return Table(["Variant", "Finding", "Lines", "Could save", "What to do"], rows)
 
 
+def _outside(direction: Direction) -> str:
+    """Count the kernels outside nvFuser, and give the time of those and of the library calls."""
+    if not direction.outside:
+        return "nothing"
+    ops = direction.outside
+    us = sum(each.time.us or 0 for each in ops)
+    time = Time(direction.time.kind, us, unknown_calls=sum(each.time.us is None for each in ops))
+    kernels, calls = sum(each.kernels for each in ops), sum(each.library_calls for each in ops)
+    return f"{phrases.launch_count(kernels, calls)}, {phrases.gpu_time(time)}"
+
+
+def _against(rows: Sequence[Sequence[Baseline]]) -> dict[str, list[Cell]]:
+    return {
+        header: [Cell(baselines.cell(each, name)) for each in rows]
+        for name, header in baselines.HEADERS.items()
+        if any(rows)
+    }
+
+
 def _miss(result: Result) -> Cell:
     if result.status != "ok":
         at_line = f" at line {result.error_line}" if result.error_line else ""
         return Cell(result.status + at_line, "failure")
     kernels = sum(len(miss.segments) for miss in result.horizontal_misses)
     text = f"{kernels} kernels could be {len(result.horizontal_misses)}" if kernels else "none"
+    if merging := dict.fromkeys(filter(None, map(baselines.merged_by, result.horizontal_misses))):
+        is_all = all(map(baselines.merged_by, result.horizontal_misses))
+        text += f", as {'' if is_all else 'in part '}in {max(merging, key=len)}"
     if result.missed:
         return Cell(f"{text}; expectation not met", "failure")
     return Cell(text, "notable" if kernels else "plain")

@@ -16,14 +16,11 @@ from fusionlab.formatting import (
 )
 from fusionlab.model.result import (
     HORIZONTAL_MISS,
-    Eager,
     Finding,
     Identity,
-    Launch,
     Result,
     Tensor,
     Time,
-    count_library_calls,
     variant_label,
 )
 
@@ -54,28 +51,36 @@ def labels(variants: Sequence[Identity]) -> list[str]:
     return found
 
 
+def with_own_rows(results: Sequence[Result]) -> list[Result]:
+    """Return the results that count as variants. A model that passed is counted by its regions."""
+    return [each for each in results if not (each.directions and each.passed)]
+
+
 def verdict(results: Sequence[Result]) -> str:
     """Return a report's first sentences: failures, missed expectations and horizontal misses."""
     if not results:
         return "No variant finished."
+    if not (results := with_own_rows(results)):
+        return "Thunder gives nvFuser none of these ops."
+    noun = "region" if all(result.region for result in results) else "variant"
     ran = [result for result in results if result.status == "ok"]
     with_miss = sum(result.has_miss for result in ran)
     sentences = []
     if len(ran) < len(results):
-        sentences.append(f"{_some_of(len(results) - len(ran), len(results))} failed.")
+        sentences.append(f"{_some_of(len(results) - len(ran), len(results), noun)} failed.")
     if unmet := sum(bool(result.missed) for result in ran):
         sentences.append(f"{_some_of(unmet, len(results))} did not meet an expectation.")
     if with_miss:
         misses = "misses" if with_miss == 1 else "miss"
-        subject = _some_of(with_miss, len(results))
+        subject = _some_of(with_miss, len(results), noun)
         if len(results) == 1:
-            subject = f"{subject} is {launch_count(ran[0].launches)}, and"
+            subject = f"{subject} is {launches_of(ran[0])}, and"
         sentences.append(f"{subject} {misses} a horizontal fusion.")
     elif len(results) == len(ran) == 1:
-        sentences.append(f"{launch_count(ran[0].launches).capitalize()}, and no horizontal miss.")
+        sentences.append(f"{launches_of(ran[0]).capitalize()}, and no horizontal miss.")
     elif ran:
         that_ran = " that ran" if sentences else ""
-        sentences.append(f"No horizontal miss in {pluralize(len(ran), 'variant')}{that_ran}.")
+        sentences.append(f"No horizontal miss in {pluralize(len(ran), noun)}{that_ran}.")
     return " ".join(sentences)
 
 
@@ -84,10 +89,15 @@ def script_failures(notes: Sequence[str], noun: str = "failure") -> str:
     return f"{pluralize(len(notes), noun)} in scripts or tests. " if notes else ""
 
 
-def launch_count(launches: Sequence[Launch]) -> str:
+def launch_count(kernels: int, library_calls: int) -> str:
     """Count launches, such as "2 kernels + 1 library call"."""
-    calls = count_library_calls(launches)
-    return pluralize(len(launches) - calls, "kernel") + _plus_library_calls(calls)
+    if library_calls and not kernels:
+        return pluralize(library_calls, "library call")
+    return pluralize(kernels, "kernel") + _plus_library_calls(library_calls)
+
+
+def launches_of(result: Result) -> str:
+    return launch_count(result.kernels, result.library_calls)
 
 
 def kernel_count(result: Result) -> str:
@@ -118,7 +128,7 @@ def bound_by_host(results: Sequence[Result], labels: Sequence[str]) -> str:
     bound = [index for index, result in enumerate(results) if times.is_bound_by_host(result.time)]
     if not bound:
         return ""
-    which = _some_of(len(bound), len(results))
+    which = _some_of(len(bound), len(with_own_rows(results)))
     if len(results) > 1 and len(bound) <= _MAX_NAMED:
         which = join_with_and([labels[index] for index in bound])
     verb = "is" if len(bound) == 1 else "are"
@@ -132,7 +142,8 @@ def saving(finding: Finding, result: Result) -> str:
     parts = [format_time(max(finding.stake_us, _MIN_STAKE_US), is_estimate=True)]
     if finding.share is not None:
         is_partial = result.time and result.time.unknown_calls
-        parts.append(format_percent(finding.share) + (" of what is known" if is_partial else ""))
+        whole = " of what is known" if is_partial else " of the region" if result.region else ""
+        parts.append(format_percent(finding.share) + whole)
     if finding.host_stake_us:
         parts.append(f"and {format_time(finding.host_stake_us, is_estimate=True)} of host time")
     return ", ".join(parts)
@@ -165,25 +176,6 @@ def failure(result: Result, label: str | None = None) -> str:
     return f"{location}: {label or result.label}: {result.error or '; '.join(result.missed)}"
 
 
-def against_eager(eager: Eager) -> str:
-    if eager.not_run or eager.time is None:
-        return f"It was not run in eager PyTorch: {eager.not_run}."
-    launches = ""
-    if eager.kernels is not None:
-        calls = _plus_library_calls(eager.library_calls or 0)
-        launches = f"{pluralize(eager.kernels, 'kernel')}{calls} and "
-    duration = "an unknown time"
-    if eager.time.us is not None:
-        duration = format_time(eager.time.us, eager.time.kind == "estimated")
-        if eager.time.kind == "estimated" and eager.kernels:
-            duration += " without counting its instructions"
-        if eager.time.unknown_calls:
-            duration += ", library calls aside"
-        if eager.time.includes_host:
-            duration += ", the host's time included"
-    return f"Op by op in eager PyTorch, it takes {launches}{duration}."
-
-
 def tensor_type(tensor: Tensor) -> str:
     """Format a tensor's dtype and shape, such as "half 8×1024"."""
     shape = "?" if tensor.shape is None else "×".join(map(str, tensor.shape)) or "scalar"
@@ -208,8 +200,8 @@ def _versions_and_gpus(variants: Sequence[Identity]) -> str:
     return f"nvFuser {versions} on {article}{names}"
 
 
-def _some_of(part: int, whole: int) -> str:
-    return "The fusion" if whole == 1 else f"{part} of {whole} variants"
+def _some_of(part: int, whole: int, noun: str = "variant") -> str:
+    return "The fusion" if whole == 1 else f"{part} of {whole} {noun}s"
 
 
 def _plus_library_calls(calls: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fusionlab.analysis import ranking
 from fusionlab.formatting import format_bytes, format_ranges, join_with_and, pluralize, tally
 from fusionlab.model.result import HORIZONTAL_MISS, Cut, Finding, Reason, Result, Segment
-from fusionlab.report import markup, phrases, segments
+from fusionlab.report import baselines, markup, phrases, segments
 from fusionlab.report.fitting import ListLimit
 
 _MAX_UNFOLDED_CUTS = 8
@@ -133,6 +133,7 @@ def _finding(finding: Finding, result: Result, limit: ListLimit) -> Iterator[str
     yield f"**{name}** ({', '.join(where)}). {markup.figures(f'{text}.{remedy}')}"
     if is_miss:
         yield _reason(finding.reason, finding.segments, result)
+        yield baselines.of_miss(finding)
         groups, more = limit(ranking.equal_segments(result, finding.segments), "segments")
         yield "\n".join(
             f"- {segments.name(g)}: {_ops_and_lines(result.segments[g[0]])}" for g in groups

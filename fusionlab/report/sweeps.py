@@ -96,7 +96,7 @@ def _time(result: Result) -> str:
 def _cell(result: Result) -> str:
     if result.status != "ok":
         return f"**{result.status}**"
-    cell = phrases.launch_count(result.launches)
+    cell = phrases.launches_of(result)
     if result.time and result.time.us:
         cell += f", {phrases.gpu_time(result.time)}"
     return f"{cell}, miss" if result.has_miss else cell

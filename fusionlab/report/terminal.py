@@ -13,7 +13,7 @@ from fusionlab.analysis import ranking
 from fusionlab.formatting import join_with_and
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
-from fusionlab.report import compiles, markup, overview, phrases, values
+from fusionlab.report import baselines, compiles, markup, overview, phrases, values
 from fusionlab.report.fitting import ListLimit
 
 _MAX_SENTENCES = 10
@@ -21,7 +21,7 @@ _COLOURS = {"notable": "yellow", "failure": "red"}
 
 
 def show(run: Run, written: Sequence[Path], console: Console) -> None:
-    """Print the report's two tables, the failures and notes, and the files written."""
+    """Print the report's first tables, the failures and notes, and the files written."""
     if run.results:
         _show_results(ranking.in_report_order(run.results), run.notes, console)
     if written:
@@ -35,8 +35,8 @@ def _show_results(results: Sequence[Result], run_notes: Sequence[str], console: 
     verdict = phrases.verdict(results)
     setting = phrases.setting(results, values.caveat(results))
     console.print(Text.assemble((verdict, "bold"), " ", markup.plain(setting)), soft_wrap=True)
-    for table in (overview.variants(results, labels), overview.findings(results, labels)):
-        if table.rows:
+    for make_table in (overview.directions, overview.variants, overview.findings):
+        if (table := make_table(results, labels)).rows:
             console.print(_table(table))
     failed = [
         (result, label) for result, label in zip(results, labels, strict=True) if not result.passed
@@ -46,6 +46,10 @@ def _show_results(results: Sequence[Result], run_notes: Sequence[str], console: 
     for note in [*_limited(_notes(results, labels)), *run_notes]:
         lines.append(f"note: {markup.plain(note)}")
     lines += _limited([f"{labels[index]}: {why}" for index, why in values.unchecked(results)])
+    lines += _limited(
+        [markup.plain(": ".join(each)) for each in baselines.unavailable(results, labels)]
+    )
+    lines.append(baselines.caveat(results))
     lines.append(phrases.bound_by_host(results, labels))
     for line in filter(None, [*lines, values.summary(results), _first_command(results)]):
         console.print(Text(line), soft_wrap=True)

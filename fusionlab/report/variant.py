@@ -12,7 +12,17 @@ from fusionlab.formatting import (
 )
 from fusionlab.model.hardware import Peaks
 from fusionlab.model.result import Launch, Result, Time
-from fusionlab.report import compiles, graph, markup, phrases, reasons, segments, values
+from fusionlab.report import (
+    baselines,
+    compiles,
+    graph,
+    markup,
+    models,
+    phrases,
+    reasons,
+    segments,
+    values,
+)
 from fusionlab.report.fitting import ListLimit, Part, Rank
 
 _MAX_UNFOLDED_GRAPH = 12  # segments
@@ -20,7 +30,7 @@ _MAX_UNFOLDED_GRAPH = 12  # segments
 
 def parts(result: Result, label: str, limit: ListLimit) -> Iterator[Part]:
     """Yield the parts of a variant's section, each with its rank."""
-    yield Part(Rank.VARIANT, "\n\n".join(_main_text(result, label, limit)))
+    yield Part(Rank.VARIANT, "\n\n".join(filter(None, _main_text(result, label, limit))))
     if result.error_details:
         details = markup.folded("The whole error", markup.fenced(result.error_details))
         yield Part(Rank.TABLES, details)
@@ -53,7 +63,9 @@ def repeated(result: Result, label: str, limit: ListLimit) -> Part:
         _summary(result),
     ]
     body += [part.text for part in parts(result, label, limit) if part.rank > Rank.GRAPH]
-    return Part(Rank.REPEATED, markup.folded(f"Cut the same way: {label}", "\n\n".join(body)))
+    return Part(
+        Rank.REPEATED, markup.folded(f"Cut the same way: {label}", "\n\n".join(filter(None, body)))
+    )
 
 
 def _main_text(result: Result, label: str, limit: ListLimit) -> Iterator[str]:
@@ -65,6 +77,9 @@ def _main_text(result: Result, label: str, limit: ListLimit) -> Iterator[str]:
         yield markup.fenced(result.error or "")
     yield from (f"**Expectation not met:** {markup.text(each)}." for each in result.missed)
     yield from _notes(result)
+    yield from models.paragraphs(result, limit)
+    if result.region:
+        yield markup.prose(models.region_end(result.region))
     yield from reasons.findings(result, limit)
     if result.segments:
         yield from segments.table_and_ops(result, limit)
@@ -98,7 +113,9 @@ def _summary(result: Result) -> str:
             f"{unattributed} could not be tied to a segment: see the unattributed ones below."
         )
     if result.eager:
-        sentences.append(markup.figures(phrases.against_eager(result.eager)))
+        sentences.append(markup.figures(baselines.eager(result.eager)))
+    if result.against:
+        sentences.append(markup.figures(baselines.compiled(result.against)))
     if result.check:
         sentences.append(markup.text(values.sentence(result.check)))
     if result.peak_bytes is not None:

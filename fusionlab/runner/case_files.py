@@ -2,7 +2,8 @@
 
 import pickle
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,9 +13,10 @@ from fusionlab.client.targets import Target
 from fusionlab.client.worker import JobFailed, OnOutput
 from fusionlab.errors import UsageError, unknown_name
 from fusionlab.model.answers import CaseInfo
-from fusionlab.model.jobs import ListCases, RecordCase
+from fusionlab.model.jobs import CaseChoice, ListCases, RecordCase, TraceModel
 from fusionlab.model.result import Identity
 from fusionlab.runner import values
+from fusionlab.runner.models import Model
 from fusionlab.runner.selection import Selection
 from fusionlab.runner.variant import Variant, source_error
 from fusionlab.sources.files import Source
@@ -22,48 +24,83 @@ from fusionlab.toolchains import table
 
 # The names that are in no table: of real GPUs, and of the toolchains in users' own Pythons.
 _UNLISTED_NAMES = {"gpu": r"cuda:\d+", "toolchain": r"custom|cu\d{3}-torch\d+"}
+_RETYPED_MODEL = (
+    "It takes no `dtype`, so its floating inputs were cast to {}, as are a module's parameters. "
+    "Other tensors keep theirs."
+)
 
 
-def list_cases(source: Source, target: Target, on_output: OnOutput) -> tuple[CaseInfo, ...]:
-    """Return the cases of a file, or raise UsageError if it has none or cannot be loaded."""
+@dataclass(frozen=True)
+class CaseFile:
+    """A case file on one target."""
+
+    source: Source
+    target: Target
+    cases: tuple[CaseInfo, ...]
+    thunder_folder: str | None
+    no_thunder: str | None  # why it could not be installed, which fails only the models
+
+
+def load(source: Source, target: Target, on_output: OnOutput) -> CaseFile:
+    """List the cases of a file, or raise UsageError if it has none or cannot be loaded."""
+    thunder_folder = no_thunder = None
     try:
-        cases = target.run(ListCases(source.file, source.text), on_output)
+        thunder_folder = target.thunder_folder() if source.has_models else None
+    except UsageError as error:
+        no_thunder = str(error)
+    try:
+        cases = target.run(ListCases(source.file, source.text, thunder_folder), on_output)
     except JobFailed as error:
-        raise UsageError(source_error(source, error.failure)) from None
+        messages = [source_error(source, error.failure), no_thunder]
+        raise UsageError("\n".join(filter(None, messages))) from None
     if not cases:
         raise UsageError(f"{source.display_path}: no fusion found: it has no function marked @case")
     for case in cases:
         _require_known_machines(case, f"{source.display_path}:{case.line}")
-    return cases
+    return CaseFile(source, target, cases, thunder_folder, no_thunder)
 
 
 def variants(
-    source: Source,
-    cases: Sequence[CaseInfo],
-    target: Target,
-    selection: Selection,
-    on_output: OnOutput,
-) -> Iterator[Variant]:
-    """Yield the selected variants of these cases. Each is recorded only when it is run."""
+    file: CaseFile, selection: Selection, on_output: OnOutput
+) -> Iterator[Variant | Model]:
+    """Yield the selected variants of a file's cases. Each is recorded only when it is run."""
+    source, target = file.source, file.target
     gpu, toolchain = target.machine.gpu, target.machine.toolchain
-    for index, case in enumerate(cases):
+    for index, case in enumerate(file.cases):
         swept: dict[str, tuple[Any, ...]] = {"dtype": (None,)} | selection.sweeps(case)
         swept |= {name: (*own, *swept[name]) for name, own in case.params.items()}
+        faulty = tuple(expectations.impossible(case.expectations, swept))
+        notes = tuple(expectations.unmatched(case.expectations, swept))
         for each in selection.combinations(case):
-            others = pickle.dumps(each.other_values)
-            job = RecordCase(source.file, source.text, index, each.own_values, others)
-            yield Variant(
-                Identity(
-                    case.name, each.params, gpu, toolchain, source.display_path, case.line, case.doc
-                ),
-                target,
-                record=partial(values.record_case, job, target, on_output),
-                owns_inputs=True,
-                retype_to=None if "dtype" in case.params else each.params.get("dtype"),
-                expectations=case.expectations,
-                faulty_expectations=tuple(expectations.impossible(case.expectations, swept)),
-                notes=tuple(expectations.unmatched(case.expectations, swept)),
+            dtype = None if "dtype" in case.params else each.params.get("dtype")
+            choice = CaseChoice(index, each.own_values, pickle.dumps(each.other_values), dtype)
+            job = (source.file, source.text, file.thunder_folder, choice)
+            identity = Identity(
+                case.name, each.params, gpu, toolchain, source.display_path, case.line, case.doc
             )
+            if case.is_model:
+                yield Model(
+                    identity,
+                    target,
+                    TraceModel(*job),
+                    selection,
+                    on_output,
+                    expectations=case.expectations,
+                    faulty_expectations=faulty,
+                    notes=(*notes, _RETYPED_MODEL.format(dtype)) if dtype else notes,
+                    no_thunder=file.no_thunder,
+                )
+            else:
+                yield Variant(
+                    identity,
+                    target,
+                    record=partial(values.record_case, RecordCase(*job), target, on_output),
+                    owns_inputs=True,
+                    retype_to=dtype,
+                    expectations=case.expectations,
+                    faulty_expectations=faulty,
+                    notes=notes,
+                )
 
 
 def _require_known_machines(case: CaseInfo, location: str) -> None:

@@ -10,9 +10,9 @@ from fusionlab.client.targets import Target
 from fusionlab.client.worker import OnOutput
 from fusionlab.errors import UsageError
 from fusionlab.model import limits
-from fusionlab.model.answers import CaseInfo
 from fusionlab.model.result import Result
 from fusionlab.runner import case_files
+from fusionlab.runner.models import Model
 from fusionlab.runner.scripts import ScriptRun
 from fusionlab.runner.selection import Selection
 from fusionlab.runner.variant import Variant
@@ -23,7 +23,7 @@ _TOO_MANY = f"more than the limit of {limits.VARIANTS:,} variants; pick some wit
 
 @dataclass(frozen=True)
 class Found:
-    variant: Variant
+    variant: Variant | Model
     order: tuple[int, int, int]  # by source, then by case and parameters, then by target
     script: ScriptRun | None = None
     fusion: int = 0  # which of the script's fusions it is
@@ -68,15 +68,13 @@ class Discovery:
         ]
 
     def _variants(self) -> Iterator[Found]:
-        cases = self._list_cases()
+        files = self._load_case_files()
         name_counts: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
         for (i, source), (j, target) in product(enumerate(self.sources), enumerate(self.targets)):
             if source.has_cases:
-                variants = case_files.variants(
-                    source, cases.get((i, j), ()), target, self.selection, self.on_output
-                )
-                for number, variant in enumerate(variants):
-                    yield Found(variant, (i, number, j))
+                if file := files.get((i, j)):
+                    cases = enumerate(case_files.variants(file, self.selection, self.on_output))
+                    yield from (Found(each, (i, number, j)) for number, each in cases)
                 continue
             counts = name_counts[source.file, j]
             script = ScriptRun(source, target, self.selection, self.on_output, counts)
@@ -87,16 +85,16 @@ class Discovery:
             except UsageError as error:
                 self._add_error(str(error))
 
-    def _list_cases(self) -> dict[tuple[int, int], tuple[CaseInfo, ...]]:
-        """Return the cases by source and target, once the selection is known to fit them."""
+    def _load_case_files(self) -> dict[tuple[int, int], case_files.CaseFile]:
+        """Return the files by source and target, once the selection is known to fit them."""
         listed = {}
         for (i, source), (j, target) in product(enumerate(self.sources), enumerate(self.targets)):
             if source.has_cases:
                 try:
-                    listed[i, j] = case_files.list_cases(source, target, self.on_output)
+                    listed[i, j] = case_files.load(source, target, self.on_output)
                 except UsageError as error:
                     self._add_error(str(error))
-        cases = [case for each in listed.values() for case in each]
+        cases = [case for each in listed.values() for case in each.cases]
         if not self.errors:
             self.selection.require_known(cases)
         if self.selection.inputs and all(source.has_cases for source in self.sources):

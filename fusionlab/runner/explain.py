@@ -26,7 +26,7 @@ def explain(result: Result, variant: Variant) -> Result:
     for cut in sorted(result.cuts, key=lambda cut: -cut.bytes):
         if cut.reason is None:
             groups.append((cut.producer, cut.consumer))
-    programs = {group: _as_program(result, group) for group in groups[:_MAX_QUESTIONS]}
+    programs = {group: as_program(result, group) for group in groups[:_MAX_QUESTIONS]}
     answers = _ask({group: each for group, each in programs.items() if each}, variant.target)
 
     def reason(group: tuple[int, ...]) -> Reason:
@@ -52,7 +52,7 @@ def _needs_reason(finding: Finding) -> bool:
     return finding.kind == HORIZONTAL_MISS and finding.reason is None
 
 
-def _as_program(result: Result, group: tuple[int, ...]) -> Program | None:
+def as_program(result: Result, group: tuple[int, ...]) -> Program | None:
     """Return these segments as a program of their own, if the user's ops can express them."""
     segments = [result.segments[index] for index in group]
     if any(op.index is None for segment in segments for op in segment.ops):

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
-from fusionlab.client.parallel import max_forks
+from fusionlab.client.parallel import max_forks, parallel_map
 from fusionlab.client.targets import open_targets
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
-from fusionlab.runner import steps, values
+from fusionlab.runner import against, models, steps, values
 from fusionlab.runner.discovery import Discovery, Found
 from fusionlab.runner.explain import explain
 from fusionlab.runner.listener import Listener
+from fusionlab.runner.models import Model
 from fusionlab.runner.privacy import Scrubber
 from fusionlab.runner.request import Request
 from fusionlab.runner.variant import Variant
@@ -26,6 +28,7 @@ STEPS = (
     steps.observe,
     explain,
     steps.run_eager,
+    against.compare,
     steps.check_expectations,
     steps.check_values,
 )
@@ -45,9 +48,36 @@ class RunSummary:
         return Run(self.results, __version__, self.notes + errors, failures=self.failures + errors)
 
 
-def result_of(variant: Variant) -> Result:
-    """Take a variant through all steps."""
-    return values.without_saved_inputs(steps.apply(STEPS, variant), delete=variant.owns_inputs)
+def evaluate(
+    variant: Variant | Model,
+    on_result: Callable[[int, Result], None],
+    on_region: Callable[[], None] = lambda: None,
+    compare: bool = False,
+) -> None:
+    """Take a variant through all steps, or each region of a model and then the model itself.
+
+    `on_result` gets each result as soon as it is finished, after its position among them.
+    """
+
+    def finish(position: int, fusion: Variant) -> Result:
+        result = steps.apply(STEPS, fusion)
+        result = values.without_saved_inputs(result, delete=fusion.owns_inputs)
+        on_result(position, result)
+        return result
+
+    if isinstance(variant, Variant):
+        finish(0, replace(variant, against="always" if compare else None))
+        return
+    traced = models.trace(variant)
+    regions = models.regions(variant, traced)
+    for position, region in enumerate(regions):
+        on_region()
+        if compare:
+            is_part = variant.is_selected_whole
+            regions[position] = replace(region, against="if it has a miss" if is_part else "always")
+    parts = parallel_map(lambda numbered: finish(*numbered), enumerate(regions, 1))
+    if whole := models.result_of(variant, traced, parts, compare):
+        on_result(0, whole)
 
 
 def run(
@@ -58,45 +88,50 @@ def run(
 ) -> RunSummary:
     """Run every selected variant of the sources on every target. Ctrl-C keeps what is done."""
     scrubber = Scrubber()
+    finished: list[tuple[Found, int, Result]] = []
+    regions: list[None] = []
 
-    def evaluate(variant: Variant) -> Result:
-        result = result_of(variant)
-        result = replace(result, selected_by=request.arguments_for(variant.identity))
+    def keep(found: Found, position: int, result: Result) -> None:
+        result = replace(result, selected_by=request.arguments_for(result))
         result = scrubber.options(scrubber.result(result))
         on_result(result)
         listener.variant_finished(result)
-        return result
+        finished.append((found, position, result))
+
+    def count_region() -> None:
+        regions.append(None)
+        listener.variant_found()
 
     # 1. Install the toolchains where needed, and make a target of each with each GPU.
     with open_targets(request.targets, listener.installer) as targets:
         # 2. Find the variants, and start to evaluate each as soon as it is found.
         discovery = Discovery(sources, targets, request.selection, listener.printed)
         pool = ThreadPoolExecutor(max_forks())
-        started: list[tuple[Found, Future[Result]]] = []
+        started: list[Future[None]] = []
         interrupted = False
         try:
             for found in discovery:
                 listener.variant_found()
-                started.append((found, pool.submit(evaluate, found.variant)))
-            for _, future in started:
+                hooks = partial(keep, found), count_region
+                started.append(
+                    pool.submit(evaluate, found.variant, *hooks, request.against_compile)
+                )
+            for future in started:
                 future.result()
         except KeyboardInterrupt:
             interrupted = True
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         # 3. Collect the finished results, in the order of the sources.
-        results = tuple(
-            found.with_counts(future.result())
-            for found, future in sorted(started, key=lambda pair: pair[0].order)
-            if future.done() and not future.cancelled() and not future.exception()
-        )
+        in_order = sorted(finished, key=lambda each: (each[0].order, each[1]))
+        results = tuple(found.with_counts(result) for found, _, result in in_order)
 
     # 4. Note what is missing from them.
     notes = discovery.notes()
     failures = [note for script in discovery.scripts for note in script.failures()]
     if interrupted:
-        finished = f"{len(results)} of {len(started)} variants had finished"
-        notes.insert(0, f"The run was interrupted: {finished}.")
+        count = f"{len(results)} of {len(started) + len(regions)} variants had finished"
+        notes.insert(0, f"The run was interrupted: {count}.")
     return RunSummary(
         results,
         notes=tuple(map(scrubber.text, notes)),

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from fusionlab import secrets
-from fusionlab.model.result import Check, Eager, Result, Reuse
+from fusionlab.model.result import Baseline, Check, Result, Reuse
 
 _FREE_TEXT = (
     "error",
@@ -18,6 +18,7 @@ _FREE_TEXT = (
     "missed",
     "params",
     "eager",
+    "against",
     "check",
     "reuses",
     "selected_by",
@@ -67,6 +68,11 @@ class Scrubber:
     def result(self, result: Result) -> Result:
         """Return the result with all of its free text scrubbed."""
         result = replace(result, params={k: _last_part(v) for k, v in result.params.items()})
+        result = replace(
+            result,
+            findings=tuple(replace(f, against=self._scrub(f.against)) for f in result.findings),
+            directions=tuple(replace(d, against=self._scrub(d.against)) for d in result.directions),
+        )
         return replace(result, **{name: self._scrub(getattr(result, name)) for name in _FREE_TEXT})
 
     def options(self, result: Result) -> Result:
@@ -82,7 +88,7 @@ class Scrubber:
     def _scrub(self, value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(self._scrub, value))
-        if isinstance(value, Eager | Check | Reuse):
+        if isinstance(value, Baseline | Check | Reuse):
             return replace(value, **self._scrub(vars(value)))
         if type(value) is dict:
             return {key: self._scrub(item) for key, item in value.items()}

@@ -13,6 +13,7 @@ class Request:
     paths: tuple[Path, ...]
     selection: Selection = field(default_factory=Selection)
     targets: TargetOptions = field(default_factory=TargetOptions)
+    against_compile: bool = False
 
     def arguments_for(self, variant: Identity) -> tuple[str, ...]:
         """Return the command-line arguments that pick this one variant for another command.

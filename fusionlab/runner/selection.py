@@ -1,5 +1,6 @@
 """Which variants a run is about."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -8,7 +9,7 @@ from typing import Any
 from fusionlab.errors import UsageError, unknown_name
 from fusionlab.model.answers import CaseInfo
 from fusionlab.model.jobs import InputSizes
-from fusionlab.model.result import variant_label
+from fusionlab.model.result import region_name, variant_label
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,12 @@ class Selection:
         return {name: self.params.get(name) or case.params[name] for name in names}
 
     def combinations(self, case: CaseInfo) -> Iterator[Combination]:
-        """Yield each combination of a case's values that the keyword matches."""
+        """Yield each combination of a case's values that the keyword matches, or may match."""
         sweeps = self.sweeps(case)
         for picks in product(*map(enumerate, sweeps.values())):
             params = {name: value for name, (_, value) in zip(sweeps, picks, strict=True)}
-            if not self.matches(case.name, params):
+            names = [case.name, *(self._region_names(case.name) if case.is_model else ())]
+            if not any(self.matches(name, params) for name in names):
                 continue
             own_values, other_values = {}, {}
             for name, (index, value) in zip(sweeps, picks, strict=True):
@@ -77,3 +79,9 @@ class Selection:
 
     def matches(self, case: str, params: dict[str, Any]) -> bool:
         return (self.keyword or "").lower() in variant_label(case, params).lower()
+
+    def _region_names(self, model: str) -> list[str]:
+        """Return the names of a model's regions that the keyword could mean."""
+        number = re.search(r"ward\.(\d{1,9})", self.keyword or "", re.I)
+        ways = ("forward", "backward")
+        return [region_name(model, way, int(number[1]) if number else 0) for way in ways]

@@ -8,7 +8,7 @@ from fusionlab.client.worker import JobFailed
 from fusionlab.model.answers import Failure
 from fusionlab.model.jobs import Measure, Observe, RunEager
 from fusionlab.model.program import Program
-from fusionlab.model.result import HORIZONTAL_MISS, Check, Eager, Result
+from fusionlab.model.result import HORIZONTAL_MISS, Baseline, Check, Result
 from fusionlab.runner import values
 from fusionlab.runner.variant import Variant
 from fusionlab.transforms import retype
@@ -31,7 +31,7 @@ def apply(steps: Sequence[Step], variant: Variant) -> Result:
         try:
             result = step(result, variant)
         except JobFailed as error:
-            result = _failed(replace(result, check=None), error.failure)
+            result = failed(replace(result, check=None), error.failure)
         if result.status != "ok":
             break
     return result
@@ -104,9 +104,9 @@ def run_eager(result: Result, variant: Variant) -> Result:
     """Add the launches and the time of the same ops in eager PyTorch, or why there are none."""
     program = program_of(result)
     try:
-        eager = times.eager(variant.target.run(RunEager(program)), program, result.gpu)
+        eager = times.baseline(variant.target.run(RunEager(program)), program, result.gpu)
     except JobFailed as error:
-        eager = Eager(not_run=error.short_reason)
+        eager = Baseline(not_run=error.short_reason)
     return replace(result, eager=eager)
 
 
@@ -126,7 +126,7 @@ def check_values(result: Result, variant: Variant) -> Result:
     checked = values.check(program_of(result), variant.target, compiled_for, result.peak_bytes)
     result = replace(result, check=checked.check)
     failure = wrong_values.failure(checked, result)
-    return _failed(result, failure) if failure else result
+    return failed(result, failure) if failure else result
 
 
 def program_of(result: Result) -> Program:
@@ -135,7 +135,7 @@ def program_of(result: Result) -> Program:
     return result.program
 
 
-def _failed(result: Result, failure: Failure) -> Result:
+def failed(result: Result, failure: Failure) -> Result:
     return replace(
         result,
         status=failure.status,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from fusionlab.client.targets import Target
 from fusionlab.model.answers import Expectation, Failure, Recording
@@ -21,6 +22,7 @@ class Variant:
     notes: tuple[str, ...] = ()
     later_call: Call | None = None  # if a script executed its definition on other inputs before
     owns_inputs: bool = False  # no other variant needs the files of its inputs' values
+    against: Literal["always", "if it has a miss"] | None = None  # compare it with torch.compile
 
 
 def source_error(source: Source, failure: Failure) -> str:

@@ -12,9 +12,10 @@ from fusionlab.model.answers import Recording
 from fusionlab.model.program import Program
 from fusionlab.model.result import Identity, Result
 from fusionlab.report import markup
-from fusionlab.runner import steps
+from fusionlab.runner import models, steps
 from fusionlab.runner.discovery import Discovery
 from fusionlab.runner.listener import Listener
+from fusionlab.runner.models import Model
 from fusionlab.runner.privacy import Scrubber
 from fusionlab.runner.request import Request
 from fusionlab.runner.variant import Variant
@@ -42,7 +43,7 @@ def select_variant(
     chosen = (*_STEPS, steps.check_values) if check_values else _STEPS
     with open_targets(request.targets, listener.installer) as targets:
         discovery = Discovery(sources, targets, request.selection, listener.printed)
-        variants = [found.variant for found in discovery]
+        variants = [each for found in discovery for each in _fusions(found.variant, listener)]
         for note in discovery.notes():
             listener.say(f"note: {markup.plain(note)}")
         exact = [each for each in variants if each.identity.label == request.selection.keyword]
@@ -67,6 +68,21 @@ def observe_program(program: Program, original: Identity, target: Target) -> Res
     """Compile a rewrite or a part of a variant's program, under that variant's name."""
     identity = Identity(original.case, original.params, original.gpu, original.toolchain)
     return steps.apply(_STEPS, Variant(identity, target, lambda: Recording(program)))
+
+
+def _fusions(variant: Variant | Model, listener: Listener) -> list[Variant]:
+    """Return the variant, or the selected regions of a model."""
+    if isinstance(variant, Variant):
+        return [variant]
+    traced = models.trace(variant)
+    regions, failure = models.regions(variant, traced), models.problem(variant, traced)
+    line = failure.line if failure and failure.line else variant.identity.line
+    place = f"{variant.identity.file}:{line}: {variant.identity.label}"
+    if not regions:
+        raise UsageError(f"{place}: {failure.message if failure else 'nvFuser gets none of it'}")
+    if failure:
+        listener.say(f"note: {place}: {markup.plain(failure.message)}")
+    return regions
 
 
 def _ambiguous(variants: Sequence[Identity]) -> UsageError:

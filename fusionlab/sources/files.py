@@ -1,5 +1,6 @@
 """Reading the files and folders that a user names into sources."""
 
+import ast
 import os
 import re
 import sys
@@ -36,6 +37,12 @@ class Source:
     @cached_property
     def has_cases(self) -> bool:
         return bool(_HAS_CASES.search(self.text))
+
+    @cached_property
+    def has_models(self) -> bool:
+        """Whether it uses @torch_case, under any name."""
+        nodes = ast.walk(ast.parse(self.text)) if "torch_case" in self.text else ()
+        return any("torch_case" in map(vars(node).get, ("id", "attr", "name")) for node in nodes)
 
 
 def find(paths: Sequence[Path]) -> list[Source]:

@@ -18,19 +18,22 @@ from fusionlab.toolchains.install import Installer
 _PINNED = re.compile(r"^((?:torch|nvfuser\S*)==\S+)", re.M)
 
 
-def folder(python: str, packages: Sequence[str], installer: Installer) -> Path:
+def folder(python: str, packages: Sequence[str], installer: Installer, needed_by: str = "") -> Path:
     """Return the folder that holds these packages, and install them there on first use."""
     key = hashlib.sha256("\n".join([python, *sorted(packages)]).encode()).hexdigest()[:16]
     target = folders.cache() / "packages" / key
     with installer.locked(target):
         if not target.exists():
-            installer.say(f"Installing {', '.join(packages)} into {target}, once.")
-            _install(python, packages, target, installer)
+            purpose = f" for {needed_by}" if needed_by else ""
+            installer.say(f"Installing {', '.join(packages)}{purpose} into {target}, once.")
+            what = f"{' '.join(packages)}{purpose}" if needed_by else f"--with {' '.join(packages)}"
+            _install(python, packages, target, installer, what)
     return target
 
 
-def _install(python: str, packages: Sequence[str], target: Path, installer: Installer) -> None:
-    what = f"--with {' '.join(packages)}"
+def _install(
+    python: str, packages: Sequence[str], target: Path, installer: Installer, what: str
+) -> None:
     if any(package.startswith("-") for package in packages):
         raise UsageError(f"{what}: name packages, as in --with 'transformers==4.55.*'")
     packages = [str(Path(p).resolve()) if p.startswith(".") else p for p in packages]

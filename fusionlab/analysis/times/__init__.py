@@ -6,9 +6,11 @@ docs/timing.md gives the model, where its constants come from, and its error.
 from fusionlab.analysis.times.architectures import speeds
 from fusionlab.analysis.times.segments import is_library
 from fusionlab.analysis.times.totals import (
-    eager,
+    baseline,
     is_bound_by_host,
     known_us,
+    sum_of_baselines,
+    sum_of_times,
     uncounted,
     with_estimates,
     with_measurements,
@@ -16,11 +18,13 @@ from fusionlab.analysis.times.totals import (
 )
 
 __all__ = [
-    "eager",
+    "baseline",
     "is_bound_by_host",
     "is_library",
     "known_us",
     "speeds",
+    "sum_of_baselines",
+    "sum_of_times",
     "uncounted",
     "with_estimates",
     "with_measurements",

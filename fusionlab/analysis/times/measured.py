@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from fusionlab.model.answers import Samples
+from fusionlab.model.answers import BaselineOp, Samples
 from fusionlab.model.result import Launch, Time
 
 
@@ -15,14 +15,16 @@ def of_samples(samples: Samples) -> Time:
         low_us=round(low, 3),
         high_us=round(high, 3),
         samples_us=samples.device_us,
-        host_us=round(statistics.median(samples.host_us), 3),
+        host_us=round(statistics.median(samples.host_us), 3) if samples.host_us else None,
         host_samples_us=samples.host_us,
         includes_host=not samples.held,
         shared_gpu=samples.shared_gpu,
     )
 
 
-def of_launches(launches: Sequence[Launch], saw_all_launches: bool) -> Time:
+def of_launches(
+    launches: Sequence[Launch | BaselineOp | Time], saw_all_launches: bool = True
+) -> Time:
     known = [launch.us for launch in launches if launch.us is not None]
     is_complete = saw_all_launches and len(known) == len(launches)
     return Time("measured", round(sum(known), 3) if is_complete else None)

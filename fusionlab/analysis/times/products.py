@@ -1,11 +1,11 @@
 """Estimating matrix products and attention, from their shapes and the GPU's peak arithmetic."""
 
-from dataclasses import dataclass
 from math import ceil
 
 from fusionlab.analysis.times.architectures import Speeds
 from fusionlab.analysis.times.estimate import Estimate, greatest
 from fusionlab.model import dtypes
+from fusionlab.model.products import Attention, Product
 from fusionlab.model.result import Bound
 
 _TILES = [(64, 64), (64, 128), (128, 64), (128, 128), (128, 256), (256, 128)]
@@ -18,30 +18,6 @@ _ATTENTION_RANGE = (0.5, 1.7)  # times the best kernel's estimate, and times PyT
 ROUGH_SPREAD = 2.5
 _SCORED_DTYPES = ("half", "bfloat16", "float")
 _FIRST_WITH_BFLOAT16 = (8, 0)
-
-
-@dataclass(frozen=True)
-class Product:
-    """`batch` products of m × k by k × n."""
-
-    dtype: str
-    batch: int
-    m: int
-    n: int
-    k: int
-    is_rough: bool = False  # no measurement is of its kind of kernel
-
-
-@dataclass(frozen=True)
-class Attention:
-    dtype: str
-    heads: int  # over the whole batch
-    key_heads: int
-    queries: int
-    keys: int
-    head_size: int
-    is_causal: bool = False
-    is_backward: bool = False
 
 
 def product(shape: Product, speeds: Speeds, moved: int | None = None) -> Estimate | None:

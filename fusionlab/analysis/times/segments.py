@@ -1,4 +1,4 @@
-"""Estimating a segment, and an op of eager PyTorch, from their launches."""
+"""Estimating a segment, and an op that torch runs, from their launches."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,10 +7,10 @@ from math import prod
 from fusionlab.analysis.times import kernels, products, shapes
 from fusionlab.analysis.times.architectures import Speeds
 from fusionlab.analysis.times.estimate import Estimate, total
-from fusionlab.analysis.times.products import Attention, Product
 from fusionlab.model import dtypes
-from fusionlab.model.answers import EagerOp
+from fusionlab.model.answers import BaselineOp
 from fusionlab.model.ops import GATHERS, PRODUCTS, REDUCTIONS, VIEWS
+from fusionlab.model.products import Attention, Product
 from fusionlab.model.program import Program
 from fusionlab.model.result import Launch, Segment, count_library_calls
 from fusionlab.model.work import count_threads, scattered_bytes
@@ -45,12 +45,13 @@ def of_segment(segment: Segment, program: Program | None, speeds: Speeds) -> Est
     )
 
 
-def of_eager_op(op: EagerOp, program: Program, speeds: Speeds) -> Estimate | None:
-    """Estimate an op of the eager baseline. A kernel beside a product copies one of its tensors."""
-    if op.name not in PRODUCTS:
-        found = _spread_evenly({op.name}, op.bytes, op.threads, op.kernels, speeds)
-        return None if op.library_calls else found
-    match _shape(op.index, program):
+def of_baseline_op(op: BaselineOp, program: Program | None, speeds: Speeds) -> Estimate | None:
+    """Estimate an op that torch runs. A kernel beside a product copies one of its tensors."""
+    if op.name not in PRODUCTS and op.shape is None:
+        scheduler = op.scheduler or _scheduler_for({op.name})
+        found = _spread_evenly(scheduler, op.bytes, op.threads, op.kernels, speeds)
+        return found if op.bytes and not op.library_calls else None
+    match op.shape or _shape(op.index, program):
         case Attention() as shape if not op.library_calls:
             return products.attention(shape, speeds)
         case Product() as shape:
@@ -81,21 +82,25 @@ def operand_copy_bytes(segment: Segment) -> list[int]:
 def _by_aten(segment: Segment, speeds: Speeds) -> Estimate:
     """Spread a segment's bytes over ATen's kernels. A sort passes over them in each large one."""
     names = {op.op for op in segment.ops}
+    scheduler = _scheduler_for(names)
     threads = [count_threads(each.grid, each.block) for each in segment.launches]
     size = segment.bytes + (_unused_bytes_of_gather(segment) if names & GATHERS else 0)
     if names & _SORTS:
         found = total(
-            _spread_evenly(names, min(size, each * _SORTED_BYTES_PER_THREAD), each, 1, speeds)
+            _spread_evenly(scheduler, min(size, each * _SORTED_BYTES_PER_THREAD), each, 1, speeds)
             for each in threads
         )
     else:
-        found = _spread_evenly(names, size, sum(threads), len(threads), speeds)
+        found = _spread_evenly(scheduler, size, sum(threads), len(threads), speeds)
     return found if names <= _ONE_PASS else replace(found, high_us=found.high_us * _ROUGH)
 
 
-def _spread_evenly(ops: set[str], size: int, threads: int, count: int, speeds: Speeds) -> Estimate:
-    """Estimate `count` of ATen's kernels for these ops, which share the bytes and the threads."""
-    scheduler = "reduction" if ops & REDUCTIONS else "pointwise"
+def _scheduler_for(ops: set[str]) -> str:
+    return "reduction" if ops & REDUCTIONS else "pointwise"
+
+
+def _spread_evenly(scheduler: str, size: int, threads: int, count: int, speeds: Speeds) -> Estimate:
+    """Estimate `count` kernels that are not nvFuser's, which share the bytes and the threads."""
     return total(
         kernels.from_bytes(size / count, scheduler, speeds, threads / count) for _ in range(count)
     )

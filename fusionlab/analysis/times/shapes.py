@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import prod
 
-from fusionlab.analysis.times.products import Attention, Product
+from fusionlab.model.products import Attention, Product
 from fusionlab.model.program import Op, Program, Ref, ScalarInput
 
 _PACKED = {"float4_e2m1fn_x2": "float4_e2m1fn"}  # two numbers in each element

@@ -1,4 +1,4 @@
-"""Adding times to a result, to its segments and to its eager baseline."""
+"""Adding times to a result, to its segments and to its baselines."""
 
 import statistics
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ from fusionlab.analysis.times import kernels, measured, segments
 from fusionlab.analysis.times.architectures import speeds
 from fusionlab.analysis.times.estimate import Estimate, total
 from fusionlab.formatting import format_ranges, join_with_and
-from fusionlab.model.answers import EagerRun, Samples
+from fusionlab.model.answers import BaselineOp, BaselineRun, Samples
 from fusionlab.model.program import Program
-from fusionlab.model.result import Eager, Gpu, Result, Segment, Time, count_library_calls
+from fusionlab.model.result import Baseline, Gpu, Result, Segment, Time, count_library_calls
 
 
 def known_us(result: Result) -> float:
@@ -82,18 +82,44 @@ def with_measurements(result: Result, samples: Samples, saw_all_launches: bool) 
     return replace(result, time=measured.of_samples(samples), segments=tuple(timed))
 
 
-def eager(run: EagerRun, program: Program, gpu: Gpu) -> Eager:
-    """Sum up the eager baseline: measured if it has samples, and else estimated op by op."""
+def baseline(run: BaselineRun, program: Program | None, gpu: Gpu) -> Baseline:
+    """Sum up a baseline: measured on a real GPU, and else estimated op by op."""
     time = measured.of_samples(run.samples) if run.samples else None
     if run.ops is None:
-        return Eager(time=time)
-    estimates = [segments.of_eager_op(op, program, speeds(gpu)) for op in run.ops]
-    unknown = (op for op, each in zip(run.ops, estimates, strict=True) if each is None)
-    return Eager(
-        sum(op.kernels for op in run.ops),
-        sum(op.library_calls for op in run.ops),
-        time or _time(estimates, sum(max(1, op.library_calls) for op in unknown)),
+        return Baseline(time=time, not_run=run.not_run)
+    if time is None and not run.not_timed:
+        time = _estimated(run.ops, program, gpu) if gpu.virtual else measured.of_launches(run.ops)
+    kernels, calls = sum(op.kernels for op in run.ops), sum(op.library_calls for op in run.ops)
+    return Baseline(kernels, calls, time, not_timed=run.not_timed)
+
+
+def sum_of_times(times: Sequence[Time | None], gpu: Gpu) -> Time:
+    """Add times that follow one another. Only the ranges of estimates add up."""
+    parts = [each or Time(gpu.time_kind, None, unknown_calls=1) for each in times]
+    if not gpu.virtual:
+        return measured.of_launches(parts)
+    known = [Estimate(each.us or 0, each.low_us or 0, each.high_us or 0) for each in parts]
+    return _time(known, sum(each.unknown_calls for each in parts))
+
+
+def sum_of_baselines(parts: Sequence[Baseline], gpu: Gpu) -> Baseline:
+    """Add a baseline's directions. If one was not run, that stands for all."""
+    if failed := [each for each in parts if each.not_run]:
+        return failed[0]
+    not_timed = next((each.not_timed for each in parts if each.not_timed), None)
+    return replace(
+        parts[0],
+        kernels=sum(each.kernels or 0 for each in parts),
+        library_calls=sum(each.library_calls or 0 for each in parts),
+        time=None if not_timed else sum_of_times([each.time for each in parts], gpu),
+        not_timed=not_timed,
     )
+
+
+def _estimated(ops: Sequence[BaselineOp], program: Program | None, gpu: Gpu) -> Time:
+    estimates = [segments.of_baseline_op(op, program, speeds(gpu)) for op in ops]
+    unknown = (op for op, each in zip(ops, estimates, strict=True) if each is None)
+    return _time(estimates, sum(max(1, op.library_calls) for op in unknown))
 
 
 def _time(estimates: Sequence[Estimate | None], unknown_calls: int) -> Time:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_flatten, tree_map
 
+from fusionlab.errors import FusionError
+from fusionlab.formatting import join_with_and
 from fusionlab.model import ops
 from fusionlab.model.faults import BadIndex
 from fusionlab.model.program import Arg, DType, Op, Program, Ref
@@ -38,6 +40,11 @@ def unsupported(program: Program, allow_random: bool = False) -> list[str]:
     """Return the names of the ops that the reference cannot run."""
     known = TABLE.keys() - (set() if allow_random else RANDOM)
     return sorted({op.name for op in program.ops if not op.is_input and op.name not in known})
+
+
+def require_supported(program: Program) -> None:
+    if missing := unsupported(program, allow_random=True):
+        raise FusionError(f"the torch reference has no {join_with_and(missing)}")
 
 
 def run_eager(program: Program, inputs: Sequence[Any], on_op: OnOp | None = None) -> list[Any]:

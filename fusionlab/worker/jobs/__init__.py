@@ -7,12 +7,15 @@ from typing import Any
 from fusionlab.model import jobs
 from fusionlab.model.codec import decode, encode
 from fusionlab.worker import failures
+from fusionlab.worker.baselines import inductor
 from fusionlab.worker.execution import session
 from fusionlab.worker.gpu import device
 from fusionlab.worker.jobs import (
     ask_schedulers,
     check_rewrite,
     check_values,
+    compile_model,
+    compile_programs,
     count_segments,
     describe_machine,
     infer_types,
@@ -25,6 +28,7 @@ from fusionlab.worker.jobs import (
     run_eager,
     run_script,
     run_standalone,
+    trace_model,
     try_program,
 )
 from fusionlab.worker.nvfuser import loading
@@ -33,12 +37,15 @@ HANDLERS = (
     jobs.DescribeMachine.handled_by(describe_machine.run),
     jobs.ListCases.handled_by(list_cases.run),
     jobs.RecordCase.handled_by(record_case.run),
+    jobs.TraceModel.streamed_by(trace_model.run),
     jobs.RunScript.streamed_by(run_script.run),
     jobs.Observe.handled_by(observe.run),
     jobs.ObserveCalls.streamed_by(observe_calls.run),
     jobs.AskSchedulers.handled_by(ask_schedulers.run),
     jobs.Measure.handled_by(measure.run),
     jobs.RunEager.handled_by(run_eager.run),
+    jobs.CompilePrograms.handled_by(compile_programs.run),
+    jobs.CompileModel.handled_by(compile_model.run),
     jobs.CheckValues.handled_by(check_values.run),
     jobs.CheckRewrite.handled_by(check_rewrite.run),
     jobs.ReadValues.handled_by(read_values.run),
@@ -52,6 +59,8 @@ HANDLERS = (
 def warm_up() -> None:
     """Do once, before any fork, what all of them need."""
     loading.import_before_forking()
+    if os.environ.pop(jobs.IMPORT_INDUCTOR, None):
+        inductor.import_before_forking()
     device.restore_loader_variables()
 
 

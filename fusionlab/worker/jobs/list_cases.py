@@ -6,4 +6,4 @@ from fusionlab.worker.record import case_file
 
 
 def run(job: ListCases) -> tuple[CaseInfo, ...]:
-    return case_file.list_cases(job.file, job.source)
+    return case_file.list_cases(job)

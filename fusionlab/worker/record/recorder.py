@@ -123,6 +123,13 @@ class Recorder:
         inputs.require_match(program)
         return inputs.with_group_offsets(program, given)
 
+    def _program_of_call(self, given: Sequence[Any], options: dict[str, Any]) -> Program:
+        """Return the program for these inputs, with the options that `execute` was given."""
+        program = self._program(given)
+        enable = (*program.enable, *(options.get("_enable_options") or ()))
+        disable = (*program.disable, *(options.get("_disable_options") or ()))
+        return replace(program, enable=enable, disable=disable)
+
     def _recording(self, program: Program) -> Recording:
         """Return the program with its values' shapes and dtypes, and the notes on it."""
         program = infer_types(program)
@@ -207,7 +214,7 @@ class Recorder:
         if len(recorded.ops) >= limits.OPS:
             raise FusionError(f"the fusion has more than {limits.OPS:,} ops, which is the limit")
         keywords = {key: self._to_arg(arg) for key, arg in kwargs.items()}
-        op = Op(name, self._to_arg(args), keywords, line=user_file.current_line())
+        op = Op(name, self._to_arg(args), keywords, line=self._current_line())
         try:
             returned = frontend.call(recorded.real, op)
         except RuntimeError as error:
@@ -227,6 +234,9 @@ class Recorder:
         recorded.ops.append(replace(op, results=results, returns_sequence=returns_sequence))
         recorded.real.add(recorded.ops[-1], returned)
         return type(returned)(proxies) if returns_sequence else proxies[0]
+
+    def _current_line(self) -> int | None:
+        return user_file.current_line()
 
     def _require_open(self) -> None:
         if not self._is_open:

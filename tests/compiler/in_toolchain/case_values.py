@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 from fusionlab import cases
+from fusionlab.model.jobs import ListCases
 from fusionlab.worker.baselines import reference
 from fusionlab.worker.gpu.tensors import make_inputs
 from fusionlab.worker.record import case_file
@@ -18,8 +19,11 @@ def recorded(name, function, **params):
     cases.declared.clear()
     file = CASES / f"{name}.py"
     source = file.read_text().replace("TOKENS = 8192", "TOKENS = 64")
-    by_name = {case.function.__name__: case for case in case_file.load_cases(str(file), source)}
-    program = case_file.record_case(by_name[function], {}, {"dtype": "float", **params}).program
+    by_name = {
+        case.function.__name__: case
+        for case in case_file.load_cases(ListCases(str(file), source, None))
+    }
+    program = case_file.record_case(by_name[function], {"dtype": torch.float, **params}).program
     return program, make_inputs(program, "cpu")
 
 

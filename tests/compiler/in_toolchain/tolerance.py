@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from fusionlab.model.jobs import ListCases
 from fusionlab.worker.baselines import reference, torch_ops
 from fusionlab.worker.baselines.comparison import compare
 from fusionlab.worker.gpu.tensors import make_inputs
@@ -59,8 +60,12 @@ def like_tensor_cores(left, right):
 def bert(dtype, deviation):
     """Return the outcomes of five seeds on emulated tensor cores, and those with a zeroed row."""
     source = BERT.read_text().replace("8, 128, 12, 768", "1, 32, 4, 256")
-    case = case_file.load_cases(str(BERT), source)[-1]
-    program, right, wrong = case_file.record_case(case, {}, {"dtype": dtype}).program, set(), set()
+    case = case_file.load_cases(ListCases(str(BERT), source, None))[-1]
+    program, right, wrong = (
+        case_file.record_case(case, {"dtype": getattr(torch, dtype)}).program,
+        set(),
+        set(),
+    )
     for seed in range(5):
         given = make_inputs(program, "cpu")
         torch.manual_seed(seed)

@@ -8,9 +8,9 @@ from support.results import H100, result, segment, virtual
 
 from fusionlab.analysis import times
 from fusionlab.analysis.times import products, shapes
-from fusionlab.analysis.times.products import Attention, Product
-from fusionlab.model.answers import EagerOp, EagerRun
+from fusionlab.model.answers import BaselineOp, BaselineRun
 from fusionlab.model.hardware import Peaks
+from fusionlab.model.products import Attention, Product
 from fusionlab.model.result import SegmentOp
 from fusionlab.report import variant
 from fusionlab.report.fitting import ListLimit
@@ -120,8 +120,8 @@ def test_attentions_range_holds_the_best_kernel_and_a_slower_one():
 
 def test_the_eager_baseline_has_the_same_time_for_the_same_product():
     program = program_of("matmul", (512, 256), (256, 4096))
-    run = EagerRun((EagerOp("matmul", 10**6, kernels=0, library_calls=1, index=2),), None)
-    assert times.eager(run, program, H100).time == by_library(program).time
+    run = BaselineRun((BaselineOp("matmul", 10**6, kernels=0, library_calls=1, index=2),), None)
+    assert times.baseline(run, program, H100).time == by_library(program).time
     assert by_library(program).time.us > 0
 
 

@@ -90,14 +90,11 @@ class FusionDefinition(Recorder):
         inputs = _flatten_vectors(inputs)
         one_gpu.require_one(inputs)
         try:
-            program = self._program(inputs)
+            program = self._program_of_call(inputs, options)
         except FusionError as mismatch:
             self._report_failure(mismatch)
             self._raise_if_expected(RuntimeError(str(mismatch)))
             return self._zero_outputs(inputs)
-        enable = (*program.enable, *(options.get("_enable_options") or ()))
-        disable = (*program.disable, *(options.get("_disable_options") or ()))
-        program = replace(program, enable=enable, disable=disable)
         number = self._report_call(
             program, [_UNUSED_SIZES] if self._script_state.job.input_sizes else [], inputs
         )

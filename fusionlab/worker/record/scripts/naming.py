@@ -1,6 +1,7 @@
 """Naming a script's fusion after the code that defines it."""
 
 import sys
+import traceback
 import types
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,7 @@ def name_definition(fd: object, subclass: str | None) -> Name:
         code = frame.f_code
         caller = frame.f_locals.get("self")
         if type(caller).__name__ == "FusionDefinitionWrapper":  # Thunder's
-            return Name(str(getattr(caller, "name", "nvFusion")), None)
+            return Name(_region_name(caller, frame), None)
         arguments = (frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount])
         if code.co_filename == user_file.path and any(each is fd for each in arguments):
             outermost = code
@@ -38,6 +39,13 @@ def name_definition(fd: object, subclass: str | None) -> Name:
         return Name(subclass, user_file.current_line())
     name = _enclosing_function() or Path(user_file.path).stem
     return Name(name, user_file.current_line(), is_final=False)
+
+
+def _region_name(wrapper: object, frame: types.FrameType) -> str:
+    """Return "nvFusion2" or "backward.nvFusion2". Thunder's own name lists every op."""
+    name = str(getattr(wrapper, "name", "nvFusion")).partition(":")[0]
+    callers = (each.f_code.co_name for each, _ in traceback.walk_stack(frame))
+    return f"backward.{name}" if "backward_fn" in callers else name
 
 
 def _enclosing_function() -> str | None:

@@ -14,6 +14,7 @@ from fusionlab.model.answers import ScriptEnd
 from fusionlab.model.jobs import InputSizes, RunScript, ScriptEvent
 from fusionlab.sources import pytest_files
 from fusionlab.sources.blocks import Block
+from fusionlab.worker.baselines import inductor
 from fusionlab.worker.compat import proxies, shims
 from fusionlab.worker.compat.caches import FusionCache
 from fusionlab.worker.gpu import device
@@ -25,12 +26,16 @@ from fusionlab.worker.record.scripts.definition import FusionDefinition, OldFusi
 from fusionlab.worker.record.scripts.state import ScriptState, Stop, attempt, is_reported, stop_for
 from fusionlab.worker.record.scripts.unseen import Unseen
 
+_COMPILES = "uses torch.compile, whose graphs ran op by op, as a virtual GPU runs no Triton kernel"
+
 
 def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
     """Run a script, and send each distinct fusion before it is executed."""
     script = FusionDefinition._script_state = ScriptState(job, CallLog(send))
     shims.install(FusionDefinition, OldFusionDefinition)
     module = user_file.prepare(job.file, job.source, "__main__")
+    if not device.abilities.measures_time:
+        inductor.replace_by_eager(lambda: script.tell(_COMPILES))
     unseen = Unseen(script)
     unseen.watch()
     stop, tested = _run_with_tests(script, module)

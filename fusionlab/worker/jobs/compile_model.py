@@ -1,0 +1,11 @@
+"""Running a @torch_case under torch.compile."""
+
+from fusionlab.model.jobs import CompiledRuns, CompileModel
+from fusionlab.worker.baselines import compiled
+from fusionlab.worker.record import case_file
+from fusionlab.worker.record.pytorch import torch_case
+
+
+def run(job: CompileModel) -> tuple[CompiledRuns, ...]:
+    call = torch_case.call_of(case_file.load_cases(job)[job.case.index], job.case)
+    return tuple(compiled.of_call(torch_case.without_thunder(call)))
