@@ -13,7 +13,7 @@ def summed(model: Result, traced: Sequence[TracedDirection], regions: Sequence[R
     """Add a model's directions, and its time in all."""
     by_name = {each.case: each for each in regions}
     directions = tuple(_direction(each, model, by_name) for each in traced)
-    time = times.sum_of_times([each.time for each in directions], model.gpu)
+    time = times.sum_of_times([each.time for each in directions], model.gpu.time_kind)
     return replace(model, directions=directions, time=time)
 
 
@@ -21,7 +21,7 @@ def _direction(traced: TracedDirection, model: Result, regions: dict[str, Result
     names = tuple(region_name(model.case, traced.name, number) for number in traced.calls)
     outside = sorted(_outside(traced.outside.ops or (), model.gpu), key=lambda op: op.line or 0)
     parts: list[Result | OutsideOp] = [*(regions[name] for name in names), *outside]
-    time = times.sum_of_times([each.time for each in parts], model.gpu)
+    time = times.sum_of_times([each.time for each in parts], model.gpu.time_kind)
     if not model.gpu.virtual:
         time = times.baseline(traced.outside, None, model.gpu).time or Time("measured", None)
     return Direction(

@@ -1,6 +1,7 @@
 """Phrases on the baselines: eager PyTorch, and torch.compile without and with combo kernels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fusionlab.formatting import join_with_and, pluralize
 from fusionlab.model.result import COMPILED, COMPILED_WITH_COMBOS, EAGER, Baseline, Finding, Result
@@ -14,13 +15,15 @@ _WHERE = {
 }
 
 
-def cell(baselines: Sequence[Baseline], name: str) -> str:
-    """Format one of the baselines for a table, such as "2 kernels, ~27 µs"."""
+def cell(baselines: Sequence[Baseline], name: str, own_calls: int) -> str:
+    """Format a baseline as "2 kernels, ~27 µs", with its library calls unless they are as many."""
     found = next((each for each in baselines if each.name == name), None)
     if found is None:
         return "–"
     if found.not_run:
         return "not compared"
+    if found.library_calls == own_calls:
+        found = replace(found, library_calls=0)
     time = phrases.gpu_time(found.time) if found.time else ""
     return ", ".join(filter(None, [_launches(found), time]))
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from fusionlab.analysis import ranking
+from fusionlab.analysis import ranking, times
 from fusionlab.analysis.ranking import Headline
 from fusionlab.formatting import format_bytes, format_ranges, pluralize
-from fusionlab.model.result import HORIZONTAL_MISS, Baseline, Direction, Result, Time
+from fusionlab.model.result import HORIZONTAL_MISS, Direction, Result
 from fusionlab.report import baselines, compiles, phrases
 
 _LEFT_ALIGNED = (
@@ -48,11 +48,11 @@ def directions(results: Sequence[Result], labels: Sequence[str]) -> Table:
         "Kernels": lambda direction: direction.kernels,
         "Library calls": lambda direction: direction.library_calls,
         "GPU time": lambda direction: phrases.gpu_time(direction.time),
-        "Outside nvFuser": _outside,
+        "Of that outside nvFuser": _outside,
     }
     for header, figure in figures.items():
         columns[header] = [Cell(str(figure(each))) for _, each in rows]
-    columns |= _against([each.against for _, each in rows])
+    columns |= _against([each for _, each in rows])
     return Table(list(columns), list(zip(*columns.values(), strict=True)))
 
 
@@ -73,7 +73,7 @@ def variants(results: Sequence[Result], labels: Sequence[str]) -> Table:
     }
     for header, figure in figures.items():
         columns[header] = [Cell(figure(each) if each.segments else "–") for each in results]
-    columns |= _against([each.against for each in results])
+    columns |= _against(results)
     columns["Horizontal miss"] = list(map(_miss, results))
     return Table(list(columns), list(zip(*columns.values(), strict=True)))
 
@@ -88,21 +88,15 @@ def findings(results: Sequence[Result], labels: Sequence[str]) -> Table:
 
 
 def _outside(direction: Direction) -> str:
-    """Count the kernels outside nvFuser, and give the time of those and of the library calls."""
-    if not direction.outside:
-        return "nothing"
-    ops = direction.outside
-    us = sum(each.time.us or 0 for each in ops)
-    time = Time(direction.time.kind, us, unknown_calls=sum(each.time.us is None for each in ops))
-    kernels, calls = sum(each.kernels for each in ops), sum(each.library_calls for each in ops)
-    return f"{phrases.launch_count(kernels, calls)}, {phrases.gpu_time(time)}"
+    parts = [each.time for each in direction.outside]
+    return phrases.gpu_time(times.sum_of_times(parts, direction.time.kind))
 
 
-def _against(rows: Sequence[Sequence[Baseline]]) -> dict[str, list[Cell]]:
+def _against(rows: Sequence[Result | Direction]) -> dict[str, list[Cell]]:
     return {
-        header: [Cell(baselines.cell(each, name)) for each in rows]
+        header: [Cell(baselines.cell(each.against, name, each.library_calls)) for each in rows]
         for name, header in baselines.HEADERS.items()
-        if any(rows)
+        if any(each.against for each in rows)
     }
 
 

@@ -20,6 +20,7 @@ _PINNED = re.compile(r"^((?:torch|nvfuser\S*)==\S+)", re.M)
 
 def folder(python: str, packages: Sequence[str], installer: Installer, needed_by: str = "") -> Path:
     """Return the folder that holds these packages, and install them there on first use."""
+    python = str(Path(python).absolute()) if "/" in python else python  # uv runs in another folder
     key = hashlib.sha256("\n".join([python, *sorted(packages)]).encode()).hexdigest()[:16]
     target = folders.cache() / "packages" / key
     with installer.locked(target):

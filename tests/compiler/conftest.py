@@ -32,6 +32,8 @@ def scripted_python(tmp_path_factory, toolchain_python, virtual_h100):
     subprocess.run([*build.compiler(), "-shared", "-fPIC", source, "-o", clock, "-ldl"], check=True)
     nvml = driver.stand_in(clock.parent, driver.NVML)
     settings = virtual_h100 | {"LD_PRELOAD": f"{clock}:{nvml}:{virtual_h100['LD_PRELOAD']}"}
+    (clock.parent / "libcuda.so.1").symlink_to(virtual_h100["LD_PRELOAD"])  # Triton links it
+    settings["TRITON_LIBCUDA_PATH"] = clock.parent
     command = [
         "env",
         *(f"{name}={value}" for name, value in settings.items()),

@@ -10,7 +10,15 @@ from fusionlab.analysis.times.estimate import Estimate, total
 from fusionlab.formatting import format_ranges, join_with_and
 from fusionlab.model.answers import BaselineOp, BaselineRun, Samples
 from fusionlab.model.program import Program
-from fusionlab.model.result import Baseline, Gpu, Result, Segment, Time, count_library_calls
+from fusionlab.model.result import (
+    Baseline,
+    Gpu,
+    Result,
+    Segment,
+    Time,
+    TimeKind,
+    count_library_calls,
+)
 
 
 def known_us(result: Result) -> float:
@@ -93,10 +101,10 @@ def baseline(run: BaselineRun, program: Program | None, gpu: Gpu) -> Baseline:
     return Baseline(kernels, calls, time, not_timed=run.not_timed)
 
 
-def sum_of_times(times: Sequence[Time | None], gpu: Gpu) -> Time:
+def sum_of_times(times: Sequence[Time | None], kind: TimeKind) -> Time:
     """Add times that follow one another. Only the ranges of estimates add up."""
-    parts = [each or Time(gpu.time_kind, None, unknown_calls=1) for each in times]
-    if not gpu.virtual:
+    parts = [each or Time(kind, None, unknown_calls=1) for each in times]
+    if kind == "measured":
         return measured.of_launches(parts)
     known = [Estimate(each.us or 0, each.low_us or 0, each.high_us or 0) for each in parts]
     return _time(known, sum(each.unknown_calls for each in parts))
@@ -111,7 +119,7 @@ def sum_of_baselines(parts: Sequence[Baseline], gpu: Gpu) -> Baseline:
         parts[0],
         kernels=sum(each.kernels or 0 for each in parts),
         library_calls=sum(each.library_calls or 0 for each in parts),
-        time=None if not_timed else sum_of_times([each.time for each in parts], gpu),
+        time=None if not_timed else sum_of_times([each.time for each in parts], gpu.time_kind),
         not_timed=not_timed,
     )
 

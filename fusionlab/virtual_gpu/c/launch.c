@@ -1,6 +1,8 @@
 /* Kernels that were compiled at run time, and the checks that every launch must pass. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "virtual_gpu.h"
 
@@ -42,6 +44,17 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options,
                             void **values) {
   return cuModuleLoadData(module, image);
+}
+
+CUresult cuModuleLoad(CUmodule *module, const char *path) {
+  struct stat status;
+  FILE *file = stat(path, &status) ? NULL : fopen(path, "rb");
+  if (!file) return CUDA_ERROR_FILE_NOT_FOUND;
+  void *image = malloc(status.st_size);
+  CUresult result = fread(image, status.st_size, 1, file) ? cuModuleLoadData(module, image) : CUDA_ERROR_INVALID_IMAGE;
+  free(image);
+  fclose(file);
+  return result;
 }
 
 CUresult cuModuleUnload(CUmodule module) { return free(((Kernel *)module)->ptx), free(module), CUDA_SUCCESS; }

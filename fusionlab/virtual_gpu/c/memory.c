@@ -90,6 +90,11 @@ bool fusionlab_find_allocation(const char *address, Allocation *found) {
 
 static bool on_device(const void *pointer) { return fusionlab_find_allocation(pointer, &(Allocation){0}); }
 
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr pointer) {
+  if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) return *(CUdeviceptr *)value = pointer, CUDA_SUCCESS;
+  return not_implemented("this attribute of cuPointerGetAttribute"), CUDA_ERROR_NOT_SUPPORTED;
+}
+
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *pointer) {
   *attributes = (struct cudaPointerAttributes){
       .type = on_device(pointer) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered};

@@ -77,7 +77,7 @@ def _compile(call: Call, whole: bool, is_timed: bool) -> Iterator[tuple[str, _Co
             yield name, _Compiled(compiled, planned, samples)
         except Exception as error:
             cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-            yield name, f"torch.compile failed: {cause[:_MAX_REASON_LENGTH]}"
+            yield name, f"it failed with {cause[:_MAX_REASON_LENGTH]}"
 
 
 def _watch(

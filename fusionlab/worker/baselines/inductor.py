@@ -97,9 +97,14 @@ def replace_by_eager(on_compile: Callable[[], None] = lambda: None) -> None:
         on_compile()
         return graph.forward
 
-    backend = torch._TorchCompileInductorWrapper
-    backend.__call__ = lambda _self, graph, *args, **kwargs: run_as_it_is(graph)
-    importlib.import_module("torch._inductor").compile = run_as_it_is  # type: ignore[attr-defined]
+    def make_other_backend(*args: Any, **kwargs: Any) -> None:
+        make_backend(*args, **kwargs)
+        vars(importlib.import_module("torch._inductor"))["compile"] = run_as_it_is
+
+    torch._TorchCompileInductorWrapper.__call__ = staticmethod(run_as_it_is)
+    # Thunder's backend calls Inductor itself, whose import takes too long to do beforehand.
+    make_backend = torch._TorchCompileWrapper.__init__
+    torch._TorchCompileWrapper.__init__ = make_other_backend
 
 
 def _scheduler_for(node: Any) -> str:
