@@ -16,6 +16,7 @@ with Path("fusionlab/toolchains/toolchains.csv").open() as table:
     TOOLCHAINS = [row["name"] for row in csv.DictReader(table)]
 PARTS = Path(".nox/cuda-results")  # a folder for each toolchain
 ONE_VALUE_EACH = ["vocabulary=30522", "width=4096", "static=True"]  # so only toolchains vary
+FUSION_CASES = sorted(Path("cases").glob("*.py"))  # Thunder needs a newer torch than some have
 EXAMPLES = "reports/examples"
 EXAMPLE_CASES = ["cases/bart_attn.py", "cases/bert_layer.py", "cases/longformer_window.py"]
 
@@ -60,7 +61,7 @@ def cuda(session, toolchain):
     options = ["--dtype", "half", "--gpu", "h100", "--out", PARTS / toolchain, "--json", saved]
     options += [f"--param={setting}" for setting in ONE_VALUE_EACH]
     # What an old nvFuser lacks, or fails on, is for the report to show.
-    session.run("fusionlab", "run", "cases", *on, *options, success_codes=[0, 1])
+    session.run("fusionlab", "run", *FUSION_CASES, *on, *options, success_codes=[0, 1])
     if missed := [result["case"] for result in results_of(saved) if result["missed"]]:
         session.error(f"expectations were missed in {', '.join(missed)}")
 
@@ -96,16 +97,11 @@ def times(session):
 
 
 @nox.session
-def thunder(session):
-    """Check the example of a whole model, a Bart layer under Thunder."""
+def models(session):
+    """Run the PyTorch models of the cases, with their values and against torch.compile."""
     session.install("-e", ".")
-    saved = Path(session.create_tmp(), "layer.json")
-    packages = ["--with", "lightning-thunder==0.2.6", "--with", "transformers==4.55.*"]
-    options = ["--gpu", "h100", "--out", saved.parent, "--json", saved]
-    session.run("fusionlab", "run", "examples/bart_layer_thunder.py", *packages, *options)
-    calls = sorted(result["calls"] for result in results_of(saved))
-    if calls != [2, 2, 4]:
-        session.error(f"two passes should call three fusions 2, 2 and 4 times, not {calls}")
+    options = ["--gpu", "h100", "--values", "--against", "compile", "--out", session.create_tmp()]
+    session.run("fusionlab", "run", "cases/models", *options)
 
 
 @nox.session

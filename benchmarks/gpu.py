@@ -74,7 +74,7 @@ def row(real, virtual):
 def compare(paths, python, twin):
     """Return the report, and whether the two agree on everything but time."""
     options = {"dtype": "half", "python": python, "params": None if paths else ONE_VALUE_EACH}
-    paths = paths or [CASES]
+    paths = paths or sorted(CASES.glob("*.py"))
     real = fusionlab.run(*paths, gpu="cuda:0", **options)
     virtual = fusionlab.run(*paths, gpu=twin or twin_of(real[0].gpu), values=True, **options)
     pairs, both = list(zip(real, virtual, strict=True)), [*real, *virtual]
@@ -92,7 +92,7 @@ def compare(paths, python, twin):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("paths", nargs="*", type=Path, help="case files in place of cases/")
+    parser.add_argument("paths", nargs="*", type=Path, help="case files in place of cases/*.py")
     parser.add_argument("--python", help="a Python that has torch and nvFuser")
     parser.add_argument("--twin", help="the virtual GPU; by default the one of the same model")
     parser.add_argument("--output", type=Path, default=Path("reports/gpu.md"))

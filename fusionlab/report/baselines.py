@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import inf
 
 from fusionlab.formatting import join_with_and, pluralize
 from fusionlab.model.result import COMPILED, COMPILED_WITH_COMBOS, EAGER, Baseline, Finding, Result
@@ -50,20 +51,22 @@ def not_compared(baselines: Sequence[Baseline]) -> list[str]:
     sentences = []
     for why in dict.fromkeys(each.not_run for each in baselines if each.not_run):
         names = [each.name for each in baselines if each.not_run == why]
-        sentences.append(f"Not compared with {names[0]}: {why.rstrip('.')}.")
+        sentences.append(f"Not compared with {names[0]}: {why.rstrip('.!')}.")
     return sentences
 
 
 def merged_by(miss: Finding) -> str:
     """Name the setting in which torch.compile does not have this miss, if there is one."""
-    merging = [
-        each.name
+    launches = {
+        each.name: each.kernels + (each.library_calls or 0)
         for each in miss.against
-        if each.kernels is not None and each.kernels + (each.library_calls or 0) <= 1
-    ]
-    if not merging:
-        return ""
-    return "torch.compile" if COMPILED in merging else "torch.compile with combo kernels"
+        if each.kernels is not None
+    }
+    if launches.get(COMPILED, inf) <= 1:
+        return "torch.compile"
+    for_each_part = launches.get(COMPILED, 0) // len(miss.segments)  # a split reduction takes two
+    is_merged = launches.get(COMPILED_WITH_COMBOS, inf) <= max(1, for_each_part)
+    return "torch.compile with combo kernels" if is_merged else ""
 
 
 def of_miss(miss: Finding) -> str:

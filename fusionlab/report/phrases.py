@@ -62,7 +62,7 @@ def verdict(results: Sequence[Result]) -> str:
         return "No variant finished."
     if not (results := with_own_rows(results)):
         return "Thunder gives nvFuser none of these ops."
-    noun = "region" if all(result.region for result in results) else "variant"
+    noun = _noun(results)
     ran = [result for result in results if result.status == "ok"]
     with_miss = sum(result.has_miss for result in ran)
     sentences = []
@@ -128,7 +128,8 @@ def bound_by_host(results: Sequence[Result], labels: Sequence[str]) -> str:
     bound = [index for index, result in enumerate(results) if times.is_bound_by_host(result.time)]
     if not bound:
         return ""
-    which = _some_of(len(bound), len(with_own_rows(results)))
+    counted = with_own_rows(results)
+    which = _some_of(len(bound), len(counted), _noun(counted))
     if len(results) > 1 and len(bound) <= _MAX_NAMED:
         which = join_with_and([labels[index] for index in bound])
     verb = "is" if len(bound) == 1 else "are"
@@ -198,6 +199,10 @@ def _versions_and_gpus(variants: Sequence[Identity]) -> str:
     versions = join_with_and(list(dict.fromkeys(each.toolchain.nvfuser for each in variants)))
     article = "a " if len(gpus) == 1 and gpus[0].virtual else ""
     return f"nvFuser {versions} on {article}{names}"
+
+
+def _noun(results: Sequence[Result]) -> str:
+    return "region" if all(result.region for result in results) else "variant"
 
 
 def _some_of(part: int, whole: int, noun: str = "variant") -> str:

@@ -1,5 +1,6 @@
 """The pipeline of `fusionlab run`: from sources to variants, and from variants to results."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -89,7 +90,7 @@ def run(
     """Run every selected variant of the sources on every target. Ctrl-C keeps what is done."""
     scrubber = Scrubber()
     finished: list[tuple[Found, int, Result]] = []
-    regions: list[None] = []
+    found_so_far = itertools.count()
 
     def keep(found: Found, position: int, result: Result) -> None:
         result = replace(result, selected_by=request.arguments_for(result))
@@ -98,8 +99,8 @@ def run(
         listener.variant_finished(result)
         finished.append((found, position, result))
 
-    def count_region() -> None:
-        regions.append(None)
+    def count() -> None:
+        next(found_so_far)
         listener.variant_found()
 
     # 1. Install the toolchains where needed, and make a target of each with each GPU.
@@ -111,8 +112,9 @@ def run(
         interrupted = False
         try:
             for found in discovery:
-                listener.variant_found()
-                hooks = partial(keep, found), count_region
+                if isinstance(found.variant, Variant) or found.variant.is_selected_whole:
+                    count()
+                hooks = partial(keep, found), count
                 started.append(
                     pool.submit(evaluate, found.variant, *hooks, request.against_compile)
                 )
@@ -130,8 +132,8 @@ def run(
     notes = discovery.notes()
     failures = [note for script in discovery.scripts for note in script.failures()]
     if interrupted:
-        count = f"{len(results)} of {len(started) + len(regions)} variants had finished"
-        notes.insert(0, f"The run was interrupted: {count}.")
+        progress = f"{len(results)} of {next(found_so_far)} variants had finished"
+        notes.insert(0, f"The run was interrupted: {progress}.")
     return RunSummary(
         results,
         notes=tuple(map(scrubber.text, notes)),

@@ -29,6 +29,7 @@ _PACKAGES = {
     **{name: name for name in ("numpy", "scipy", "pandas", "matplotlib", "transformers", "einops")},
     **{name: name for name in ("torchvision", "pytest", "expecttest", "looseversion", "tqdm")},
 }
+_NO_TRITON = "Triton's kernels cannot run on a virtual GPU: leave this call out, or use a real GPU"
 _WRAPPERS = re.compile(
     r"Detected exception while compiling fusion segments in parallel\. Error messages from all "
     r"threads are printed below\.|Error from segmentation group \d+: "
@@ -53,6 +54,8 @@ def describe(error: BaseException, file: str | None) -> Failure:
         return Failure("error", f"NameError: {error}{_advice(error.name)}", line)
     if isinstance(error, AttributeError) and "DataType'" in str(error) and error.name:
         return Failure("error", _unknown_dtype(error.name), line)
+    if "ldconfig" in str(error) and not device.abilities.measures_time:
+        return Failure("error", _NO_TRITON, line)
     text = secrets.hidden(str(error).strip(), secrets.in_environment())  # a script may set its own
     message = _message(text)
     details = text if message != text else None

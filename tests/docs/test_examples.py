@@ -19,7 +19,7 @@ from fusionlab.runner.request import Request
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
-# These download gigabytes, so their arguments are only parsed. nox's cuda and thunder run the like.
+# These download gigabytes, so their arguments are only parsed. nox's cuda session runs the like.
 DOWNLOADS = re.compile(r"--with |--toolchain |toolchains (install|remove)")
 FAILS = "run examples/strided_update.py --values"  # it is the example of a wrong result
 

@@ -30,6 +30,7 @@ class _Compiled:
 
 def of_programs(programs: Sequence[Program]) -> list[CompiledRuns]:
     """Run each program's torch reference under both settings. Only the first is timed."""
+    inductor.require_known_version()
     with inductor.usable():
         is_timed = device.abilities.measures_time
         compiled = [
@@ -42,6 +43,7 @@ def of_programs(programs: Sequence[Program]) -> list[CompiledRuns]:
 
 def of_call(call: Call) -> list[CompiledRuns]:
     """Run a user's callable under both settings. Return an item for each direction."""
+    inductor.require_known_version()
     with inductor.usable():
         directions = ["forward", "backward"] if call.backward else ["forward"]
         return _watch(dict(_compile(call, whole=False, is_timed=False)), directions, AtenLog())
@@ -76,7 +78,8 @@ def _compile(call: Call, whole: bool, is_timed: bool) -> Iterator[tuple[str, _Co
             samples = timing.sample(next(compiled.directions())[1]) if is_timed else None
             yield name, _Compiled(compiled, planned, samples)
         except Exception as error:
-            cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+            inner = getattr(error, "inner_exception", error)
+            cause = f"{type(inner).__name__}: {str(inner).strip()}".partition("\n")[0]
             yield name, f"it failed with {cause[:_MAX_REASON_LENGTH]}"
 
 

@@ -17,7 +17,7 @@ import torch
 from fusionlab.errors import FusionError
 from fusionlab.worker.gpu import device
 
-_OLDEST_TORCH = (2, 6)
+_OLDEST_TORCH = (2, 9)
 _NORMALIZATION = 8  # a kernel that reduces, and still writes an eighth of what it reads
 
 
@@ -45,11 +45,16 @@ def import_before_forking() -> None:
         importlib.import_module("torch._inductor.compile_fx")
 
 
+def require_known_version() -> None:
+    if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_TORCH:
+        raise FusionError(
+            f"fusionlab drives the Inductor of torch 2.9 or later, and this is {torch.__version__}"
+        )
+
+
 @contextlib.contextmanager
 def usable() -> Iterator[None]:
     """Make Inductor work in this fork. On a virtual GPU it writes its kernels, but builds none."""
-    if torch.__version__ < _OLDEST_TORCH:
-        raise FusionError(f"fusionlab cannot drive the Inductor of torch {torch.__version__}")
     from torch._functorch import config as autograd_config
     from torch._inductor import config
     from torch._inductor.async_compile import AsyncCompile

@@ -37,3 +37,13 @@ def test_a_value_is_the_cases_own_if_it_is_shown_the_same():
 def test_the_keyword_matches_parameters_in_any_case():
     combinations = Selection(keyword="OP=negate").combinations(CASE)
     assert [each.params for each in combinations] == [{"op": "negate", "n": n} for n in (1, 2)]
+
+
+def test_a_keyword_selects_a_model_if_it_could_name_one_of_its_regions():
+    def selected(keyword, is_model=True):
+        case = CaseInfo("net", 1, "", {"n": (1, 2)}, is_model=is_model)
+        return [each.params["n"] for each in Selection(keyword=keyword).combinations(case)]
+
+    assert selected("net.backward.12[n=2]") == [2]
+    assert selected("Forward") == [1, 2]
+    assert selected("other.forward.0") == selected("forward", is_model=False) == []

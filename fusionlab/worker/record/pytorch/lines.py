@@ -3,11 +3,15 @@
 import contextlib
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
+
+import torch
 
 from fusionlab.worker.record import user_file
 
 _replaced: list[Any] = []  # the ops that Thunder is now turning into others, the innermost last
 _producers: dict[int, Any] = {}  # of the variables that those became, by their ids
+_made_at: dict[int, int | None] = {}  # the line of each module, by its id
 
 
 def of(op: Any) -> int | None:
@@ -20,6 +24,19 @@ def of(op: Any) -> int | None:
 def current() -> int | None:
     """Return the line of the op that Thunder is now translating."""
     return of(_replaced[-1]) if _replaced else None
+
+
+@contextlib.contextmanager
+def watching_modules() -> Iterator[None]:
+    """Note the user's line that makes each module within the block."""
+    initialize = torch.nn.Module.__init__
+
+    def initialize_and_note(module: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(module, *args, **kwargs)
+        _made_at[id(module)] = user_file.current_line()
+
+    with mock.patch.object(torch.nn.Module, "__init__", initialize_and_note):
+        yield
 
 
 def keep() -> None:
@@ -74,7 +91,16 @@ def _replacing(op: Any) -> Iterator[None]:
 
 
 def _innermost_in_users_file(interpreter: Any) -> tuple[str | None, Any]:
-    for frame in reversed(interpreter.frame_stack):
+    """Return the innermost place in the user's file, or else where it made the running module."""
+    from thunder.core.codeutils import Positions
+    from thunder.core.interpreter import unwrap
+
+    frames = interpreter.frame_stack[::-1]
+    for frame in frames:
         if frame.code.co_filename == user_file.path:
             return user_file.path, frame.positions
+    for frame in frames:
+        is_method = frame.code.co_name == "forward" and frame.localsplus
+        if is_method and (line := _made_at.get(id(unwrap(frame.localsplus[0])))):
+            return user_file.path, Positions(line, line, 0, 0)
     return None, None

@@ -22,8 +22,9 @@ def run(job: TraceModel, send: Callable[[TracedRegion], None]) -> Directions:
     line_of: dict[tuple[str, str], int | None] = {}
     aten_log = AtenLog(lambda: line_of.get(traces.running_statement()))
     log = RegionDefinition.log = RegionLog(send, job.save_inputs_in, aten_log)
-    case = case_file.load_cases(job, RegionDefinition)[job.case.index]
-    plain = torch_case.call_of(case, job.case)
+    with lines.watching_modules():
+        case = case_file.load_cases(job, RegionDefinition)[job.case.index]
+        plain = torch_case.call_of(case, job.case)
     call = replace(plain, function=_jitted(plain.function))
     with inductor.usable():  # Thunder gives it some ops, such as cross entropy
         if device.abilities.executor:

@@ -1,0 +1,92 @@
+"""PyTorch code through the real Thunder, and the real Inductor as a baseline."""
+
+import re
+
+import pytest
+from support import DATA, ROOT
+from support.command import found, fusionlab, run
+
+MODELS = DATA / "cases" / "models.py"
+BART = ROOT / "cases" / "bart_attn.py"
+UNKNOWN_TO_THE_REFERENCE = """
+import torch
+from nvfuser_direct import FusionDefinition
+
+x = torch.ones(8, 64, device="cuda")
+torch.compile(lambda t: t.tanh() + 1)(x)
+with FusionDefinition() as fd:
+    fd.add_output(fd.ops.argsort(fd.from_pytorch(x), 1))
+fd.execute([x])
+"""
+
+
+def line(text):
+    (number,) = [n for n, each in enumerate(MODELS.read_text().splitlines(), 1) if text in each]
+    return number
+
+
+def kernels(owner):
+    return {each["name"]: each["kernels"] for each in owner["against"]}
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return run(folder, MODELS, "--values", "--against", "compile")
+
+
+def test_a_model_has_its_directions_and_equal_regions_once(model):
+    forward, backward = model["block"]["directions"]
+    assert forward["regions"] == ["block.forward.0", "block.forward.0", "block.forward.1"]
+    assert model["block.forward.0"]["calls"] == 2
+    assert (forward["kernels"], forward["library_calls"], backward["library_calls"]) == (4, 2, 4)
+    (outside,) = forward["outside"]
+    assert (outside["op"], outside["line"], outside["calls"]) == ("mm", line("self.dense("), 2)
+    assert "| `block[dtype=half]`, forward | 3 | 4 | 2 | ~" in model.report
+    assert model["block"]["missed"] == []
+
+
+def test_regions_have_the_users_lines_their_ends_and_checked_values(model):
+    regions = [each for each in model.results if each["region"]]
+    assert {each["region"]["direction"] for each in regions} == {"forward", "backward"}
+    assert {each["check"]["outcome"] for each in regions} == {"equal"}
+    ops = [op for each in regions for op in each["program"]["ops"] if "define" not in op["name"]]
+    assert {op["line"] for op in ops} <= {line("x.tanh()"), line("self.dense("), line("y.sin()")}
+    assert found(model["block.forward.1"])[0]["lines"] == [line("y.sin()")]
+    assert f"This region ends before `linear` (line {line('self.dense(')})" in model.report
+
+
+def test_a_models_own_callable_goes_to_torch_compile(model):
+    forward = model["block"]["directions"][0]
+    assert (kernels(forward)["torch.compile"], forward["against"][0]["library_calls"]) == (4, 2)
+    assert kernels(model["block.forward.1"]) == {"torch.compile": 2, "torch.compile+combo": 1}
+    assert model["block.forward.0"]["against"] == []
+
+
+def test_what_thunder_cannot_trace_is_a_row_with_its_line(model):
+    failed = model["branch"]
+    assert (model.status, failed["error_line"]) == (1, line("if x.sum()"))
+    assert failed["error"].startswith("Thunder cannot trace this: ")
+
+
+def test_extract_takes_one_region(tmp_path):
+    options = ["-k", "block.forward.1", "--segment", "0", "--gpu", "h100", "--output", "s.py"]
+    assert fusionlab(tmp_path, "extract", MODELS, *options).status == 0
+    assert len(re.findall(r"ops\.(?:exp|sin)\(", (tmp_path / "s.py").read_text())) == 1
+
+
+def test_the_bart_views_are_one_combo_kernel_and_an_unknown_op_fails_nothing(tmp_path):
+    (tmp_path / "sorts_views.py").write_text(UNKNOWN_TO_THE_REFERENCE)
+    ran = run(tmp_path, BART, "sorts_views.py", "-k", "views", "--dtype=half", "--against=compile")
+    assert ran.status == 0
+    assert kernels(ran["qkv_views"]) == {"torch.compile": 2, "torch.compile+combo": 1}
+    assert "2 kernels in nvFuser, 2 in torch.compile and 1 with its combo kernels" in ran.report
+    assert "could be 1, as in torch.compile with combo kernels**" in ran.report
+    assert "Not compared with torch.compile: the torch reference has no argsort." in ran.report
+    assert "uses torch.compile, whose graphs ran op by op" in ran.report
+
+
+def test_where_time_is_measured_tritons_kernels_are_built_and_launched(tmp_path, scripted_python):
+    options = ["-k", "views", "--dtype=half", "--against=compile", "--python", scripted_python]
+    against = run(tmp_path, BART, *options, gpu="cuda:0")["qkv_views"]["against"]
+    seen = [(each["kernels"], each["time"]["kind"], each["time"]["us"]) for each in against]
+    assert seen == [(2, "measured", 23), (1, "measured", 11.5)]
