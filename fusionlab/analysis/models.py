@@ -6,7 +6,12 @@ from dataclasses import replace
 
 from fusionlab.analysis import times
 from fusionlab.model.answers import BaselineOp, BaselineRun, TracedDirection
-from fusionlab.model.result import Direction, Gpu, OutsideOp, Result, Time, region_name
+from fusionlab.model.result import IN_PLACE, Direction, Gpu, OutsideOp, Result, Time, region_name
+
+_IN_PLACE_CUTS = (
+    "{} of its regions end because Thunder cuts before each in-place op. nvFuser can fuse nothing "
+    "across regions, and no miss is looked for there. Ops that return new tensors share a region."
+)
 
 
 def summed(model: Result, traced: Sequence[TracedDirection], regions: Sequence[Result]) -> Result:
@@ -14,7 +19,9 @@ def summed(model: Result, traced: Sequence[TracedDirection], regions: Sequence[R
     by_name = {each.case: each for each in regions}
     directions = tuple(_direction(each, model, by_name) for each in traced)
     time = times.sum_of_times([each.time for each in directions], model.gpu.time_kind)
-    return replace(model, directions=directions, time=time)
+    cuts = sum(end is not None and end.op == IN_PLACE for each in traced for end in each.ends)
+    notes = (*model.notes, _IN_PLACE_CUTS.format(cuts)) if cuts > 1 else model.notes
+    return replace(model, directions=directions, time=time, notes=notes)
 
 
 def _direction(traced: TracedDirection, model: Result, regions: dict[str, Result]) -> Direction:
@@ -31,6 +38,7 @@ def _direction(traced: TracedDirection, model: Result, regions: dict[str, Result
         library_calls=sum(each.library_calls for each in parts),
         time=time,
         outside=tuple(outside),
+        has_miss=any(regions[name].has_miss for name in names),
     )
 
 

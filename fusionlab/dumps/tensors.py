@@ -94,12 +94,19 @@ class TensorDescriber:
         found: dict[str, tuple[Role, str]] = {}
         returned = 0
         positions = {value: i for i, value in enumerate(self._program.input_values)}
-        for name, output in zip(self._final.outputs, self._program.outputs, strict=False):
-            if output.alias is None:
+        outputs = list(self._program.outputs)
+        aliases = {}
+        if len(self._final.outputs) < len(outputs):  # an update that is returned too is listed once
+            values = self._program.returned
+            aliases = {each.value: each.alias for each in outputs if each.alias is not None}
+            outputs = [each for each in outputs if each.alias is None or each.value not in values]
+        for name, output in zip(self._final.outputs, outputs, strict=False):
+            alias = aliases.get(output.value) if output.alias is None else output.alias
+            if alias is None:
                 found.setdefault(name, ("output", f"output {returned}"))
-                returned += 1
             else:
-                found.setdefault(name, ("update", f"update of input {positions.get(output.alias)}"))
+                found.setdefault(name, ("update", f"update of input {positions.get(alias)}"))
+            returned += output.alias is None
         for position, name in enumerate(self._final.inputs):
             found[name] = ("input", f"input {position}")
         return found

@@ -177,7 +177,7 @@ class BaselineOp:
     kernels: int
     library_calls: int
     index: int | None = None  # in the program
-    threads: int = 0  # of its kernels together
+    threads: tuple[int, ...] = ()  # of each of its launches, where they are known
     shape: Product | Attention | None = None  # if no op of a program tells it
     scheduler: str | None = None  # nvFuser's for such a kernel, if its name does not tell that
     line: int | None = None

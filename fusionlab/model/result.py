@@ -10,6 +10,7 @@ from fusionlab.model.program import Inputs, Program
 from fusionlab.model.work import Work
 
 HORIZONTAL_MISS = "horizontal-miss"
+IN_PLACE = "update_aliases"  # the op that Thunder puts before each one that works in place
 EAGER, COMPILED, COMPILED_WITH_COMBOS = "eager", "torch.compile", "torch.compile+combo"
 Status = Literal["ok", "error", "crash", "timeout"]
 TimeKind = Literal["measured", "estimated"]
@@ -202,6 +203,7 @@ class Direction:
     library_calls: int
     time: Time
     outside: tuple[OutsideOp, ...] = ()
+    has_miss: bool = False  # in one of its regions
     against: tuple[Baseline, ...] = ()
 
 
@@ -322,7 +324,7 @@ class Profile:
 
     @property
     def has_miss(self) -> bool:
-        return bool(self.horizontal_misses)
+        return bool(self.horizontal_misses) or any(each.has_miss for each in self.directions)
 
     @property
     def bytes(self) -> int:

@@ -9,6 +9,7 @@ from fusionlab.model.result import COMPILED, COMPILED_WITH_COMBOS, EAGER, Baseli
 from fusionlab.report import phrases
 
 HEADERS = {COMPILED: "torch.compile", COMPILED_WITH_COMBOS: "With combo kernels"}
+_NAMES = {COMPILED: "torch.compile", COMPILED_WITH_COMBOS: "torch.compile's combo kernels"}
 _WHERE = {
     EAGER: "op by op in eager PyTorch",
     COMPILED: "in torch.compile",
@@ -51,11 +52,11 @@ def not_compared(baselines: Sequence[Baseline]) -> list[str]:
     sentences = []
     for why in dict.fromkeys(each.not_run for each in baselines if each.not_run):
         names = [each.name for each in baselines if each.not_run == why]
-        sentences.append(f"Not compared with {names[0]}: {why.rstrip('.!')}.")
+        sentences.append(f"Not compared with {_NAMES.get(names[0], names[0])}: {why.rstrip('.!')}.")
     return sentences
 
 
-def merged_by(miss: Finding) -> str:
+def merged_by(miss: Finding, result: Result) -> str:
     """Name the setting in which torch.compile does not have this miss, if there is one."""
     launches = {
         each.name: each.kernels + (each.library_calls or 0)
@@ -63,18 +64,21 @@ def merged_by(miss: Finding) -> str:
         if each.kernels is not None
     }
     if launches.get(COMPILED, inf) <= 1:
-        return "torch.compile"
-    for_each_part = launches.get(COMPILED, 0) // len(miss.segments)  # a split reduction takes two
-    is_merged = launches.get(COMPILED_WITH_COMBOS, inf) <= max(1, for_each_part)
-    return "torch.compile with combo kernels" if is_merged else ""
+        return _NAMES[COMPILED]
+    plain, combos = launches.get(COMPILED, 0), launches.get(COMPILED_WITH_COMBOS, inf)
+    # A reduction that is split takes two kernels, however many others join it.
+    is_like_one_part = combos * len(miss.segments) <= plain and combos < _kernels(miss, result)
+    return _NAMES[COMPILED_WITH_COMBOS] if combos <= 1 or is_like_one_part else ""
 
 
-def of_miss(miss: Finding) -> str:
+def of_miss(miss: Finding, result: Result) -> str:
     """Count the kernels of a miss in nvFuser and in torch.compile, if those were compared."""
     counts = [
-        f"{each.kernels} {_WHERE[each.name]}" for each in miss.against if each.kernels is not None
+        f"{each.kernels} {_WHERE[each.name]}"
+        for each in miss.against
+        if each.kernels is not None and each.name in _WHERE
     ]
-    own = f"{pluralize(len(miss.segments), 'kernel')} in nvFuser"
+    own = f"{pluralize(_kernels(miss, result), 'kernel')} in nvFuser"
     return f"These ops are {join_with_and([own, *counts])}." if counts else ""
 
 
@@ -113,3 +117,7 @@ def _cost(baseline: Baseline) -> str:
 def _is_estimated(baseline: Baseline) -> bool:
     time = baseline.time
     return bool(baseline.kernels and time and time.us and time.kind == "estimated")
+
+
+def _kernels(miss: Finding, result: Result) -> int:
+    return sum(len(result.segments[index].launches) for index in miss.segments)

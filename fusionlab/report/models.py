@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fusionlab.formatting import join_with_and
-from fusionlab.model.result import Direction, Region, RegionEnd, Result
+from fusionlab.model.result import IN_PLACE, Direction, Region, RegionEnd, Result
 from fusionlab.report import baselines, markup, phrases
 from fusionlab.report.fitting import ListLimit
 
@@ -40,6 +40,8 @@ def _end(end: RegionEnd, direction: str) -> str:
     if end.op is None:
         return f"with the {direction} pass"
     line = f" (line {end.line})" if end.line else ""
+    if end.op == IN_PLACE:
+        return f"before an in-place op{line}, where Thunder always cuts"
     executor = f", which Thunder gives to its `{end.executor}` executor" if end.executor else ""
     return f"before `{end.op}`{line}{executor}"
 

@@ -106,9 +106,9 @@ def _miss(result: Result) -> Cell:
         return Cell(result.status + at_line, "failure")
     kernels = sum(len(miss.segments) for miss in result.horizontal_misses)
     text = f"{kernels} kernels could be {len(result.horizontal_misses)}" if kernels else "none"
-    if merging := dict.fromkeys(filter(None, map(baselines.merged_by, result.horizontal_misses))):
-        is_all = all(map(baselines.merged_by, result.horizontal_misses))
-        text += f", as {'' if is_all else 'in part '}in {max(merging, key=len)}"
+    merging = [baselines.merged_by(miss, result) for miss in result.horizontal_misses]
+    if any(merging):
+        text += f"; {'merged' if all(merging) else 'partly merged'} by {max(merging, key=len)}"
     if result.missed:
         return Cell(f"{text}; expectation not met", "failure")
     return Cell(text, "notable" if kernels else "plain")

@@ -64,7 +64,7 @@ def verdict(results: Sequence[Result]) -> str:
         return "Thunder gives nvFuser none of these ops."
     noun = _noun(results)
     ran = [result for result in results if result.status == "ok"]
-    with_miss = sum(result.has_miss for result in ran)
+    with_miss = sum(bool(result.horizontal_misses) for result in ran)
     sentences = []
     if len(ran) < len(results):
         sentences.append(f"{_some_of(len(results) - len(ran), len(results), noun)} failed.")
@@ -76,7 +76,7 @@ def verdict(results: Sequence[Result]) -> str:
         if len(results) == 1:
             subject = f"{subject} is {launches_of(ran[0])}, and"
         sentences.append(f"{subject} {misses} a horizontal fusion.")
-    elif len(results) == len(ran) == 1:
+    elif len(results) == len(ran) == 1 and noun == "variant":
         sentences.append(f"{launches_of(ran[0]).capitalize()}, and no horizontal miss.")
     elif ran:
         that_ran = " that ran" if sentences else ""
@@ -206,7 +206,9 @@ def _noun(results: Sequence[Result]) -> str:
 
 
 def _some_of(part: int, whole: int, noun: str = "variant") -> str:
-    return "The fusion" if whole == 1 else f"{part} of {whole} {noun}s"
+    if whole == 1:
+        return "The region" if noun == "region" else "The fusion"
+    return f"{part} of {whole} {noun}s"
 
 
 def _plus_library_calls(calls: int) -> str:

@@ -133,7 +133,7 @@ def _finding(finding: Finding, result: Result, limit: ListLimit) -> Iterator[str
     yield f"**{name}** ({', '.join(where)}). {markup.figures(f'{text}.{remedy}')}"
     if is_miss:
         yield _reason(finding.reason, finding.segments, result)
-        yield baselines.of_miss(finding)
+        yield baselines.of_miss(finding, result)
         groups, more = limit(ranking.equal_segments(result, finding.segments), "segments")
         yield "\n".join(
             f"- {segments.name(g)}: {_ops_and_lines(result.segments[g[0]])}" for g in groups

@@ -56,8 +56,7 @@ class Discovery:
             total += 1
             yield found
         if not total:
-            no_match = f"-k {self.selection.keyword}: no variant's name holds that"
-            raise UsageError("\n".join(self.errors) or no_match)
+            raise UsageError("\n".join(self.errors) or self.selection.no_match)
 
     def notes(self) -> list[str]:
         """Return what was skipped or could not be honoured, once all variants are out."""

@@ -70,21 +70,11 @@ def regions(model: Model, traced: Trace) -> list[Variant]:
     ]
 
 
-def problem(model: Model, traced: Trace) -> Failure | None:
-    """Return why the trace ended early, or that `-k` names a region that it does not have."""
-    if traced.failure or model.is_selected_whole or regions(model, traced):
-        return traced.failure
-    last = {each.direction: each.number for each in traced.regions}
-    names = [region_name(model.identity.case, *each) for each in last.items()]
-    has = f"the last are {' and '.join(names)}" if names else "it has none"
-    return Failure("error", f"-k {model.selection.keyword} names no region: {has}")
-
-
 def result_of(model: Model, traced: Trace, parts: Sequence[Result], compare: bool) -> Result | None:
     """Return the model's own result, given its regions'. None if only those were asked for."""
     result = Result(**vars(model.identity), notes=model.notes)
-    if failure := problem(model, traced):
-        return steps.failed(result, failure)
+    if traced.failure:
+        return steps.failed(result, traced.failure)
     if not model.is_selected_whole:
         return None
     if lost := [each for each in parts if not each.segments]:

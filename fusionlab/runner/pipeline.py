@@ -8,6 +8,7 @@ from functools import partial
 
 from fusionlab.client.parallel import max_forks, parallel_map
 from fusionlab.client.targets import open_targets
+from fusionlab.errors import UsageError
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
 from fusionlab.runner import against, models, steps, values
@@ -129,6 +130,8 @@ def run(
         results = tuple(found.with_counts(result) for found, _, result in in_order)
 
     # 4. Note what is missing from them.
+    if not (results or interrupted):  # -k named a region that no model has
+        raise UsageError("\n".join([*discovery.errors, request.selection.no_match]))
     notes = discovery.notes()
     failures = [note for script in discovery.scripts for note in script.failures()]
     if interrupted:

@@ -80,6 +80,10 @@ class Selection:
     def matches(self, case: str, params: dict[str, Any]) -> bool:
         return (self.keyword or "").lower() in variant_label(case, params).lower()
 
+    @property
+    def no_match(self) -> str:
+        return f"-k {self.keyword}: no variant's name holds that"
+
     def _region_names(self, model: str) -> list[str]:
         """Return the names of a model's regions that the keyword could mean."""
         number = re.search(r"ward\.(\d{1,9})", self.keyword or "", re.I)

@@ -46,6 +46,9 @@ def select_variant(
         variants = [each for found in discovery for each in _fusions(found.variant, listener)]
         for note in discovery.notes():
             listener.say(f"note: {markup.plain(note)}")
+        if not variants:
+            keyword = request.selection.keyword
+            raise UsageError(request.selection.no_match if keyword else "nvFuser got no region")
         exact = [each for each in variants if each.identity.label == request.selection.keyword]
         variants = exact or variants
         if len(variants) > _MAX_COMPILED:
@@ -75,14 +78,10 @@ def _fusions(variant: Variant | Model, listener: Listener) -> list[Variant]:
     if isinstance(variant, Variant):
         return [variant]
     traced = models.trace(variant)
-    regions, failure = models.regions(variant, traced), models.problem(variant, traced)
-    line = failure.line if failure and failure.line else variant.identity.line
-    place = f"{variant.identity.file}:{line}: {variant.identity.label}"
-    if not regions:
-        raise UsageError(f"{place}: {failure.message if failure else 'nvFuser gets none of it'}")
-    if failure:
-        listener.say(f"note: {place}: {markup.plain(failure.message)}")
-    return regions
+    if failure := traced.failure:
+        place = f"{variant.identity.file}:{failure.line or variant.identity.line}"
+        listener.say(f"note: {place}: {variant.identity.label}: {markup.plain(failure.message)}")
+    return models.regions(variant, traced)
 
 
 def _ambiguous(variants: Sequence[Identity]) -> UsageError:

@@ -29,6 +29,10 @@ _PACKAGES = {
     **{name: name for name in ("numpy", "scipy", "pandas", "matplotlib", "transformers", "einops")},
     **{name: name for name in ("torchvision", "pytest", "expecttest", "looseversion", "tqdm")},
 }
+_SYSTEM_HEADERS = (
+    "This machine's CUDA toolkit may not match the toolchain: for a scan or a sort, nvFuser takes "
+    "headers from there."
+)
 _NO_TRITON = "Triton's kernels cannot run on a virtual GPU: leave this call out, or use a real GPU"
 _WRAPPERS = re.compile(
     r"Detected exception while compiling fusion segments in parallel\. Error messages from all "
@@ -61,6 +65,8 @@ def describe(error: BaseException, file: str | None) -> Failure:
     details = text if message != text else None
     if not isinstance(error, RuntimeError | UsageError) or not message:
         message = f"{type(error).__name__}: {message}".removesuffix(": ")
+    if "NVRTC compile error" in message and "/usr/local/cuda" in message:
+        message = f"{_SYSTEM_HEADERS} {message}"
     missing_call = device.not_implemented()
     if missing_call and missing_call not in message and re.search(r"cu[A-Z]|CU[A-Z]|cuda", text):
         message += f" ({missing_call})"

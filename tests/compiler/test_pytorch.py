@@ -4,19 +4,34 @@ import re
 
 import pytest
 from support import DATA, ROOT
-from support.command import found, fusionlab, run
+from support.command import found, fusionlab, run, write_cases
 
 MODELS = DATA / "cases" / "models.py"
 BART = ROOT / "cases" / "bart_attn.py"
 UNKNOWN_TO_THE_REFERENCE = """
 import torch
 from nvfuser_direct import FusionDefinition
+from triton.testing import do_bench
 
 x = torch.ones(8, 64, device="cuda")
-torch.compile(lambda t: t.tanh() + 1)(x)
+do_bench(lambda: torch.compile(lambda t: t.tanh() + 1)(x))
 with FusionDefinition() as fd:
     fd.add_output(fd.ops.argsort(fd.from_pytorch(x), 1))
 fd.execute([x])
+"""
+
+
+PARTLY_TOUCHED = """
+@case
+def updated_views(fd, dtype):  # so that no cast comes between an update and its output
+    inputs = [cuda(4096, 4096)[:8], cuda(4096).expand(4096, 4096), cuda(64)]
+    rows, expanded, small = map(fd.from_pytorch, inputs)
+    new_rows = fd.ops.set(fd.ops.neg(rows))
+    fd.add_output(new_rows, rows)
+    fd.add_output(fd.ops.set(fd.ops.exp(small)), small)
+    fd.add_output(new_rows)
+    fd.add_output(fd.ops.sum(fd.ops.sin(expanded), [1]))
+    return inputs
 """
 
 
@@ -74,13 +89,33 @@ def test_extract_takes_one_region(tmp_path):
     assert len(re.findall(r"ops\.(?:exp|sin)\(", (tmp_path / "s.py").read_text())) == 1
 
 
-def test_the_bart_views_are_one_combo_kernel_and_an_unknown_op_fails_nothing(tmp_path):
-    (tmp_path / "sorts_views.py").write_text(UNKNOWN_TO_THE_REFERENCE)
-    ran = run(tmp_path, BART, "sorts_views.py", "-k", "views", "--dtype=half", "--against=compile")
-    assert ran.status == 0
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("against")
+    (folder / "sorts_views.py").write_text(UNKNOWN_TO_THE_REFERENCE)
+    files = [BART, "sorts_views.py", write_cases(folder, PARTLY_TOUCHED)]
+    return run(folder, *files, "-k", "views", "--dtype=half", "--against=compile")
+
+
+def test_the_bart_views_are_one_combo_kernel(ran):
     assert kernels(ran["qkv_views"]) == {"torch.compile": 2, "torch.compile+combo": 1}
     assert "2 kernels in nvFuser, 2 in torch.compile and 1 with its combo kernels" in ran.report
-    assert "could be 1, as in torch.compile with combo kernels**" in ran.report
+    assert "could be 1; merged by torch.compile's combo kernels**" in ran.report
+
+
+def test_a_slice_or_an_expanded_tensor_costs_triton_only_what_it_stores(ran):
+    plain = ran["updated_views"]["against"][0]
+    assert plain["time"]["us"] == pytest.approx(2 * plain["kernels"], rel=0.1)
+
+
+def test_an_update_that_is_returned_too_leaves_the_other_labels_right(ran):
+    written = [tensor for each in ran["updated_views"]["segments"] for tensor in each["outputs"]]
+    shapes = {each["label"]: each["shape"] for each in written}
+    assert shapes == {"update of input 0": [8, 4096], "update of input 2": [64], "output 1": [4096]}
+
+
+def test_a_script_runs_on_past_torch_compile_and_an_unknown_op_fails_nothing(ran):
+    assert ran.status == 0
     assert "Not compared with torch.compile: the torch reference has no argsort." in ran.report
     assert "uses torch.compile, whose graphs ran op by op" in ran.report
 

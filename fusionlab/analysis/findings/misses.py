@@ -51,7 +51,7 @@ def _described(group: Group, members: Sequence[Segment]) -> Finding:
     title, remedy = f"{count} independent kernels", ""
     bases = [base for member in members for base in {tensor.base for tensor in member.inputs}]
     if _repeat_one_step(members):
-        summary = title = f"{count} kernels do the same arithmetic on different tensors"
+        summary = title = f"{count} kernels run the same ops on different tensors"
         remedy, allowances = "keep the tensors in flat buffers", [FLAT_INPUTS]
     elif group.relation == "siblings":
         title = f"{count} kernels read the same tensor"

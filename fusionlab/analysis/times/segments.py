@@ -1,6 +1,6 @@
 """Estimating a segment, and an op that torch runs, from their launches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -18,7 +18,7 @@ from fusionlab.model.work import count_threads, scattered_bytes
 _ARITHMETIC_SCHEDULERS = {"matmul", "cutlass"}
 _ELEMENTS_PER_THREAD = 4  # of ATen's kernels, give or take a factor of two
 _ROUGH = 2.0  # how much wider the range is for ATen's sorts, scans and scatters
-_SORTS, _SORTED_BYTES_PER_THREAD = {"argsort", "topk"}, 512
+_SORTS, _SORTED_BYTES_PER_THREAD = {"argsort", "sort", "topk"}, 512
 _ONE_PASS = {*VIEWS, *GATHERS, "cat", "pad", "embedding_fwd", "index_select"}
 
 
@@ -48,9 +48,11 @@ def of_segment(segment: Segment, program: Program | None, speeds: Speeds) -> Est
 def of_baseline_op(op: BaselineOp, program: Program | None, speeds: Speeds) -> Estimate | None:
     """Estimate an op that torch runs. A kernel beside a product copies one of its tensors."""
     if op.name not in PRODUCTS and op.shape is None:
-        scheduler = op.scheduler or _scheduler_for({op.name})
-        found = _spread_evenly(scheduler, op.bytes, op.threads, op.kernels, speeds)
-        return found if op.bytes and not op.library_calls else None
+        if op.library_calls or not op.bytes:
+            return None
+        if op.scheduler:
+            return _spread_evenly(op.scheduler, op.bytes, 0, op.kernels, speeds)
+        return _aten_kernels({op.name}, op.bytes, op.threads or [0] * op.kernels, speeds)
     match op.shape or _shape(op.index, program):
         case Attention() as shape if not op.library_calls:
             return products.attention(shape, speeds)
@@ -80,23 +82,22 @@ def operand_copy_bytes(segment: Segment) -> list[int]:
 
 
 def _by_aten(segment: Segment, speeds: Speeds) -> Estimate:
-    """Spread a segment's bytes over ATen's kernels. A sort passes over them in each large one."""
     names = {op.op for op in segment.ops}
-    scheduler = _scheduler_for(names)
     threads = [count_threads(each.grid, each.block) for each in segment.launches]
     size = segment.bytes + (_unused_bytes_of_gather(segment) if names & GATHERS else 0)
-    if names & _SORTS:
-        found = total(
-            _spread_evenly(scheduler, min(size, each * _SORTED_BYTES_PER_THREAD), each, 1, speeds)
-            for each in threads
-        )
-    else:
-        found = _spread_evenly(scheduler, size, sum(threads), len(threads), speeds)
+    found = _aten_kernels(names, size, threads, speeds)
     return found if names <= _ONE_PASS else replace(found, high_us=found.high_us * _ROUGH)
 
 
-def _scheduler_for(ops: set[str]) -> str:
-    return "reduction" if ops & REDUCTIONS else "pointwise"
+def _aten_kernels(ops: set[str], size: int, threads: Sequence[int], speeds: Speeds) -> Estimate:
+    """Spread some ops' bytes over ATen's kernels. A sort passes over them in each large one."""
+    scheduler = "reduction" if ops & REDUCTIONS else "pointwise"
+    if not ops & _SORTS:
+        return _spread_evenly(scheduler, size, sum(threads), len(threads), speeds)
+    return total(
+        _spread_evenly(scheduler, min(size, each * _SORTED_BYTES_PER_THREAD), each, 1, speeds)
+        for each in threads
+    )
 
 
 def _spread_evenly(scheduler: str, size: int, threads: int, count: int, speeds: Speeds) -> Estimate:

@@ -81,7 +81,7 @@ class AtenLog(TorchDispatchMode):  # type: ignore[misc]
 
 def _with_launches(op: BaselineOp, launches: Sequence[Activity]) -> BaselineOp:
     calls = sum(origin(each.name) == "library" for each in launches)
-    threads = sum(count_threads(each.grid, each.block) for each in launches)
+    threads = tuple(count_threads(each.grid, each.block) for each in launches)
     kernels, us = len(launches) - calls, _total_us(launches)
     return replace(op, kernels=kernels, library_calls=calls, threads=threads, us=us)
 

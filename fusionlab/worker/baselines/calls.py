@@ -101,7 +101,7 @@ def _with_triton(ops: Sequence[BaselineOp], launches: int, planned: Planned) -> 
         return BaselineRun(tuple(ops), None)
     why = None
     if planned.has_lookups:
-        why = "Inductor counts the bytes of a lookup in another way"
+        why = "the bytes of its lookups by indices are not known"
     elif launches > planned.kernels:
         why = "the bytes of some of its kernels are not known"
     scheduler = max(planned.bytes, key=planned.bytes.__getitem__, default=None)

@@ -73,14 +73,16 @@ def _compile(call: Call, whole: bool, is_timed: bool) -> Iterator[tuple[str, _Co
     for name, options in _OPTIONS.items():
         function = torch.compile(call.function, fullgraph=whole, dynamic=False, options=options)
         compiled = replace(call, function=function)
+        begun: list[str] = []
         try:
-            planned = calls.first_pass(compiled)
+            planned = calls.first_pass(compiled, begun.append)
             samples = timing.sample(next(compiled.directions())[1]) if is_timed else None
             yield name, _Compiled(compiled, planned, samples)
         except Exception as error:
             inner = getattr(error, "inner_exception", error)
+            where = " in the backward pass" if "backward" in begun else ""
             cause = f"{type(inner).__name__}: {str(inner).strip()}".partition("\n")[0]
-            yield name, f"it failed with {cause[:_MAX_REASON_LENGTH]}"
+            yield name, f"it failed{where} with {cause[:_MAX_REASON_LENGTH]}"
 
 
 def _watch(

@@ -1,6 +1,6 @@
 """The eager baseline: the launches and the time of the torch reference on the GPU."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import torch
@@ -47,9 +47,9 @@ def run(program: Program) -> BaselineRun:
         return BaselineRun(None, samples)
     moved.append(("copy", 2 * sum(map(tensor_bytes, updated.values())), None))
     launches = Counter((activity.position, origin(activity.name)) for activity in activities)
-    threads: Counter[int | None] = Counter()
+    threads: dict[int | None, tuple[int, ...]] = defaultdict(tuple)
     for each in activities:
-        threads[each.position] += count_threads(each.grid, each.block)
+        threads[each.position] += (count_threads(each.grid, each.block),)
     ops = [
         BaselineOp(
             name, size, launches[turn, "aten"], launches[turn, "library"], index, threads[turn]

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import math
 import os
 import sysconfig
 import tempfile
@@ -15,10 +16,10 @@ from unittest import mock
 import torch
 
 from fusionlab.errors import FusionError
+from fusionlab.worker.baselines import inductor_traffic
 from fusionlab.worker.gpu import device
 
 _OLDEST_TORCH = (2, 9)
-_NORMALIZATION = 8  # a kernel that reduces, and still writes an eighth of what it reads
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Planned:
 
     kernels: int = 0  # before any combo
     bytes: Counter[str] = field(default_factory=Counter)  # by nvFuser's scheduler for such kernels
-    has_lookups: bool = False  # for these, Inductor's count of bytes is not like ours
+    has_lookups: bool = False  # then the bytes are not known
 
 
 class UncompiledKernel:
@@ -84,11 +85,10 @@ def planning() -> Iterator[Planned]:
     def fuse_and_note(scheduler: Any, nodes: list[Any]) -> Any:
         fused = fuse(scheduler, nodes)
         for node in fused:
-            if not node.is_extern() and (size := node.get_read_write_buffers_sizes()):
-                accesses = node.read_writes.reads_and_writes()
+            if not node.is_extern() and (traffic := inductor_traffic.of_node(node)).bytes:
                 planned.kernels += 1
-                planned.bytes[_scheduler_for(node)] += int(size)
-                planned.has_lookups |= any(map(_is_lookup, accesses))
+                planned.bytes[traffic.scheduler] += traffic.bytes
+                planned.has_lookups |= traffic.has_lookups
         return fused
 
     with mock.patch.object(Scheduler, "fuse_nodes", fuse_and_note):
@@ -112,15 +112,16 @@ def replace_by_eager(on_compile: Callable[[], None] = lambda: None) -> None:
     torch._TorchCompileWrapper.__init__ = make_other_backend
 
 
-def _scheduler_for(node: Any) -> str:
-    if not node.is_reduction():
-        return "pointwise"
-    is_normalization = node.get_write_buffer_sizes() * _NORMALIZATION > node.get_read_buffer_sizes()
-    return "inner_persistent" if is_normalization else "reduction"
+def replace_do_bench(on_call: Callable[[], None]) -> None:
+    """Make Triton's timer run its function once, and return NaN."""
 
+    def do_bench(fn: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
+        on_call()
+        fn()
+        return [math.nan] * len(quantiles) if len(quantiles or ()) > 1 else math.nan
 
-def _is_lookup(access: Any) -> bool:
-    return hasattr(access, "is_indirect") and bool(access.is_indirect())
+    with contextlib.suppress(ImportError):
+        vars(importlib.import_module("triton.testing"))["do_bench"] = do_bench
 
 
 def _skip_tritons_extension() -> None:

@@ -9,7 +9,7 @@ from fusionlab.analysis import expectations, models, times
 from fusionlab.model import saved
 from fusionlab.model.answers import BaselineOp, BaselineRun, Expectation, Samples, TracedDirection
 from fusionlab.model.products import Product
-from fusionlab.model.result import Baseline, Region, RegionEnd, Result
+from fusionlab.model.result import Baseline, Launch, Region, RegionEnd, Result, SegmentOp
 from fusionlab.report import baselines, markdown
 
 PRODUCT = BaselineOp("mm", 6 << 20, 0, 1, shape=Product("half", 1, 1024, 1024, 1024), line=9)
@@ -38,6 +38,7 @@ def test_a_direction_counts_each_call_of_a_region_and_the_work_outside():
     model = net(PRODUCT, COPY, PRODUCT)
     (forward,) = model.directions
     assert (model.kernels, model.library_calls) == (5, 2)
+    assert model.has_miss
     assert [(each.op, each.calls) for each in forward.outside] == [("clone", 1), ("mm", 2)]
     parts = [REGIONS[0], REGIONS[0], REGIONS[1], *forward.outside]
     assert model.time.us == pytest.approx(sum(each.time.us for each in parts))
@@ -47,6 +48,20 @@ def test_a_direction_counts_each_call_of_a_region_and_the_work_outside():
 @pytest.mark.parametrize("op", [replace(PRODUCT, shape=None), replace(COPY, bytes=0)])
 def test_a_launch_without_a_shape_or_bytes_is_unknown_and_not_free(op):
     assert net(op).time.unknown_calls == 1
+
+
+def test_atens_sort_takes_as_long_outside_nvfuser_as_in_a_segment():
+    launches = (Launch("aten", "sort", (4096, 1, 1), (128, 1, 1)),) * 3
+    inside = result(segment("expr_eval", ["T0"], ops=(SegmentOp("topk"),), launches=launches))
+    outside = net(BaselineOp("topk", inside.bytes, 3, 0, threads=(4096 * 128,) * 3))
+    assert outside.directions[0].outside[0].time.us == inside.time.us
+
+
+def test_cuts_at_in_place_ops_are_told_once():
+    ends = (RegionEnd("update_aliases", 3, "torch"),) * 2
+    traced = TracedDirection("forward", (0, 1), ends, BaselineRun((), None))
+    (note,) = models.summed(Result("net", {}, H100, TOOLCHAIN), [traced], REGIONS).notes
+    assert note.startswith("2 of its regions end because Thunder cuts before each in-place op")
 
 
 def test_a_real_gpu_gives_the_measured_sum_and_no_estimate():
@@ -72,8 +87,8 @@ def test_the_report_opens_with_the_directions_and_counts_regions():
     ("plain", "combo", "merged_by"),
     [
         (1, 1, "torch.compile"),
-        (2, 1, "torch.compile with combo kernels"),
-        (4, 2, "torch.compile with combo kernels"),
+        (2, 1, "torch.compile's combo kernels"),
+        (4, 2, ""),
         (2, 2, ""),
         (4, 3, ""),
         (None, None, ""),
@@ -81,7 +96,10 @@ def test_the_report_opens_with_the_directions_and_counts_regions():
 )
 def test_a_miss_is_marked_only_if_torch_compile_merges_it(plain, combo, merged_by):
     against = (Baseline(plain, name="torch.compile"), Baseline(combo, name="torch.compile+combo"))
-    assert baselines.merged_by(replace(REGIONS[1].findings[0], against=against)) == merged_by
+    assert (
+        baselines.merged_by(replace(REGIONS[1].findings[0], against=against), REGIONS[1])
+        == merged_by
+    )
 
 
 def test_bytes_that_are_not_comparable_give_launches_and_no_time():

@@ -13,6 +13,12 @@ from fusionlab.worker.baselines.calls import Call
 from fusionlab.worker.gpu.tensors import torch_dtype
 from fusionlab.worker.record import case_file
 
+_MARKS_OF_DYNAMO = {"_torchdynamo_orig_callable", "dynamo_ctx", "last_backward_traces"}
+_IS_COMPILED = (
+    "return the plain module or function, not one from torch.compile or thunderfx: "
+    "fusionlab gives it to thunder.jit, and with --against compile to torch.compile"
+)
+
 
 def call_of(case: Case, choice: CaseChoice) -> Call:
     """Return what a variant returns. Its inputs are a list, a dict of keywords, or one tensor."""
@@ -26,6 +32,8 @@ def call_of(case: Case, choice: CaseChoice) -> Call:
             call = Call(function, [], kwargs, case.backward)
         case _:
             raise FusionError("a @torch_case must return a callable and a list of its inputs", line)
+    if _MARKS_OF_DYNAMO & {*dir(type(function)), *getattr(function, "__dict__", ())}:
+        raise FusionError(_IS_COMPILED, line)
     tensors = [each for each in tree_flatten([call.args, call.kwargs])[0] if torch.is_tensor(each)]
     if tensors and not any(each.is_cuda for each in tensors):
         raise FusionError("its inputs are on the CPU: create them with device='cuda'", line)
@@ -44,12 +52,17 @@ def without_thunder(call: Call) -> Call:
 
 
 def _retyped(call: Call, dtype: Any) -> Call:
-    """Cast the floating inputs, and the parameters of a module."""
+    """Cast the parameters of a module, and the floating inputs, which keep their layouts."""
+    cast_storages: dict[tuple[int, Any], Any] = {}
 
     def cast(value: Any) -> Any:
         if not (torch.is_tensor(value) and value.is_floating_point()):
             return value
-        return value.detach().to(dtype).requires_grad_(value.requires_grad)
+        storage = value.untyped_storage()
+        if (key := (storage._cdata, value.dtype)) not in cast_storages:
+            cast_storages[key] = value.new_empty(0).detach().set_(storage).to(dtype)
+        view = cast_storages[key].as_strided(value.shape, value.stride(), value.storage_offset())
+        return view.detach().requires_grad_(value.requires_grad)
 
     if isinstance(call.function, torch.nn.Module):
         call.function.to(dtype)

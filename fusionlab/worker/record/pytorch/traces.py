@@ -11,7 +11,7 @@ from typing import Any
 from fusionlab.model.result import RegionEnd
 from fusionlab.worker.record.pytorch import lines
 
-_BOOKKEEPING = ("unpack", "python_", "del", "clear_", "return", "update_aliases")
+_BOOKKEEPING = ("unpack", "python_", "del", "clear_", "return")
 _FIRST_RESULT = re.compile(r"[\s(\[_,]*?(\w\w+)\b[^=#]*= ")
 
 

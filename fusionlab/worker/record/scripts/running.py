@@ -26,6 +26,7 @@ from fusionlab.worker.record.scripts.definition import FusionDefinition, OldFusi
 from fusionlab.worker.record.scripts.state import ScriptState, Stop, attempt, is_reported, stop_for
 from fusionlab.worker.record.scripts.unseen import Unseen
 
+_TIMES = "calls `do_bench`, which returned NaN, as a virtual GPU measures no time"
 _COMPILES = "uses torch.compile, whose graphs ran op by op, as a virtual GPU runs no Triton kernel"
 
 
@@ -36,6 +37,8 @@ def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
     module = user_file.prepare(job.file, job.source, "__main__")
     if not device.abilities.measures_time:
         inductor.replace_by_eager(lambda: script.tell(_COMPILES))
+        if "do_bench" in job.source:  # importing Triton takes time
+            inductor.replace_do_bench(lambda: script.tell(_TIMES))
     unseen = Unseen(script)
     unseen.watch()
     stop, tested = _run_with_tests(script, module)
