@@ -55,7 +55,9 @@ def long_tail(fd):
 
 @case
 def large(fd):
-    return each(fd, fd.ops.exp, *[(2048 + n, 1024 + 64 * n) for n in range(8)])
+    ops = iter(["exp", "sin", "cos", "tanh", "erf", "log", "sigmoid", "log1p"])  # so none stack
+    shapes = [(2048, 1024 + 64 * n) for n in range(8)]
+    return each(fd, lambda t: getattr(fd.ops, next(ops))(t), *shapes)
 
 @case
 def fine(fd):

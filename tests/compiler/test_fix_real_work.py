@@ -47,7 +47,7 @@ def test_norms_of_different_rows_become_one_kernel_that_refuses_other_sizes(tmp_
 
 
 def test_chained_reductions_are_not_called_a_merge(tmp_path):
-    ran = fix(tmp_path, "bias_grad", "--tries", "2")
+    ran = fix(tmp_path, "bias_grad", "--tries", "6")
     assert re.search(r"tie the results of `sum`.*: the miss is still 3 generated kernels", ran.out)
     assert re.search(r"Schedulers +3 × reduction +reduction", ran.out)
 

@@ -1,6 +1,9 @@
 """PyTorch code through the real Thunder, and the real Inductor as a baseline."""
 
 import re
+import shutil
+import subprocess
+import sys
 
 import pytest
 from support import DATA, ROOT
@@ -81,6 +84,19 @@ def test_what_thunder_cannot_trace_is_a_row_with_its_line(model):
     failed = model["branch"]
     assert (model.status, failed["error_line"]) == (1, line("if x.sum()"))
     assert failed["error"].startswith("Thunder cannot trace this: ")
+
+
+def test_pytest_takes_a_model_as_one_test(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        shutil.copy(MODELS, tmp_path),
+        "--fusionlab-gpu=h100",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert "1 failed, 1 passed" in done.stdout
+    assert f"models.py:{line('if x.sum()')}: branch: Thunder cannot trace this" in done.stdout
 
 
 def test_extract_takes_one_region(tmp_path):
