@@ -106,3 +106,7 @@ def test_the_shipped_cases_compute_what_they_are_named_after(in_toolchain):
         "rms_norm": [True] * 2,
         "rope": [True] * 2,
     }
+
+
+def test_a_repeated_forward_pass_keeps_only_its_last_outputs(in_toolchain):
+    assert in_toolchain("repeated_calls.py") == {"made": 5, "alive": 1}

@@ -33,7 +33,7 @@ class Call:
 
         def forward() -> None:
             with torch.set_grad_enabled(self.backward):
-                returned.append(self.function(*self.args, **self.kwargs))
+                returned[:] = [self.function(*self.args, **self.kwargs)]  # timing repeats this
 
         yield "forward", forward
         if not self.backward:
