@@ -57,9 +57,14 @@ def join_with_and(items: Sequence[str]) -> str:
 
 def format_ranges(noun: str, numbers: Iterable[int]) -> str:
     """List numbers after their noun, such as "line 4" or "lines 4–6 and 9"."""
-    ordered = sorted(set(numbers))
+    distinct = set(numbers)
+    return f"{noun if len(distinct) == 1 else noun + 's'} {join_ranges(distinct)}"
+
+
+def join_ranges(numbers: Iterable[int]) -> str:
+    """List numbers with their runs shortened, such as "4–6 and 9"."""
     runs: list[list[int]] = []
-    for number in ordered:
+    for number in sorted(set(numbers)):
         if runs and runs[-1][-1] == number - 1:
             runs[-1].append(number)
         else:
@@ -67,4 +72,4 @@ def format_ranges(noun: str, numbers: Iterable[int]) -> str:
     parts: list[str] = []
     for run in runs:
         parts += [f"{run[0]}–{run[-1]}"] if len(run) > 2 else map(str, run)
-    return f"{noun if len(ordered) == 1 else noun + 's'} {join_with_and(parts)}"
+    return join_with_and(parts)

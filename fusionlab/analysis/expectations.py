@@ -81,7 +81,7 @@ def _differences(expected: Expectation, result: Result, regions: Sequence[Result
             None if expected.schedulers is None else sorted(expected.schedulers),
             schedulers,
         ),
-        "miss": (expected.miss, any(each.has_miss for each in executed)),
+        "miss": (expected.miss, result.has_miss),
     }
     for name, (expected_value, actual) in pairs.items():
         if expected_value is not None and expected_value != actual:

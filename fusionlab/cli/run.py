@@ -14,7 +14,7 @@ from fusionlab.errors import UsageError, unknown_name
 from fusionlab.model.saved import Run, to_json
 from fusionlab.report import terminal
 from fusionlab.runner import pipeline
-from fusionlab.runner.arguments import split_commas
+from fusionlab.runner.arguments import hyphenated, split_commas
 from fusionlab.runner.pipeline import RunSummary
 from fusionlab.runner.request import Request
 from fusionlab.sources import files
@@ -62,7 +62,7 @@ def _require_free_for_json(file: Path, inputs: list[Path], report: Path) -> None
 
 
 def _finding_kinds(names: list[str]) -> list[str]:
-    kinds = [name.lower().replace("_", "-") for name in split_commas(names)]
+    kinds = [hyphenated(name) for name in split_commas(names)]
     if unknown := [kind for kind in kinds if kind not in findings.KINDS]:
         raise UsageError(unknown_name("finding", unknown[0], findings.KINDS))
     return kinds

@@ -55,6 +55,11 @@ def bits(name: str | None) -> int:
     return BY_NAME[name or "null"].bits
 
 
+def is_wider(name: str | None, other: str | None) -> bool:
+    """Whether a dtype is floating, and has more bits than the other, which must be known."""
+    return bool(other) and name in FLOATING and bits(name) > bits(other)
+
+
 def parse(text: str) -> str:
     """Return fusionlab's name for a dtype that a user wrote in any of its usual spellings."""
     spellings = {row.name: row.name for row in BY_TORCH.values()}

@@ -9,6 +9,7 @@ LOOKUPS = {*GATHERS, "index_select", "select", "embedding_fwd"}
 REDUCTIONS = {"sum", "prod", "max", "min", "var", "var_mean", "welford"}
 SCANS = {"cumsum", "cumprod", "cummax", "cummin"}
 FACTORIES = {"full", "iota", "uniform", "normal"}
+RANDOM = {"rand_like", "randn_like", "uniform", "normal"}
 # The time of these depends on their arithmetic, not on their bytes.
 PRODUCTS = {"matmul", "linear", "sdpfa_fwd", "sdpfa_bwd", "grouped_mm", "scaled_mm"}
 # nvFuser fuses more across these if it knows their sizes.

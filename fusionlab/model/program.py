@@ -1,6 +1,6 @@
 """A fusion and its inputs, as plain data in today's spelling of nvFuser's API."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
@@ -192,6 +192,12 @@ class Program:
     def producers(self) -> dict[int, Op]:
         """Return the op that makes each value."""
         return {value: op for op in self.ops for value in op.defines}
+
+    def lines_that_make(self, values: Iterable[int | None]) -> tuple[int, ...]:
+        """Return the user's lines of the ops that make these values, as far as they are known."""
+        wanted = set(values)
+        lines = {op.line for op in self.ops if not wanted.isdisjoint(op.defines)}
+        return tuple(sorted(filter(None, lines)))
 
     def storage_owner(self, position: int) -> int:
         """Return the position of the first input that shares this one's memory."""

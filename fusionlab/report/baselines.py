@@ -5,13 +5,12 @@ from dataclasses import replace
 from math import inf
 
 from fusionlab.formatting import join_with_and, pluralize
-from fusionlab.model.result import COMPILED, COMPILED_WITH_COMBOS, EAGER, Baseline, Finding, Result
+from fusionlab.model.result import COMPILED, COMPILED_WITH_COMBOS, Baseline, Finding, Result
 from fusionlab.report import phrases
 
 HEADERS = {COMPILED: "torch.compile", COMPILED_WITH_COMBOS: "With combo kernels"}
 _NAMES = {COMPILED: "torch.compile", COMPILED_WITH_COMBOS: "torch.compile's combo kernels"}
 _WHERE = {
-    EAGER: "op by op in eager PyTorch",
     COMPILED: "in torch.compile",
     COMPILED_WITH_COMBOS: "with its combo kernels",
 }

@@ -6,7 +6,7 @@ from typing import Literal
 
 from fusionlab.analysis import ranking, times
 from fusionlab.analysis.ranking import Headline
-from fusionlab.formatting import format_bytes, format_ranges, pluralize
+from fusionlab.formatting import format_bytes, join_ranges, pluralize
 from fusionlab.model.result import HORIZONTAL_MISS, Direction, Result
 from fusionlab.report import baselines, compiles, phrases
 
@@ -121,7 +121,7 @@ def _finding(headline: Headline, result: Result, label: str) -> list[Cell]:
         title = f"horizontal miss: {title}"
     if headline.alike:
         title += f", and {headline.alike} more like it"
-    lines = format_ranges("line", finding.lines).partition(" ")[2]
+    lines = join_ranges(finding.lines)
     others = f" and {pluralize(headline.others, 'other')}" if headline.others else ""
     return [
         Cell(label, "name", others),

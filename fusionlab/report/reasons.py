@@ -4,7 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fusionlab.analysis import ranking
-from fusionlab.formatting import format_bytes, format_ranges, join_with_and, pluralize, tally
+from fusionlab.formatting import (
+    format_bytes,
+    format_ranges,
+    join_ranges,
+    join_with_and,
+    pluralize,
+    tally,
+)
 from fusionlab.model.result import HORIZONTAL_MISS, Cut, Finding, Reason, Result, Segment
 from fusionlab.report import baselines, markup, phrases, segments
 from fusionlab.report.fitting import ListLimit
@@ -90,7 +97,7 @@ def _cut(alike: Sequence[Cut], result: Result) -> str:
     names = [t.label if alike[1:] else f"{t.label} ({phrases.tensor_type(t)})" for t in tensors]
     what = markup.text(join_with_and(names) or "a scalar")
     read = f", {format_bytes(size)} read" if size else ""
-    consumers = segments.name(cut.consumer for cut in alike).partition(" ")[2]
+    consumers = join_ranges(cut.consumer for cut in alike)
     ends = f"{segments.name(cut.producer for cut in alike)} → {consumers}"
     return f"{ends}: {what}{read}."
 

@@ -10,6 +10,7 @@ from fusionlab.formatting import (
     format_percent,
     format_ranges,
     format_time,
+    join_ranges,
     tally,
 )
 from fusionlab.model.result import Launch, Result, Segment, SegmentOp
@@ -58,7 +59,7 @@ def _row(result: Result, group: Sequence[int], total_us: float) -> dict[str, str
     is_known = None not in known
     has_rate = is_known and us and moved and not is_estimate
     return {
-        "Segment": name(group).partition(" ")[2],
+        "Segment": join_ranges(group),
         "Scheduler": markup.code(members[0].scheduler),
         "Launches": _by_origin([launch for each in members for launch in each.launches]),
         "Moved": format_bytes(moved),

@@ -11,6 +11,11 @@ from fusionlab.model import dtypes
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(\[]*[)\]])")
 
 
+def hyphenated(name: str) -> str:
+    """Return the name of a finding or an allowance as fusionlab spells it."""
+    return name.strip().lower().replace("_", "-")
+
+
 def split_commas(values: Iterable[str]) -> tuple[str, ...]:
     """Return the values of an option that may be repeated or comma-separated."""
     return tuple(item.strip() for value in values for item in value.split(",") if item.strip())

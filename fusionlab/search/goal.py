@@ -7,6 +7,7 @@ from fusionlab.analysis import findings
 from fusionlab.errors import UsageError, unknown_name
 from fusionlab.model.allowances import ALLOWANCES
 from fusionlab.model.result import HORIZONTAL_MISS, Finding, Result
+from fusionlab.runner.arguments import hyphenated
 
 ANY = "any"
 
@@ -29,13 +30,9 @@ class Goal:
 
 def parse(kind: str, allowed: Sequence[str]) -> Goal:
     """Return the goal that `--for` and `--allow` name."""
-    if _spelled(kind) not in (ANY, *findings.KINDS):
+    if hyphenated(kind) not in (ANY, *findings.KINDS):
         raise UsageError(unknown_name("--for", kind, [ANY, *findings.KINDS]))
     for name in allowed:
-        if _spelled(name) not in ALLOWANCES:
+        if hyphenated(name) not in ALLOWANCES:
             raise UsageError(unknown_name("--allow", name, ALLOWANCES))
-    return Goal(_spelled(kind), tuple(dict.fromkeys(map(_spelled, allowed))))
-
-
-def _spelled(name: str) -> str:
-    return name.strip().lower().replace("_", "-")
+    return Goal(hyphenated(kind), tuple(dict.fromkeys(map(hyphenated, allowed))))

@@ -52,10 +52,11 @@ def cost(result: Result, original: Result, kind: str) -> tuple[float, ...]:
 def obstacles(result: Result) -> Iterator[str]:
     """Yield what is known to stand in the way of merging a result's misses."""
     program = program_of(result)
+    updated = {program.outputs[position].value for position in program.updates}
     for miss in result.horizontal_misses:
         segments = [result.segments[index] for index in miss.segments]
         outputs = [tensor for segment in segments for tensor in segment.outputs]
-        if any(tensor.value in _updated_values(result) for tensor in outputs):
+        if any(tensor.value in updated for tensor in outputs):
             yield (
                 "The outputs are written in place, and nvFuser cannot write a slice of one result "
                 "into an input. Updates of different shapes share a kernel only in flat buffers, "
@@ -68,10 +69,6 @@ def obstacles(result: Result) -> Iterator[str]:
             )
         if with_static_sizes(program, made_by(members_of(program, segments))) is None:
             yield "A scalar input decides sizes, so no rewrite that fixes sizes could be tried."
-
-
-def _updated_values(result: Result) -> set[int]:
-    return {output.value for output in program_of(result).outputs if output.alias is not None}
 
 
 def _is_permuted(tensor: Tensor) -> bool:

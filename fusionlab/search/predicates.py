@@ -15,6 +15,7 @@ from fusionlab.model.jobs import CountSegments, Job, RunStandalone, TryProgram
 from fusionlab.model.program import Program
 from fusionlab.model.result import Result
 from fusionlab.report import values
+from fusionlab.runner.arguments import hyphenated
 from fusionlab.runner.steps import program_of
 from fusionlab.search.selection import observe_program
 
@@ -50,7 +51,7 @@ class Predicate(Protocol):
 
 def parse(keep: str) -> Predicate:
     """Return the predicate that `--keep` names."""
-    name = keep.strip().lower().replace("_", "-")
+    name = hyphenated(keep)
     if name in ("error", "crash"):
         return SameFailure(name)
     if name in findings.KINDS:

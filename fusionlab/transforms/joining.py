@@ -15,7 +15,6 @@ T = TypeVar("T")
 Counterparts = tuple[int, ...]  # the same value in each of the chains
 
 _BROADCASTS = {"broadcast", "broadcast_in_dim", "expand"}
-_RANDOM = {"uniform", "normal", "rand_like", "randn_like"}
 
 
 class CannotJoin(Exception):
@@ -285,7 +284,7 @@ def _first_equal_values(program: Program) -> dict[int, int]:
     seen: dict[str, list[int]] = {}
     for op in program.ops:
         key = repr((op.name, substitute(op, firsts).arguments))
-        is_unique = op.is_input or op.name in _RANDOM
+        is_unique = op.is_input or op.name in ops.RANDOM
         equal = op.defines if is_unique else seen.setdefault(key, op.defines)
         firsts |= zip(op.defines, equal, strict=False)
     return firsts

@@ -45,8 +45,6 @@ def update_copies(result: Result) -> Iterator[Claim]:
     if not found:
         return
     updates = [tensor for segment in found.values() for tensor in segment.outputs]
-    producers = result.program.producers() if result.program else {}
-    lines = {producers[tensor.value].line for tensor in updates if tensor.value in producers}
     adds = "An in-place update adds" if len(found) == 1 else f"{len(found)} in-place updates add"
     each = "" if len(found) == 1 else " each"
     finding = Finding(
@@ -54,7 +52,7 @@ def update_copies(result: Result) -> Iterator[Claim]:
         tuple(found),
         f"{adds} a copy kernel{each}: nvFuser writes {format_bytes(sum(t.bytes for t in updates))} "
         "elsewhere first, as it does wherever a broadcast could make an update race with a read",
-        tuple(sorted(filter(None, lines))),
+        stakes.lines_that_make(updates, result),
         launches_saved=len(found),
         bytes_saved=sum(segment.bytes for segment in found.values()),
         title=f"{adds[0].lower()}{adds[1:]} a copy kernel{each}",

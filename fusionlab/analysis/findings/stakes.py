@@ -9,7 +9,7 @@ from fusionlab.analysis.times.kernels import transfer_us
 from fusionlab.analysis.times.segments import of_segment
 from fusionlab.model.allowances import STATIC_SIZES
 from fusionlab.model.ops import NEED_SIZES
-from fusionlab.model.result import HORIZONTAL_MISS, Finding, Result, Segment
+from fusionlab.model.result import HORIZONTAL_MISS, Finding, Result, Segment, Tensor
 
 LARGE_BYTES = 1_000_000  # below this, a launch costs more than its data
 
@@ -33,6 +33,10 @@ def static_sizes_if_of_use(indices: Iterable[int], result: Result) -> list[str]:
     names = {op.op for index in indices for op in result.segments[index].ops}
     is_symbolic = bool(result.program and result.program.symbolic_inputs)
     return [STATIC_SIZES] if is_symbolic and names & NEED_SIZES else []
+
+
+def lines_that_make(tensors: Iterable[Tensor], result: Result) -> tuple[int, ...]:
+    return result.program.lines_that_make(each.value for each in tensors) if result.program else ()
 
 
 def fusible_segments(result: Result) -> dict[int, Segment]:

@@ -51,7 +51,7 @@ def _large_intermediate(
     if any(op.op == "segment_set" for op in result.segments[segments[0]].ops):
         remedies.insert(0, "move the `segment_set` to a small tensor")
     narrow = result.program.narrow_dtype if result.program else None
-    if narrow and dtype in dtypes.FLOATING and dtypes.bits(dtype) > dtypes.bits(narrow):
+    if dtypes.is_wider(dtype, narrow):
         allowances.append(NARROWING)
         remedies.append(f"store it in {narrow}")
     what = f"{dtype} {'intermediate' if is_one else 'intermediates'}" if dtype else "intermediate"
@@ -59,7 +59,7 @@ def _large_intermediate(
         kind,
         segments,
         summary,
-        _lines_that_make(tensors, result),
+        stakes.lines_that_make(tensors, result),
         title=f"{what} of {size} between kernels",
         remedy=", or ".join(remedies) or "see whether the cut can move to a smaller tensor",
         fix_with=stakes.fix_options(kind, *allowances),
@@ -95,7 +95,7 @@ def wide_outputs(result: Result) -> Iterator[Claim]:
         for index, segment in enumerate(result.segments)
         for tensor in segment.outputs
         if tensor.base in returned and tensor.bytes
-        if tensor.dtype in dtypes.FLOATING and dtypes.bits(tensor.dtype) > dtypes.bits(widest)
+        if dtypes.is_wider(tensor.dtype, widest)
     ]
     tensors = [tensor for _, tensor in wide]
     extra = sum(_extra_bytes(tensor, widest) for tensor in tensors)
@@ -115,7 +115,7 @@ def wide_outputs(result: Result) -> Iterator[Claim]:
         "wide-output",
         tuple(saved),
         summary,
-        _lines_that_make(tensors, result),
+        stakes.lines_that_make(tensors, result),
         title=f"{tensors[0].dtype} {what} from {widest} inputs",
         remedy=f"cast {them} to {widest}",
         fix_with=stakes.fix_options("wide-output", NARROWING),
@@ -125,12 +125,6 @@ def wide_outputs(result: Result) -> Iterator[Claim]:
 
 def _extra_bytes(tensor: Tensor, narrow: str) -> int:
     return tensor.bytes - tensor.bytes * dtypes.bits(narrow) // dtypes.bits(tensor.dtype)
-
-
-def _lines_that_make(tensors: Sequence[Tensor], result: Result) -> tuple[int, ...]:
-    producers = result.program.producers() if result.program else {}
-    lines = {producers[tensor.value].line for tensor in tensors if tensor.value in producers}
-    return tuple(sorted(filter(None, lines)))
 
 
 def _read_once_merged(

@@ -21,12 +21,8 @@ def of_op(op: Op, program: Program) -> Product | Attention | None:
         return None
     first, second, dtype = values[0].shape, values[1].shape, values[0].dtype
     if is_attention:
-        return Attention(
-            dtype,
-            *(prod(first[:-2]), prod(second[:-2]), first[-2], second[-2], first[-1]),
-            is_causal=_is_true(op.arguments.get("is_causal"), program),
-            is_backward=op.name == "sdpfa_bwd",
-        )
+        is_causal = _is_true(op.arguments.get("is_causal"), program)
+        return Attention.of(dtype, first, second, is_causal, is_backward=op.name == "sdpfa_bwd")
     if op.name == "linear":
         return Product(dtype, 1, prod(first[:-1]), prod(second[:-1]), first[-1])
     if op.name == "matmul":

@@ -23,10 +23,8 @@ def candidate(
     title: str, builder: Builder, changed: Iterable[int], outputs: Sequence[Output] | None = None
 ) -> Candidate:
     """Build a candidate. `changed` are the old program's values that the rewrite is about."""
-    producers = builder.program.producers()
-    lines = {producers[value].line for value in changed}
     program, origins = builder.build_with_origins(outputs)
-    return Candidate(title, program, origins, tuple(sorted(filter(None, lines))))
+    return Candidate(title, program, origins, builder.program.lines_that_make(changed))
 
 
 def name_values(program: Program, values: Sequence[int]) -> str:

@@ -16,7 +16,7 @@ from fusionlab.transforms.rewrites.members import crossing_values
 def narrow_outputs(program: Program, segments: Sequence[Segment]) -> Iterator[Candidate]:
     """Yield one candidate, in which each wide output is cast before the views that end in it."""
     dtype, producers = program.narrow_dtype, program.producers()
-    wide = [value for value in program.returned if _is_wider(program, value, dtype)]
+    wide = _wide(program, program.returned)
     if not (dtype and wide):
         return
     builder = Builder(program)
@@ -42,7 +42,7 @@ def narrow_outputs(program: Program, segments: Sequence[Segment]) -> Iterator[Ca
 def narrow_intermediates(program: Program, segments: Sequence[Segment]) -> Iterator[Candidate]:
     """Yield a candidate for each wide tensor that the first segment hands on, and one for all."""
     dtype = program.narrow_dtype
-    wide = [value for value in crossing_values(segments) if _is_wider(program, value, dtype)]
+    wide = _wide(program, crossing_values(segments))
     if dtype:
         for values in dict.fromkeys([*((value,) for value in wide), tuple(wide)] if wide else []):
             title = f"store {name_values(program, values)} in {dtype}"
@@ -50,9 +50,9 @@ def narrow_intermediates(program: Program, segments: Sequence[Segment]) -> Itera
             yield replace(built, narrows_to=dtype)
 
 
-def _is_wider(program: Program, value: int, dtype: str | None) -> bool:
-    own = program.values[value].dtype
-    return bool(dtype and own in dtypes.FLOATING and dtypes.bits(own) > dtypes.bits(dtype))
+def _wide(program: Program, values: Sequence[int]) -> list[int]:
+    narrow = program.narrow_dtype
+    return [value for value in values if dtypes.is_wider(program.values[value].dtype, narrow)]
 
 
 def _stored_narrow(program: Program, values: Collection[int], dtype: str) -> Builder:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -13,12 +13,13 @@ from torch.utils._pytree import tree_flatten
 
 from fusionlab.dumps.capture import Activity
 from fusionlab.dumps.launches import origin
-from fusionlab.model import dtypes
 from fusionlab.model.answers import BaselineOp
 from fusionlab.model.products import Attention, Product
 from fusionlab.model.work import count_threads
 from fusionlab.worker.baselines.traffic import looked_up_bytes, tensor_bytes
+from fusionlab.worker.execution.aten import name_of
 from fusionlab.worker.gpu.cupti import Cupti
+from fusionlab.worker.gpu.tensors import dtype_name
 
 _BETWEEN_OPS, _LEFT_OUT = -1, -2  # in place of an op's index
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
@@ -42,12 +43,8 @@ class AtenLog(TorchDispatchMode):  # type: ignore[misc]
         self._ops = []
         with self:
             activities = self._cupti.watch(work)
-        launches = defaultdict(list)
-        for each in activities:
-            launches[_BETWEEN_OPS if each.position is None else each.position].append(each)
         ops = {**dict(enumerate(self._ops)), _BETWEEN_OPS: BaselineOp("other kernels", 0, 0, 0)}
-        found = [_with_launches(op, launches[i]) for i, op in ops.items() if launches[i]]
-        return found, _total_us(activities)
+        return with_launches(ops, activities), _total_us(activities)
 
     @contextlib.contextmanager
     def left_out(self) -> Iterator[None]:
@@ -72,14 +69,24 @@ class AtenLog(TorchDispatchMode):  # type: ignore[misc]
             results = op(*args, **kwargs)
         finally:
             self._position = _BETWEEN_OPS
-        name = op.__name__.partition(".")[0]
+        name = name_of(op)
         given = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
         size, shape = _bytes(name, given, results), _shape(name, given)
         self._ops.append(BaselineOp(name, size, 0, 0, shape=shape, line=self._current_line()))
         return results
 
 
-def _with_launches(op: BaselineOp, launches: Sequence[Activity]) -> BaselineOp:
+def with_launches(
+    ops: Mapping[int, BaselineOp], activities: Sequence[Activity]
+) -> list[BaselineOp]:
+    """Return the ops that launched something, with their launches. Each is under its position."""
+    launches = defaultdict(list)
+    for each in activities:
+        launches[_BETWEEN_OPS if each.position is None else each.position].append(each)
+    return [_counted(op, launches[position]) for position, op in ops.items() if launches[position]]
+
+
+def _counted(op: BaselineOp, launches: Sequence[Activity]) -> BaselineOp:
     calls = sum(origin(each.name) == "library" for each in launches)
     threads = tuple(count_threads(each.grid, each.block) for each in launches)
     kernels, us = len(launches) - calls, _total_us(launches)
@@ -110,17 +117,13 @@ def _shape(name: str, given: dict[str, Any]) -> Product | Attention | None:
     if name in _PRODUCTS:
         first, second = _tensors([v for key, v in given.items() if key != "out"])[-2:]
         *batch, m, k = first.shape
-        return Product(_dtype(first), prod(batch), m, second.shape[-1], k)
+        return Product(dtype_name(first.dtype), prod(batch), m, second.shape[-1], k)
     if name.startswith("_scaled_dot_product"):
-        query, key = given["query"].shape, given["key"].shape
-        return Attention(
-            _dtype(given["query"]),
-            *(prod(query[:-2]), prod(key[:-2]), query[-2], key[-2], query[-1]),
+        return Attention.of(
+            dtype_name(given["query"].dtype),
+            given["query"].shape,
+            given["key"].shape,
             is_causal=bool(given.get("is_causal")),
             is_backward=name.endswith("backward"),
         )
     return None
-
-
-def _dtype(tensor: Any) -> str:
-    return dtypes.BY_TORCH[str(tensor.dtype).removeprefix("torch.")].name

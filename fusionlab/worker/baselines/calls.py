@@ -1,6 +1,5 @@
 """Calling PyTorch code forward and backward, and watching what each direction launches."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,6 @@ from fusionlab.worker.baselines.aten_log import AtenLog
 from fusionlab.worker.baselines.inductor import Planned, UncompiledKernel
 from fusionlab.worker.gpu import device, timing
 
-_TIMED_PASSES = 9
 _TRITON = "Triton kernels"
 
 
@@ -69,7 +67,7 @@ def watch(call: Call, planned: dict[str, Planned], log: AtenLog) -> dict[str, Ba
     passes = defaultdict(list)
     totals: dict[str, list[float]] = defaultdict(list)
     triton_launches = {}
-    for _ in range(_TIMED_PASSES if is_timed else 1):
+    for _ in range(timing.WATCHED_PASSES if is_timed else 1):
         for name, work in call.directions():
             flush()
             UncompiledKernel.launches = 0
@@ -86,8 +84,7 @@ def watch(call: Call, planned: dict[str, Planned], log: AtenLog) -> dict[str, Ba
 
 def _measured(passes: Sequence[Sequence[BaselineOp]], totals: Sequence[float]) -> BaselineRun:
     def with_median(op: BaselineOp, *later: BaselineOp) -> BaselineOp:
-        known = [each.us for each in (op, *later) if each.us is not None]
-        return replace(op, us=statistics.median(known) if known else None)
+        return replace(op, us=timing.median_us(each.us for each in (op, *later)))
 
     ops = tuple(map(with_median, *(each for each in passes if len(each) == len(passes[0]))))
     if len(totals) < 2:
@@ -96,7 +93,7 @@ def _measured(passes: Sequence[Sequence[BaselineOp]], totals: Sequence[float]) -
 
 
 def _with_triton(ops: Sequence[BaselineOp], launches: int, planned: Planned) -> BaselineRun:
-    """Add the kernels that were not built, with the bytes that Inductor reckons for them."""
+    """Add the kernels that were not built, with the bytes that their loops touch."""
     if not launches:
         return BaselineRun(tuple(ops), None)
     why = None

@@ -1,16 +1,14 @@
 """The eager baseline: the launches and the time of the torch reference on the GPU."""
 
-from collections import Counter, defaultdict
 from typing import Any
 
 import torch
 
-from fusionlab.dumps.launches import origin
 from fusionlab.model.answers import BaselineOp, BaselineRun
 from fusionlab.model.ops import GATHERS, LOOKUPS
 from fusionlab.model.program import Op, Program
-from fusionlab.model.work import count_threads
 from fusionlab.worker.baselines import reference
+from fusionlab.worker.baselines.aten_log import with_launches
 from fusionlab.worker.baselines.traffic import looked_up_bytes, tensor_bytes
 from fusionlab.worker.gpu import device, timing
 from fusionlab.worker.gpu.cupti import Cupti, CuptiUnavailable
@@ -46,17 +44,8 @@ def run(program: Program) -> BaselineRun:
     except CuptiUnavailable:
         return BaselineRun(None, samples)
     moved.append(("copy", 2 * sum(map(tensor_bytes, updated.values())), None))
-    launches = Counter((activity.position, origin(activity.name)) for activity in activities)
-    threads: dict[int | None, tuple[int, ...]] = defaultdict(tuple)
-    for each in activities:
-        threads[each.position] += (count_threads(each.grid, each.block),)
-    ops = [
-        BaselineOp(
-            name, size, launches[turn, "aten"], launches[turn, "library"], index, threads[turn]
-        )
-        for turn, (name, size, index) in enumerate(moved)
-    ]
-    return BaselineRun(tuple(op for op in ops if op.kernels or op.library_calls), samples)
+    ops = [BaselineOp(name, size, 0, 0, index) for name, size, index in moved]
+    return BaselineRun(tuple(with_launches(dict(enumerate(ops)), activities)), samples)
 
 
 def _looked_up(op: Op, operands: list[Any], result: torch.Tensor) -> list[int]:

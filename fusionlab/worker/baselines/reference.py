@@ -13,7 +13,7 @@ from fusionlab.model.faults import BadIndex
 from fusionlab.model.program import Arg, DType, Op, Program, Ref
 from fusionlab.transforms import blocks
 from fusionlab.worker.baselines.rounding import Rounding
-from fusionlab.worker.baselines.torch_ops import COMPARISONS, POINTWISE, RANDOM, TABLE
+from fusionlab.worker.baselines.torch_ops import COMPARISONS, POINTWISE, TABLE
 from fusionlab.worker.gpu.tensors import torch_dtype
 
 OnOp = Callable[[Op, list[Any], list[Any]], None]
@@ -38,7 +38,7 @@ class IndexOutOfRange(Exception):
 
 def unsupported(program: Program, allow_random: bool = False) -> list[str]:
     """Return the names of the ops that the reference cannot run."""
-    known = TABLE.keys() - (set() if allow_random else RANDOM)
+    known = TABLE.keys() - (set() if allow_random else ops.RANDOM)
     return sorted({op.name for op in program.ops if not op.is_input and op.name not in known})
 
 

@@ -248,8 +248,6 @@ def _attention_backward(
     return attention.backward(*tensors, None, bool(is_causal), scale)
 
 
-RANDOM = {"rand_like", "randn_like", "uniform", "normal"}
-
 TABLE: dict[str, Function] = {
     **POINTWISE,
     "define_scalar": lambda value, dtype=None: _cast(value, dtype),

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from fusionlab.errors import FusionError
 from fusionlab.model import dtypes
 from fusionlab.model.program import Program, ScalarInput, TensorInput
 from fusionlab.worker.gpu import device as gpu
@@ -12,6 +13,12 @@ from fusionlab.worker.gpu import device as gpu
 
 def torch_dtype(name: str) -> Any:
     return getattr(torch, dtypes.BY_NAME[name].torch or "int64")
+
+
+def dtype_name(dtype: Any) -> str:
+    if (name := str(dtype).removeprefix("torch.")) not in dtypes.BY_TORCH:
+        raise FusionError(f"nvFuser has no DataType for torch.{name}")
+    return dtypes.BY_TORCH[name].name
 
 
 def make_inputs(program: Program, device: str | None = None, then_move: bool = False) -> list[Any]:

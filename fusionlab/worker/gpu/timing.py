@@ -1,7 +1,8 @@
 """Measuring time on a GPU, by nvbench's method."""
 
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from fusionlab.model.answers import Samples
 from fusionlab.worker.gpu import device
 
+WATCHED_PASSES = 9  # under CUPTI, for each launch's own duration
 _WARM_UPS = 3
 _MIN_SAMPLES, _MAX_SAMPLES = 20, 200
 _SAMPLING_SECONDS = 0.5
@@ -18,6 +20,12 @@ _FIRST_HOLD, _MAX_HOLD = 1 << 20, 1 << 29  # in clock cycles: about 0.5 ms and 0
 def l2_flusher() -> Callable[[], Any]:
     """Return a function that flushes the L2 cache."""
     return torch.empty(2 * device.l2_bytes(), dtype=torch.uint8, device="cuda").zero_  # type: ignore[no-any-return]
+
+
+def median_us(durations: Iterable[float | None]) -> float | None:
+    """Return the median of those that CUPTI could take."""
+    known = [each for each in durations if each is not None]
+    return statistics.median(known) if known else None
 
 
 def sample(work: Callable[[], Any]) -> Samples:

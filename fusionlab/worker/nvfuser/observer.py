@@ -1,9 +1,8 @@
 """Executing programs with nvFuser's dumps on, and reading their segments from them."""
 
 import contextlib
-import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +21,6 @@ from fusionlab.worker.nvfuser.capture import OutputCapture, capture_output
 from fusionlab.worker.nvfuser.options import set_options
 from fusionlab.worker.nvfuser.replay import Description
 
-_TIMED_PASSES = 9
 _HOST_IR = (
     "With `host_ir_lowering`, nvFuser prints only the segments that it generates kernels for. "
     "The others are missing here, and their launches are unattributed."
@@ -72,7 +70,7 @@ class Observer:
             activities = [replace(activity, us=None) for activity in watch_once()]
             return executions[0], tuple(activities)
         flush, passes = timing.l2_flusher(), []
-        for _ in range(_TIMED_PASSES):
+        for _ in range(timing.WATCHED_PASSES):
             flush()
             torch.cuda.synchronize()
             passes.append(watch_once())
@@ -81,7 +79,9 @@ class Observer:
             raise CuptiUnavailable("it saw none of the kernels")
         alike = [each for each in passes if [a.name for a in each] == [a.name for a in passes[0]]]
         launches = zip(*alike, strict=True)
-        return steady, tuple(replace(same[0], us=_median_us(same)) for same in launches)
+        return steady, tuple(
+            replace(same[0], us=timing.median_us(a.us for a in same)) for same in launches
+        )
 
 
 @contextlib.contextmanager
@@ -128,8 +128,3 @@ def _layouts(inputs: list[Any], outputs: list[Any]) -> Iterator[Layout]:
             owners.get(storage),
         )
         owners.setdefault(storage, f"output {position}")
-
-
-def _median_us(activities: Sequence[Activity]) -> float | None:
-    known = [activity.us for activity in activities if activity.us is not None]
-    return statistics.median(known) if known else None

@@ -13,12 +13,7 @@ from fusionlab.model import dtypes
 from fusionlab.model.program import Op, Program, ScalarInput, TensorInput
 from fusionlab.worker.compat.proxies import Proxy
 from fusionlab.worker.gpu import device
-
-
-def dtype_name(dtype: Any) -> str:
-    if (name := str(dtype).removeprefix("torch.")) not in dtypes.BY_TORCH:
-        raise FusionError(f"nvFuser has no DataType for torch.{name}")
-    return dtypes.BY_TORCH[name].name
+from fusionlab.worker.gpu.tensors import dtype_name
 
 
 def is_cpu_scalar(tensor: Any) -> bool:

@@ -28,6 +28,7 @@ from fusionlab.worker.compat.proxies import (
     Tensor,
     require_automatic_schedule,
 )
+from fusionlab.worker.gpu.tensors import dtype_name
 from fusionlab.worker.nvfuser import signatures
 from fusionlab.worker.nvfuser.frontend import Definition
 from fusionlab.worker.nvfuser.loading import load_frontend
@@ -260,7 +261,7 @@ class Recorder:
         if isinstance(arg, tuple | list | range):
             return tuple(map(self._to_arg, arg))
         if isinstance(arg, torch.dtype):
-            return DType(inputs.dtype_name(arg))
+            return DType(dtype_name(arg))
         if type(arg).__name__ == "DataType":
             return DType(dtypes.BY_NVFUSER[arg.name].name)
         if isinstance(arg, numbers.Real):  # NumPy's too
