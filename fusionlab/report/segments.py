@@ -28,7 +28,7 @@ def table_and_ops(result: Result, limit: ListLimit) -> Iterator[str]:
     rows = [_row(result, group, total) for group in groups]
     headers = [header for header in rows[0] if any(row[header] != "–" for row in rows)]
     cells = [[row[header] for header in headers] for row in rows]
-    yield markup.table(headers, cells, left=["Scheduler", "Bound by"])
+    yield markup.table(headers, cells, left=["Scheduler", "Estimated bound"])
     yield "\n".join(f"- {name(group)}: {_ops(result.segments[group[0]].ops)}" for group in groups)
     yield from more
     if removed := _ops_in_no_segment(result):
@@ -58,15 +58,17 @@ def _row(result: Result, group: Sequence[int], total_us: float) -> dict[str, str
     us, is_estimate = sum(each or 0 for each in known), result.gpu.virtual
     is_known = None not in known
     has_rate = is_known and us and moved and not is_estimate
+    share = markup.text(format_percent(us / total_us)) if is_known and total_us else "–"
     return {
         "Segment": join_ranges(group),
         "Scheduler": markup.code(members[0].scheduler),
         "Launches": _by_origin([launch for each in members for launch in each.launches]),
         "Moved": format_bytes(moved),
         "Time": format_time(us, is_estimate) if is_known else "unknown",
-        "Share": markup.text(format_percent(us / total_us)) if is_known and total_us else "–",
+        "Estimated share" if is_estimate else "Share": share,
         "GB/s": format_number(moved / us / 1e3) if has_rate else "–",
-        "Bound by": ", ".join(dict.fromkeys(each.bound for each in members if each.bound)) or "–",
+        "Estimated bound": ", ".join(dict.fromkeys(each.bound for each in members if each.bound))
+        or "–",
     }
 
 
