@@ -53,7 +53,7 @@ def cuda(session, toolchain):
     session.install("-e", ".[test]")
     on = session.posargs or ["--toolchain", toolchain]
     if not session.posargs:
-        session.run("fusionlab", "toolchains", "install", toolchain)
+        session.run("fusionlab", "toolchains", "install", "--slim", toolchain)
     session.notify("cuda_report")
     tests = "tests/compiler/test_any_toolchain.py"
     session.run("pytest", tests, env={"FUSIONLAB_TEST_ON": shlex.join(on)})

@@ -18,16 +18,14 @@ from pathlib import Path
 from tabulate import tabulate
 
 import fusionlab
-from fusionlab import folders
 from fusionlab.analysis import findings, footprint, times
+from fusionlab.client import devices
 from fusionlab.model import saved
 from fusionlab.model.codec import encode
 from fusionlab.report import markdown
 from fusionlab.toolchains import probe, table
 from fusionlab.toolchains.install import Installer
 from fusionlab.transforms.script import to_script
-from fusionlab.virtual_gpu import build
-from fusionlab.virtual_gpu.table import load
 
 HERE = Path(__file__).resolve().parent
 SIZES = HERE / "cases" / "sizes.py"
@@ -62,9 +60,11 @@ RESULTS = Path("results.json")
 @cache
 def toolchain():
     """Return its Python, and the environment in which that has a virtual H100."""
-    python = probe.require(str(Installer(print, print).install(table.find(table.DEFAULT))))
-    library = build.library(python.header_folders(), folders.cache())
-    virtual = build.preload_environment(library) | load()["h100"].environment()
+    python = probe.require(
+        str(Installer(print, print).install(table.find(table.DEFAULT), slim=True))
+    )
+    (h100,) = devices.find(["h100"])
+    virtual = h100.loader_environment(python) | h100.fork_environment()
     return python.executable, os.environ | virtual
 
 

@@ -233,11 +233,14 @@ def gpus() -> None:
 def toolchains(
     action: Annotated[str, Argument(metavar="[list|install|remove]", show_default=False)] = "list",
     names: Annotated[list[str] | None, Argument(metavar="[NAME]...", show_default=False)] = None,
+    slim: Annotated[
+        bool, Option("--slim", help="Install only what a virtual GPU needs, as `run` does.")
+    ] = False,
 ) -> None:
     """List, install or remove toolchains."""
     from fusionlab.cli import machine
 
-    machine.toolchains(action, names or [])
+    machine.toolchains(action, names or [], slim)
 
 
 @app.command()

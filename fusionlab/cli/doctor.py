@@ -81,7 +81,9 @@ class _Checks:
     def disk(self) -> str:
         folder = next(each for each in [folders.cache(), *folders.cache().parents] if each.exists())
         free = shutil.disk_usage(folder).free / 1e9
-        needed = 0.1 if self.interpreter or self.python_option else install.DISK_GB
+        is_slim_enough = self.recipe.may_be_slim and not devices.has_driver()
+        to_install = install.SLIM_DISK_GB if is_slim_enough else install.DISK_GB
+        needed = 0.1 if self.interpreter or self.python_option else to_install
         if free < needed:
             raise UsageError(
                 f"{free:.1f} GB are free for {folders.cache()}, and {needed} are needed. "
@@ -116,6 +118,8 @@ class _Checks:
         """Run one small fusion as `run` would, which on a real GPU also checks its values."""
         if self.interpreter is None or not self.all_passed:
             return "not tried"
+        if self.interpreter.slim_site and devices.has_driver():
+            return "not tried: the toolchain is slim, and the first run on the GPU makes it whole"
         toolchain = (self.toolchain,) if self.toolchain else ()
         request = Request(
             (), targets=TargetOptions(toolchains=toolchain, python=self.python_option)

@@ -31,7 +31,7 @@ def _teraflops(gflops: int | None) -> str:
     return f"{gflops / 1e3:.1f}" if gflops else "unknown"
 
 
-def toolchains(action: str, names: list[str]) -> None:
+def toolchains(action: str, names: list[str], slim: bool) -> None:
     if action not in (actions := ("list", "install", "remove")):
         raise UsageError(unknown_name("action", action, actions))
     recipes = [table.find(name) for name in split_commas(names)]
@@ -40,7 +40,7 @@ def toolchains(action: str, names: list[str]) -> None:
     with display() as listener:
         for recipe in recipes:
             if action == "install":
-                listener.installer.install(recipe)
+                listener.installer.install(recipe, slim)
             elif action == "remove":
                 listener.installer.remove(recipe)
     rows = [
@@ -48,7 +48,7 @@ def toolchains(action: str, names: list[str]) -> None:
             f"{recipe.name} (default)" if recipe.name == table.DEFAULT else recipe.name,
             *(pin.rpartition("==")[2] for pin in (recipe.nvfuser, recipe.torch)),
             *(recipe.cuda, " or ".join(recipe.pythons)),
-            format_bytes(installed) if (installed := install.size(recipe)) else "no",
+            _installed(recipe),
         ]
         for recipe in recipes or table.load().values()
     ]
@@ -60,3 +60,9 @@ def toolchains(action: str, names: list[str]) -> None:
     print(
         f"\nThey are kept in {folders.cache() / 'toolchains'}. Add your own to {table.user_file()}."
     )
+
+
+def _installed(recipe: table.Recipe) -> str:
+    if (size := install.size(recipe)) is None:
+        return "no"
+    return f"slim, {format_bytes(size)}" if install.is_slim(recipe) else format_bytes(size)

@@ -11,7 +11,7 @@ from fusionlab import folders
 from fusionlab.errors import UsageError
 from fusionlab.model.jobs import Abilities, ExecutorSettings
 from fusionlab.toolchains.probe import Driver, Interpreter
-from fusionlab.virtual_gpu import build, table
+from fusionlab.virtual_gpu import build, stubs, table
 from fusionlab.virtual_gpu.table import VirtualGpu
 
 _REAL_NAME = re.compile(r"cuda(?::(\d+))?", re.I)
@@ -47,12 +47,18 @@ class VirtualDevice:
     def name(self) -> str:
         return self.gpu.name
 
+    def loader_environment(self, python: Interpreter) -> dict[str, str]:
+        """Return the variables that make a Python load the virtual GPU, which is built for it."""
+        library = build.library(python.header_folders(), folders.cache())
+        return build.preload_environment(library, _stubs(python))
+
     def worker_environment(self, python: Interpreter) -> dict[str, str]:
-        """Return the variables that make a worker load the virtual GPU, which is built for it."""
-        preload = build.preload_environment(build.library(python.header_folders(), folders.cache()))
+        # A script's child processes need the stubs to import torch, but must take none to a GPU.
+        inherited = None if has_driver() else _stubs(python)
         environment = {
-            **preload,
-            **{f"FUSIONLAB_ORIGINAL_{name}": os.environ.get(name, "") for name in preload},
+            **self.loader_environment(python),
+            "FUSIONLAB_CHILD_LD_PRELOAD": build.prepended("LD_PRELOAD"),
+            "FUSIONLAB_CHILD_LD_LIBRARY_PATH": build.prepended("LD_LIBRARY_PATH", inherited),
             "CUDA_VISIBLE_DEVICES": "0",
             "USE_PYTORCH_KERNEL_CACHE": "0",
         }
@@ -69,6 +75,10 @@ class VirtualDevice:
 
 
 Device = RealDevice | VirtualDevice
+
+
+def _stubs(python: Interpreter) -> Path | None:
+    return stubs.folder(python.slim_site, folders.cache()) if python.slim_site else None
 
 
 def virtual_gpus() -> dict[str, VirtualGpu]:
@@ -101,7 +111,15 @@ def will_be_virtual(named: Sequence[Device]) -> bool:
     """Whether a run is sure to use a virtual GPU, as far as is known without a toolchain."""
     if named:
         return any(isinstance(device, VirtualDevice) for device in named)
-    return not any(file.exists() for file in _DRIVER_FILES)
+    return not has_driver()
+
+
+def are_virtual(devices: Sequence[Device]) -> bool:
+    return all(isinstance(device, VirtualDevice) for device in devices)
+
+
+def has_driver() -> bool:
+    return any(file.exists() for file in _DRIVER_FILES)
 
 
 def resolve(named: Sequence[Device], driver: Driver) -> Sequence[Device]:

@@ -99,7 +99,7 @@ class Target:
 
     def pytest_folder(self) -> str:
         """Return a folder with what the toolchain lacks of pytest, installed on first use."""
-        return str(extras.folder(self.toolchain.interpreter.executable, [_PYTEST], self.installer))
+        return str(extras.folder(self.toolchain.interpreter, [_PYTEST], self.installer))
 
     def thunder_folder(self) -> str | None:
         """Return a folder with the pinned Thunder, installed on first use. None if it has one."""
@@ -107,7 +107,7 @@ class Target:
         folders = [*python.path, *map(Path, self.worker.python_path)]
         if any((folder / "thunder").is_dir() for folder in folders):
             return None
-        return str(extras.folder(python.executable, [_THUNDER], self.installer, "@torch_case"))
+        return str(extras.folder(python, [_THUNDER], self.installer, "@torch_case"))
 
     def with_timeout_at_most(self, seconds: float) -> "Target":
         return replace(self, timeout=min(self.timeout, seconds))
@@ -157,6 +157,8 @@ def open_targets(options: TargetOptions, installer: Installer) -> Iterator[list[
     gpus = devices.resolve(named, driver)
     for toolchain in toolchains:
         fit.require(driver, gpus, toolchain.title, builds.read(toolchain.interpreter).torch_cuda)
+        if not devices.are_virtual(gpus):
+            choose.make_whole(toolchain, installer)
     memory = MemoryPool(usable_bytes())
     if options.values:
         gpus = [devices.computing_values(gpu, memory.total) for gpu in gpus]
@@ -192,7 +194,7 @@ def open_targets(options: TargetOptions, installer: Installer) -> Iterator[list[
 
 def _driver(named: Sequence[Device], python: str) -> Driver:
     """Describe the driver, unless only virtual GPUs are named."""
-    if named and all(isinstance(device, VirtualDevice) for device in named):
+    if named and devices.are_virtual(named):
         return Driver()
     return probe.driver(python)
 
@@ -209,7 +211,10 @@ def _workers(
     python = toolchain.interpreter.executable
     environment = gpu.worker_environment(toolchain.interpreter)
     if packages:
-        path = [str(extras.folder(python, packages, installer)), os.environ.get("PYTHONPATH")]
+        path = [
+            str(extras.folder(toolchain.interpreter, packages, installer)),
+            os.environ.get("PYTHONPATH"),
+        ]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
     environments = (environment, environment | {IMPORT_INDUCTOR: "1"})
     return [Worker(python, each, toolchain.remedy) for each in environments]

@@ -11,6 +11,8 @@ from fusionlab.toolchains.install import Installer, is_installed
 from fusionlab.toolchains.probe import Interpreter
 from fusionlab.toolchains.table import Recipe
 
+_SLIM_REMEDY = "It is a slim toolchain. For a real GPU, name it with --toolchain."
+
 
 @dataclass(frozen=True)
 class ReadyToolchain:
@@ -31,7 +33,10 @@ def toolchains(
     installer: Installer,
     before_download: Callable[[Recipe], None],
 ) -> list[ReadyToolchain]:
-    """Return the named toolchains; or else this Python, if it has nvFuser; or else the default."""
+    """Return the named toolchains; or else this Python, if it has nvFuser; or else the default.
+
+    Those that have to be installed are slim.
+    """
     if python and names:
         raise UsageError("--python and --toolchain both say where nvFuser is: give one of them")
     if python:
@@ -45,6 +50,12 @@ def toolchains(
     return [_installed(recipe, installer) for recipe in recipes]
 
 
+def make_whole(toolchain: ReadyToolchain, installer: Installer) -> None:
+    """Add the libraries that a real GPU needs to a named toolchain, if it is slim."""
+    if toolchain.name:
+        installer.install(table.find(toolchain.name))
+
+
 def current() -> Interpreter | None:
     """Return the Python that fusionlab runs in, if it has torch and nvFuser."""
     own = probe.probe(sys.executable) if find_spec("torch") else None
@@ -54,12 +65,13 @@ def current() -> Interpreter | None:
 def _users_own(interpreter: Interpreter) -> ReadyToolchain:
     if problem := builds.read(interpreter).problem():
         raise UsageError(f"{interpreter.executable} cannot run nvFuser: {problem}")
-    return ReadyToolchain(interpreter, None, "`fusionlab doctor` may tell why.")
+    remedy = _SLIM_REMEDY if interpreter.slim_site else "`fusionlab doctor` may tell why."
+    return ReadyToolchain(interpreter, None, remedy)
 
 
 def _installed(recipe: Recipe, installer: Installer) -> ReadyToolchain:
     remedy = f"If it is damaged, run `fusionlab toolchains remove {recipe.name}` and try again."
-    found = probe.probe(str(installer.install(recipe)))
+    found = probe.probe(str(installer.install(recipe, slim=True)))
     if found is None or not (found.has_torch and found.has_nvfuser):
         raise UsageError(f"the toolchain {recipe.name} does not start. {remedy}")
     return ReadyToolchain(found, recipe.name, remedy)

@@ -7,19 +7,23 @@ was pinned, and a user's own environment is never changed.
 import hashlib
 import re
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from fusionlab import folders
 from fusionlab.errors import UsageError
-from fusionlab.toolchains.install import Installer
+from fusionlab.model import libraries
+from fusionlab.toolchains.install import Installer, requirements_file
+from fusionlab.toolchains.probe import Interpreter
 
 _PINNED = re.compile(r"^((?:torch|nvfuser\S*)==\S+)", re.M)
 
 
-def folder(python: str, packages: Sequence[str], installer: Installer, needed_by: str = "") -> Path:
+def folder(
+    toolchain: Interpreter, packages: Sequence[str], installer: Installer, needed_by: str = ""
+) -> Path:
     """Return the folder that holds these packages, and install them there on first use."""
+    python = toolchain.executable
     python = str(Path(python).absolute()) if "/" in python else python  # uv runs in another folder
     key = hashlib.sha256("\n".join([python, *sorted(packages)]).encode()).hexdigest()[:16]
     target = folders.cache() / "packages" / key
@@ -28,12 +32,18 @@ def folder(python: str, packages: Sequence[str], installer: Installer, needed_by
             purpose = f" for {needed_by}" if needed_by else ""
             installer.say(f"Installing {', '.join(packages)}{purpose} into {target}, once.")
             what = f"{' '.join(packages)}{purpose}" if needed_by else f"--with {' '.join(packages)}"
-            _install(python, packages, target, installer, what)
+            left_out = libraries.PACKAGES if toolchain.slim_site else ()  # which torch asks for
+            _install(python, packages, left_out, target, installer, what)
     return target
 
 
 def _install(
-    python: str, packages: Sequence[str], target: Path, installer: Installer, what: str
+    python: str,
+    packages: Sequence[str],
+    left_out: Sequence[str],
+    target: Path,
+    installer: Installer,
+    what: str,
 ) -> None:
     if any(package.startswith("-") for package in packages):
         raise UsageError(f"{what}: name packages, as in --with 'transformers==4.55.*'")
@@ -41,11 +51,14 @@ def _install(
     partial = target.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
     try:
-        with tempfile.NamedTemporaryFile("w", suffix=".txt") as pins:
-            present = installer.uv(what, "pip", "list", "--format", "freeze", "--python", python)
-            print(*_PINNED.findall(present), sep="\n", file=pins, flush=True)
-            install = ("pip", "install", "--python", python)
-            plan = installer.uv(what, *install, "--dry-run", "--constraint", pins.name, *packages)
+        present = installer.uv(what, "pip", "list", "--format", "freeze", "--python", python)
+        install = ("pip", "install", "--python", python)
+        with (
+            requirements_file(_PINNED.findall(present)) as pins,
+            requirements_file(left_out) as excluded,
+        ):
+            limits = ("--constraint", pins, "--excludes", excluded)
+            plan = installer.uv(what, *install, "--dry-run", *limits, *packages)
         partial.mkdir()
         planned = re.findall(r"^ \+ (.*)", plan, re.M)
         if missing := [re.sub(r"==\S+ \(from (.*)\)", r" @ \1", line) for line in planned]:

@@ -2,6 +2,8 @@
 
 A toolchain counts as installed only when its marker file exists, which is written last and under
 a lock. Whatever an interrupted install left is removed, then or by the next one.
+
+A slim toolchain lacks the libraries that only a real GPU runs, and has a marker of another name.
 """
 
 import contextlib
@@ -12,7 +14,8 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,12 +23,14 @@ from filelock import FileLock, Timeout
 
 from fusionlab import folders
 from fusionlab.errors import UsageError
-from fusionlab.toolchains.probe import probe
+from fusionlab.model import libraries
+from fusionlab.toolchains.probe import SLIM_MARKER, probe
 from fusionlab.toolchains.table import Recipe
 
 Say = Callable[[str], None]
 
-DOWNLOAD_GB, DISK_GB = 4, 8
+DOWNLOAD_GB, DISK_GB = 4.2, 8
+SLIM_DOWNLOAD_GB, SLIM_DISK_GB = 1.3, 4
 _MARKER = "fusionlab-installed"
 _USE_ANOTHER_DISK = "set FUSIONLAB_CACHE to a folder on another disk"
 _REMEDIES = (
@@ -49,13 +54,15 @@ class Installer:
     say: Say  # for what the user should read
     progress: Say  # for each line of uv's
 
-    def install(self, recipe: Recipe) -> Path:
-        """Install the toolchain unless it is installed, and return its Python."""
-        if not is_installed(recipe):
+    def install(self, recipe: Recipe, slim: bool = False) -> Path:
+        """Install what is missing of a toolchain, and return its Python. Slim may be enough."""
+        if not is_installed(recipe) or (is_slim(recipe) and not slim):
             require_linux()
             with self.locked(folder(recipe)):
                 if not is_installed(recipe):
-                    self._install(recipe)
+                    self._install(recipe, slim and recipe.may_be_slim)
+                elif is_slim(recipe) and not slim:
+                    self._add_libraries(recipe)
         return executable(recipe)
 
     @contextlib.contextmanager
@@ -107,41 +114,64 @@ class Installer:
 
     def remove(self, recipe: Recipe) -> None:
         with self.locked(folder(recipe)):
-            (folder(recipe) / _MARKER).unlink(missing_ok=True)
+            _marker(recipe).unlink(missing_ok=True)
             shutil.rmtree(folder(recipe), ignore_errors=True)
             if "UV_CACHE_DIR" not in os.environ:  # ours, which holds the same files
                 self.uv("nothing", "cache", "clean")
 
-    def _install(self, recipe: Recipe) -> None:
+    def _install(self, recipe: Recipe, slim: bool) -> None:
         target = folder(recipe)
         shutil.rmtree(target, ignore_errors=True)
-        if (free := shutil.disk_usage(target.parent).free / 1e9) < DISK_GB:
-            raise UsageError(
-                f"the toolchain {recipe.name} needs {DISK_GB} GB in {target.parent}, which has "
-                f"{free:.1f} GB free. Make room, or {_USE_ANOTHER_DISK}."
-            )
+        download, disk = (SLIM_DOWNLOAD_GB, SLIM_DISK_GB) if slim else (DOWNLOAD_GB, DISK_GB)
+        _require_room(recipe, disk)
         base = find_python(recipe)
         with_python = "" if base else f", Python {recipe.pythons[0]}"
         self.say(
             f"Installing the toolchain {recipe.name} into {target}, once.\n"
-            f"This downloads {recipe.nvfuser}, {recipe.torch}{with_python} and CUDA's libraries: "
-            f"about {DOWNLOAD_GB} GB, and {DISK_GB} GB on disk."
+            f"This downloads {recipe.nvfuser}, {recipe.torch}{with_python} and "
+            f"{'a few of ' if slim else ''}CUDA's libraries: about {download} GB, and up to "
+            f"{disk} GB on disk."
         )
         what = (
             f"the toolchain {recipe.name}, whose wheels need Python {' or '.join(recipe.pythons)}"
         )
         try:
             self.uv(what, "venv", "--no-project", "--python", base or recipe.pythons[0], target)
-            pip = ("pip", "install", "--compile-bytecode", "--python", executable(recipe))
-            backend = ("--torch-backend", recipe.torch_backend) if recipe.torch_backend else ()
             # One after the other: torch 2.1 brings an nvFuser of its own, to be overwritten.
-            self.uv(f"the toolchain {recipe.name}", *pip, *backend, recipe.torch)
-            self.uv(f"the toolchain {recipe.name}", *pip, *backend, recipe.nvfuser, recipe.torch)
+            self._pip_install(recipe, slim, recipe.torch)
+            self._pip_install(recipe, slim, recipe.nvfuser, recipe.torch)
             _replace_bundled_nvfuser(target)
-            (target / _MARKER).write_text(f"{_pins(recipe)}{_disk_usage(target)}\n")
+            _mark(recipe, SLIM_MARKER if slim else _MARKER)
         except BaseException:
             shutil.rmtree(target, ignore_errors=True)
             raise
+
+    def _add_libraries(self, recipe: Recipe) -> None:
+        """Make a slim toolchain whole. If that fails, it stays slim."""
+        _require_room(recipe, DISK_GB - SLIM_DISK_GB)
+        self.say(
+            f"Adding the libraries that a real GPU needs to the toolchain {recipe.name}, once.\n"
+            f"This downloads about {DOWNLOAD_GB - SLIM_DOWNLOAD_GB:.1f} GB."
+        )
+        self._pip_install(recipe, False, recipe.nvfuser, recipe.torch)
+        _mark(recipe, SLIM_MARKER)
+        (folder(recipe) / SLIM_MARKER).rename(folder(recipe) / _MARKER)
+
+    def _pip_install(self, recipe: Recipe, slim: bool, *packages: str) -> None:
+        pip = ("pip", "install", "--compile-bytecode", "--python", executable(recipe))
+        backend = ("--torch-backend", recipe.torch_backend) if recipe.torch_backend else ()
+        with requirements_file(libraries.PACKAGES if slim else ()) as left_out:
+            self.uv(
+                f"the toolchain {recipe.name}", *pip, *backend, "--excludes", left_out, *packages
+            )
+
+
+@contextlib.contextmanager
+def requirements_file(requirements: Iterable[str]) -> Iterator[str]:
+    """Give the name of a temporary file that lists these requirements."""
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
+        print(*requirements, sep="\n", file=file, flush=True)
+        yield file.name
 
 
 def require_linux() -> None:
@@ -163,18 +193,39 @@ def executable(recipe: Recipe) -> Path:
 
 def is_installed(recipe: Recipe) -> bool:
     try:
-        marked = (folder(recipe) / _MARKER).read_text().startswith(_pins(recipe))
+        marked = _marker(recipe).read_text().startswith(_pins(recipe))
     except (OSError, UnicodeError):
         return False
     return marked and executable(recipe).exists()
+
+
+def is_slim(recipe: Recipe) -> bool:
+    return (folder(recipe) / SLIM_MARKER).exists()
 
 
 def size(recipe: Recipe) -> int | None:
     """Return an installed toolchain's bytes, some of which it may share with others."""
     if not is_installed(recipe):
         return None
-    recorded = (folder(recipe) / _MARKER).read_text().removeprefix(_pins(recipe)).strip()
+    recorded = _marker(recipe).read_text().removeprefix(_pins(recipe)).strip()
     return int(recorded) if recorded.isdecimal() else _disk_usage(folder(recipe))
+
+
+def _marker(recipe: Recipe) -> Path:
+    return folder(recipe) / (SLIM_MARKER if is_slim(recipe) else _MARKER)
+
+
+def _mark(recipe: Recipe, marker: str) -> None:
+    (folder(recipe) / marker).write_text(f"{_pins(recipe)}{_disk_usage(folder(recipe))}\n")
+
+
+def _require_room(recipe: Recipe, needed_gb: int) -> None:
+    place = folder(recipe).parent
+    if (free := shutil.disk_usage(place).free / 1e9) < needed_gb:
+        raise UsageError(
+            f"the toolchain {recipe.name} needs {needed_gb} GB in {place}, which has "
+            f"{free:.1f} GB free. Make room, or {_USE_ANOTHER_DISK}."
+        )
 
 
 def _disk_usage(target: Path) -> int:

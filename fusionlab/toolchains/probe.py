@@ -30,6 +30,7 @@ gpus = [[ask(attribute, part, gpu) for part in (MAJOR, MINOR)] for gpu in range(
 print(json.dumps([ask(driver.cuDriverGetVersion), gpus]))
 """
 _TIMEOUT_SECONDS = 60
+SLIM_MARKER = "fusionlab-installed-slim"  # a file at the top of a slim toolchain
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class Interpreter:
     path: tuple[Path, ...]
     has_torch: bool
     has_nvfuser: bool
+
+    @property
+    def slim_site(self) -> Path | None:
+        """Its site-packages, if it is a slim toolchain."""
+        sites = (folder for folder in self.path if folder.name == "site-packages")
+        return next((site for site in sites if (site / "../../.." / SLIM_MARKER).exists()), None)
 
     def header_folders(self) -> list[Path]:
         """Return where CUDA's headers may be: in NVIDIA's wheels, or else in a toolkit."""

@@ -23,6 +23,7 @@ class Recipe:
     cuda: str
     torch_backend: str = ""  # where torch comes from PyTorch's own index: uv's name for that
     capabilities: str = ""  # that its torch was built for, such as "8.0 9.0+PTX", if known
+    may_be_slim: bool = False  # its results are known to be the same with stubs for some libraries
 
 
 def user_file() -> Path:
@@ -50,6 +51,7 @@ def load() -> dict[str, Recipe]:
             row["cuda"].replace(",", ".") + (".0" if row["cuda"].isdecimal() else ""),
             row.get("torch_backend", ""),
             row.get("capabilities", ""),
+            row.get("slim", "").lower() == "yes",
         )
     return recipes
 

@@ -36,24 +36,29 @@ def library(search: Sequence[Path], cache: Path) -> Path:
             target.parent.mkdir(parents=True, exist_ok=True)
             _build([header.parent for header in headers], target)
         except OSError as error:
-            raise UsageError(
-                f"cannot build the virtual GPU in {cache}: {error.strerror}. "
-                "Make room there, or set FUSIONLAB_CACHE to another folder."
-            ) from error
+            raise no_room(cache, error) from error
     return target
 
 
-def preload_environment(built: Path) -> dict[str, str]:
+def no_room(cache: Path, error: OSError) -> UsageError:
+    return UsageError(
+        f"cannot build the virtual GPU in {cache}: {error.strerror}. "
+        "Make room there, or set FUSIONLAB_CACHE to another folder."
+    )
+
+
+def preload_environment(built: Path, stubs: Path | None) -> dict[str, str]:
     """Return the variables that make a process load the library as its CUDA driver."""
     # LD_PRELOAD splits at spaces, so such a path is left for the search to find.
-    prepended = {
-        "LD_PRELOAD": built.name if " " in str(built) else str(built),
-        "LD_LIBRARY_PATH": str(built.parent),
-    }
     return {
-        name: os.pathsep.join(filter(None, [value, os.environ.get(name)]))
-        for name, value in prepended.items()
+        "LD_PRELOAD": prepended("LD_PRELOAD", built.name if " " in str(built) else built),
+        "LD_LIBRARY_PATH": prepended("LD_LIBRARY_PATH", built.parent, stubs),
     }
+
+
+def prepended(variable: str, *first: str | Path | None) -> str:
+    """Return the list in an environment variable, with these entries before it."""
+    return os.pathsep.join(str(each) for each in [*first, os.environ.get(variable)] if each)
 
 
 def compiler() -> list[str]:
@@ -98,10 +103,10 @@ def _build(includes: list[Path], target: Path) -> None:
     cc = [*compiler(), *(f"-I{folder}" for folder in [*includes, SOURCES / "fallback"])]
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         stubs, built = Path(folder, "stubs.c"), Path(folder, LIBRARY)
-        stubs.write_text(_stubs(_run([*cc, "-E", str(SOURCES / "cupti.c")])))
+        stubs.write_text(_stubs(run([*cc, "-E", str(SOURCES / "cupti.c")])))
         sources = [str(file) for file in [*sorted(SOURCES.glob("*.c")), INTERPRETER, stubs]]
         flags = ["-O1", "-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1"]
-        _run([*cc, *flags, *sources, "-o", str(built), "-ldl"])
+        run([*cc, *flags, *sources, "-o", str(built), "-ldl"])
         target.with_name(_checksum_file(built).name).touch()
         built.replace(target)
 
@@ -115,7 +120,8 @@ def _stubs(declarations: str) -> str:
     return "\n".join(lines)
 
 
-def _run(command: list[str]) -> str:
+def run(command: list[str]) -> str:
+    """Run the C compiler, and return what it printed."""
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         raise UsageError(

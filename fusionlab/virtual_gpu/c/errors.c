@@ -10,6 +10,9 @@ void not_implemented(const char *call) {
   snprintf(lacking, sizeof lacking, "the virtual GPU does not implement %s", call);
 }
 
+/* For the stubs of a slim toolchain. */
+void fusionlab_stub_called(const char *call) { not_implemented(call); }
+
 /* For the worker: cuBLAS, cuDNN and their like turn CUDA's error into one of their own. */
 const char *fusionlab_not_implemented(void) { return lacking; }
 

@@ -41,19 +41,26 @@ char *take_ptx(void) {
 
 typedef int (*NvrtcCall)(void *program, void *result);
 
-static NvrtcCall nvrtc(const char *name) {
-  char library[32];
-  snprintf(library, sizeof library, "libnvrtc.so.%d", CUDA_VERSION / 1000);
-  void *loaded = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-  return (NvrtcCall)dlsym(loaded ? loaded : RTLD_NEXT, name);
+static void *library_at(const void *address) {
+  Dl_info found;
+  return dladdr(address, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }
 
+/* Returns the NVRTC that the caller's other calls go to. nvFuser's wheel may bring its own. */
+static void *nvrtc_of(const void *caller) {
+  void *call = dlsym(RTLD_DEFAULT, "nvrtcCreateProgram");
+  return library_at(call ? call : dlsym(library_at(caller), "nvrtcCreateProgram"));
+}
+
+static NvrtcCall nvrtc(void *library, const char *name) { return (NvrtcCall)dlsym(library, name); }
+
 int nvrtcGetCUBIN(void *program, char *cubin) {
+  void *library = nvrtc_of(__builtin_return_address(0));
   size_t size;
   free(take_ptx());
-  if (!nvrtc("nvrtcGetPTXSize")(program, &size) && size > 1)
-    nvrtc("nvrtcGetPTX")(program, last_ptx = malloc(size));
-  return nvrtc("nvrtcGetCUBIN")(program, cubin);
+  if (!nvrtc(library, "nvrtcGetPTXSize")(program, &size) && size > 1)
+    nvrtc(library, "nvrtcGetPTX")(program, last_ptx = malloc(size));
+  return nvrtc(library, "nvrtcGetCUBIN")(program, cubin);
 }
 
 CUresult cuTensorMapEncodeTiled(CUtensorMap *encoded, CUtensorMapDataType type, cuuint32_t rank, void *address,

@@ -46,8 +46,8 @@ def not_implemented() -> str:
 def restore_loader_variables() -> None:
     """Undo the preloading of the virtual GPU, for the programs that a user's file starts."""
     for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"):
-        if (original := os.environ.pop(f"FUSIONLAB_ORIGINAL_{name}", None)) is not None:
-            os.environ[name] = original
+        if (value := os.environ.pop(f"FUSIONLAB_CHILD_{name}", None)) is not None:
+            os.environ[name] = value
 
 
 def _attribute(number: int) -> int:

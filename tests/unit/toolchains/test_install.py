@@ -7,26 +7,31 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from support import ROOT
+from support import ROOT, driver
 from support.wheels import wheel
 
+from fusionlab.client.targets import TargetOptions, open_targets
 from fusionlab.errors import UsageError
-from fusionlab.toolchains import install, table
+from fusionlab.toolchains import extras, install, probe, table
 from fusionlab.toolchains.install import Installer
 from fusionlab.toolchains.table import Recipe
 
 VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
-TINY = Recipe("tiny", (VERSION,), "tiny_fuser==1.0", "tiny_torch==1.0", "12.8")
+TINY = Recipe("tiny", (VERSION,), "tiny_fuser==1.0", "tiny_torch==1.0", "12.8", may_be_slim=True)
+CUBLAS = "nvidia_cublas_cu12"
 
 
 @pytest.fixture(autouse=True)
 def _local_index(tmp_path, monkeypatch):
-    for name in ("tiny_fuser", "tiny_torch", "tiny_extra"):
+    for name in ("tiny_fuser", CUBLAS):
         wheel(tmp_path, name)
+    wheel(tmp_path, "tiny_torch", requires=[CUBLAS])
+    wheel(tmp_path, "tiny_extra", requires=["tiny_torch"])
     monkeypatch.setenv("FUSIONLAB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
     monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setattr(install, "DISK_GB", 0)
+    monkeypatch.setattr(install, "SLIM_DISK_GB", 0)
 
 
 def quiet(_line):
@@ -42,6 +47,63 @@ def test_it_says_what_and_where_first_and_installs_once():
     said.clear()
     assert Installer(said.append, said.append).install(TINY) == python
     assert said == []
+
+
+def has_cublas(recipe):
+    return any(install.folder(recipe).rglob(f"{CUBLAS}.py"))
+
+
+def test_a_slim_toolchain_and_its_extras_lack_the_libraries_until_it_is_made_whole():
+    installer = Installer(quiet, quiet)
+    python = probe.probe(str(installer.install(TINY, slim=True)))
+    assert python.slim_site
+    assert not has_cublas(TINY)
+    extra = extras.folder(python, ["tiny_extra"], installer)
+    assert [file.stem for file in extra.glob("*.py")] == ["tiny_extra"]
+    installer.install(TINY)
+    installer.install(TINY, slim=True)
+    assert has_cublas(TINY)
+    assert python.slim_site is None
+
+
+def test_only_a_toolchain_that_is_known_to_work_so_is_slim():
+    Installer(quiet, quiet).install(replace(TINY, may_be_slim=False), slim=True)
+    assert has_cublas(TINY)
+
+
+def test_a_slim_toolchain_outlives_a_failed_download_of_the_libraries(tmp_path):
+    Installer(quiet, quiet).install(TINY, slim=True)
+    next(tmp_path.glob(f"{CUBLAS}*.whl")).unlink()
+    with pytest.raises(UsageError, match="could not install"):
+        Installer(quiet, quiet).install(TINY)
+    assert install.is_installed(TINY)
+    assert install.is_slim(TINY)
+
+
+def test_a_toolchain_of_the_first_release_counts_as_whole():
+    subprocess.run(
+        [sys.executable, "-m", "venv", "--without-pip", install.folder(TINY)], check=True
+    )
+    (install.folder(TINY) / "fusionlab-installed").write_text("tiny_fuser==1.0\ntiny_torch==1.0\n")
+    said = []
+    Installer(said.append, said.append).install(TINY)
+    assert said == []
+
+
+def test_a_real_gpu_gets_the_libraries_and_no_stubs(tmp_path, monkeypatch):
+    wheel(tmp_path, "torch", requires=[CUBLAS])
+    wheel(tmp_path, "nvfuser")
+    recipe = replace(TINY, torch="torch==1.0", nvfuser="nvfuser==1.0")
+    monkeypatch.setattr(table, "load", lambda: {"tiny": recipe})
+    Installer(quiet, quiet).install(recipe, slim=True)
+    driver.stand_in(tmp_path, driver.CUDA)
+    machine = {"LD_LIBRARY_PATH": str(tmp_path), "DRIVER_CUDA": "12080", "GPU_CAPABILITY": "90"}
+    for name, value in machine.items():
+        monkeypatch.setenv(name, value)
+    with open_targets(TargetOptions(toolchains=("tiny",)), Installer(quiet, quiet)) as (target,):
+        assert target.device.name == "cuda:0"
+        assert has_cublas(recipe)
+        assert target.device.worker_environment(target.toolchain.interpreter) == {}
 
 
 def test_concurrent_installs_are_one():
