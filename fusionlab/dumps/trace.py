@@ -16,12 +16,13 @@ class Span:
 
 
 def spans(trace: str, scope: str) -> list[Span]:
-    """Return each span from a begin mark to an end mark of this scope."""
-    marks = re.finditer(rf'"name": "{scope}", "ph": "([BE])".*?"ts": (\d+)', trace)
-    found, begin = [], None
+    """Return each span from a thread's begin mark of this scope to its end mark, as they began."""
+    marks = re.finditer(rf'"name": "{scope}", "ph": "([BE])"(.*?)"ts": (\d+)', trace)
+    found, begins = [], {}
     for mark in marks:
-        if mark[1] == "B":
-            begin = mark
-        elif begin:
-            found.append(Span(begin.start(), mark.start(), (int(mark[2]) - int(begin[2])) / 1e6))
-    return found
+        phase, thread, us = mark.groups()
+        if phase == "B":
+            begins[thread] = mark
+        elif begin := begins.get(thread):
+            found.append(Span(begin.start(), mark.start(), (int(us) - int(begin[3])) / 1e6))
+    return sorted(found, key=lambda span: span.start)

@@ -1,7 +1,6 @@
 /* Handing launches to the executor and the sampler, with their PTX. The worker sets the hooks. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "../executor/c/tensor_map.h"
@@ -40,17 +39,6 @@ char *take_ptx(void) {
 }
 
 typedef int (*NvrtcCall)(void *program, void *result);
-
-static void *library_at(const void *address) {
-  Dl_info found;
-  return dladdr(address, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-}
-
-/* Returns the NVRTC that the caller's other calls go to. nvFuser's wheel may bring its own. */
-static void *nvrtc_of(const void *caller) {
-  void *call = dlsym(RTLD_DEFAULT, "nvrtcCreateProgram");
-  return library_at(call ? call : dlsym(library_at(caller), "nvrtcCreateProgram"));
-}
 
 static NvrtcCall nvrtc(void *library, const char *name) { return (NvrtcCall)dlsym(library, name); }
 

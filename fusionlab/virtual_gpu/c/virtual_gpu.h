@@ -69,6 +69,13 @@ INTERNAL CUresult execute(const Kernel *kernel, const Launch *launch, uint32_t r
 INTERNAL void execute_library_call(const char *name);
 INTERNAL char *take_ptx(void);
 
+/* nvfuser.c */
+INTERNAL void *original(const char *name, void *ours);
+
+/* compiling.c */
+INTERNAL void on_trace_mark(bool begins, const char *scope);
+INTERNAL void *nvrtc_of(const void *code);
+
 /* cupti.c */
 INTERNAL void record_kernel(const Kernel *kernel, const Launch *launch);
 INTERNAL void record_library_call(const char *name);

@@ -59,6 +59,12 @@ def muting_nvfuser() -> Iterator[None]:
         is_muted.value = False
 
 
+def order_compiles() -> bool:
+    """Make nvFuser's threads print their dumps in turn from now on. Return whether that works."""
+    _process.fusionlab_order_compiles.restype = c_bool
+    return bool(_process.fusionlab_order_compiles())
+
+
 def find_allocation(address: int) -> Allocation | None:
     found = Allocation()
     _process.fusionlab_find_allocation.restype = c_bool

@@ -1,6 +1,7 @@
 """Executing programs with nvFuser's dumps on, and reading their segments from them."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,10 +15,11 @@ from fusionlab.model import dtypes
 from fusionlab.model.answers import Observation
 from fusionlab.model.program import Program
 from fusionlab.model.result import Layout
-from fusionlab.worker.gpu import device, timing
+from fusionlab.worker.gpu import device, driver, timing
 from fusionlab.worker.gpu.cupti import Cupti, CuptiUnavailable
 from fusionlab.worker.nvfuser import counting, host_time
 from fusionlab.worker.nvfuser.capture import OutputCapture, capture_output
+from fusionlab.worker.nvfuser.loading import old_version
 from fusionlab.worker.nvfuser.options import set_options
 from fusionlab.worker.nvfuser.replay import Description
 
@@ -25,6 +27,8 @@ _HOST_IR = (
     "With `host_ir_lowering`, nvFuser prints only the segments that it generates kernels for. "
     "The others are missing here, and their launches are unattributed."
 )
+_MAX_THREADS = 8  # as many as nvFuser has by default
+_BYTES_PER_THREAD = 250_000_000
 
 
 class Observer:
@@ -87,8 +91,11 @@ class Observer:
 @contextlib.contextmanager
 def observing(program: Program) -> Iterator[Observer]:
     """Set a program's options, and turn the dumps on for the rest of this process."""
-    # Segments compile one at a time, or their dumps would interleave.
-    set_options(program, DUMP_OPTIONS, disable=["parallel_compile"])
+    # Threads would interleave their dumps. The virtual GPU makes them take turns, but for NVRTC.
+    # The old module may lose an error that is raised in a thread.
+    in_turns = not (device.abilities.measures_time or old_version()) and driver.order_compiles()
+    set_options(program, DUMP_OPTIONS, disable=[] if in_turns else ["parallel_compile"])
+    os.environ["NVFUSER_NUM_THREADS"] = str(_compile_threads())
     with capture_output(with_trace=True) as output:
         yield Observer(output)
 
@@ -98,6 +105,13 @@ def with_segments(observation: Observation, dumps: Capture) -> Observation:
     if "host_ir_lowering" in observation.program.enable:
         observation = replace(observation, notes=(*observation.notes, _HOST_IR))
     return replace(observation, segmentation=segments.read(observation.program, dumps))
+
+
+def _compile_threads() -> int:
+    """Return how many segments may compile at once, were there a fork like this on each core."""
+    cores = len(os.sched_getaffinity(0))
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return max(1, min(cores, _MAX_THREADS, memory // (cores * _BYTES_PER_THREAD)))
 
 
 def _memory(execute: Callable[[], Any], inputs: list[Any]) -> tuple[tuple[Layout, ...], int]:

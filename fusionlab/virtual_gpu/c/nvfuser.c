@@ -1,5 +1,5 @@
-/* Turning nvFuser's dumps and trace off for a while, so that its host code can be timed.
- * nvFuser reads its options only once, so two of its functions are interposed. */
+/* Two of nvFuser's own functions, interposed. Its dumps and trace can so be turned off while its host
+ * code is timed, though it reads its options only once. The trace's marks also go to compiling.c. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <link.h>
@@ -12,7 +12,7 @@
 bool fusionlab_mutes_nvfuser; /* set by the worker */
 
 /* Returns the definition that one of ours hides. Python loads nvFuser outside the global scope. */
-static void *original(const char *name, void *ours) {
+void *original(const char *name, void *ours) {
   for (struct link_map *each = _r_debug.r_map; each; each = each->l_next) {
     void *library = dlopen(each->l_name, RTLD_LAZY | RTLD_NOLOAD), *found = library ? dlsym(library, name) : NULL;
     if (found && found != ours) return found;
@@ -31,5 +31,7 @@ void log_event(void *trace, char phase, const char *name, char separator) __asm_
 void log_event(void *trace, char phase, const char *name, char separator) {
   static void (*next)(void *, char, const char *, char);
   if (!next) next = original(LOG_EVENT, log_event);
-  if (!fusionlab_mutes_nvfuser) next(trace, phase, name, separator);
+  if (fusionlab_mutes_nvfuser) return;
+  on_trace_mark(phase == 'B', name);
+  next(trace, phase, name, separator);
 }
