@@ -6,6 +6,7 @@ Usage: bench.py [NAME...]. Each figure is a ratio within this run; see docs/benc
 import contextlib
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -171,7 +172,7 @@ def large():
             own[size] = own_seconds(case, size)
         yield row(f"{n} {what}: own share / run", own[n], whole, 0.15)
         yield row(f"{n} {what}: own share / that of {n // 10}", own[n], own[n // 10], 15)
-        yield row(f"{n} {what}: run / baseline", whole, baseline(), None)
+        yield row(f"{n} {what}: run / baseline", whole, baseline(), 1.3)
 
 
 def sampling():
@@ -211,6 +212,52 @@ def memory():
     yield row("the same, of the command's process alone", own_many, own_few, None, "MB")
 
 
+@contextlib.contextmanager
+def watching(file, *options):
+    """Give the process of a watch, and a function that saves a text and times the answer."""
+    command = [*COMMAND, "run", file, *options, "--gpu", "h100", "--watch", "--json", RESULTS]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
+
+        def answer():
+            if not any("Watching for a save" in line for line in watch.stdout):
+                sys.exit(f"{command} ended")
+
+        def save(text):
+            began = time.perf_counter()
+            file.write_text(text)
+            answer()
+            return time.perf_counter() - began
+
+        try:
+            answer()
+            yield watch, save
+        finally:
+            watch.send_signal(signal.SIGTERM)
+
+
+def watch():
+    file, original = Path("bart_attn.py"), BART[0].read_text()
+    file.write_text(original)
+    query = "fd.ops.reshape(query, split)"
+    # Each edit scales the query by another number, and moves the lines of the softmax.
+    edits = (
+        original.replace(query, f"fd.ops.cast(fd.ops.mul({query}, {n}.5), dtype)" + "\n" * n)
+        for n in range(1, 300)
+    )
+    with watching(file, "--dtype", "half") as (process, save):
+        ours, fresh = medians(lambda: save(next(edits)), lambda: run(file, "--dtype", "half"))
+        yield row("an edit of the Bart views under `--watch` / a fresh run", ours, fresh, 0.3)
+        memory = []
+        for _ in range(200):
+            save(next(edits))
+            memory.append(memory_mb(process.pid))
+        if not all(each.passed for each in saved.load(RESULTS).results):
+            sys.exit("the edited cases fail")
+    (own_early, all_early), (own_late, all_late) = memory[19], memory[-1]
+    yield row("memory after 200 saves / after 20", all_late, all_early, 1.05, "MB")
+    yield row("the same, of the command's process alone", own_late, own_early, None, "MB")
+
+
 def searches():
     def search(*arguments):
         return seconds([*COMMAND, *arguments, "--gpu", "h100", "--output", "found.py"])
@@ -246,7 +293,7 @@ def values():
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (one, thirty, calls, log, large, sampling, memory, searches, values)
+    for each in (one, thirty, calls, log, large, sampling, memory, watch, searches, values)
 }
 
 if __name__ == "__main__":

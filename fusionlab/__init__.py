@@ -8,3 +8,10 @@ from fusionlab.model.result import Result
 from fusionlab.version import __version__
 
 __all__ = ["Result", "UsageError", "__version__", "case", "expect", "run", "torch_case"]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """Add the `%%fusionlab` magic, for `%load_ext fusionlab`."""
+    from fusionlab.cli import magic
+
+    magic.register(shell)

@@ -31,6 +31,7 @@ def run(
     timeout: float = limits.TIMEOUT,
     values: bool = False,
     against: Names = None,
+    toggle: Names = None,
 ) -> list[Result]:
     """Run fusions as `fusionlab run` does, and return the results instead of writing a report.
 
@@ -38,22 +39,26 @@ def run(
     fails is a result. A wrong call or a file that gives no variant raises `UsageError`.
     """
     from fusionlab.client.targets import TargetOptions
+    from fusionlab.report.notebook import Results
     from fusionlab.runner import pipeline
     from fusionlab.runner.against import is_asked
+    from fusionlab.runner.arguments import parse_toggles
     from fusionlab.runner.listener import Listener
     from fusionlab.runner.request import Request
     from fusionlab.runner.selection import Selection
     from fusionlab.sources import files
 
-    if not paths:
-        raise UsageError("name a file or a folder to run")
+    _require_paths(paths)
     sizes = [_input_sizes(position, each) for position, each in (inputs or {}).items()]
     selection = Selection.of(_sweeps(dtype, params or {}), keyword, sizes)
     executable = None if python is None else os.fspath(python)
     targets = TargetOptions(
         _names(gpu), _names(toolchain), executable, tuple(packages), timeout, values
     )
-    request = Request(tuple(map(Path, paths)), selection, targets, is_asked(_names(against)))
+    toggles = parse_toggles([toggle] if isinstance(toggle, str) else toggle or ())
+    request = Request(
+        tuple(map(Path, paths)), selection, targets, is_asked(_names(against)), toggles
+    )
     listener = Listener()
     summary = pipeline.run(files.find(request.paths), request, listener)
     for note in summary.notes:
@@ -62,7 +67,34 @@ def run(
         raise KeyboardInterrupt
     if summary.errors:
         raise UsageError("\n".join(summary.errors))
-    return list(summary.results)
+    return Results.of(summary.to_save())
+
+
+def _as_markdown(result: Result) -> str:
+    from fusionlab.report.notebook import Results
+
+    return Results([result])._repr_markdown_()
+
+
+# For notebooks. It is added here, as `model` imports nothing of `report`.
+Result._repr_markdown_ = _as_markdown  # type: ignore[attr-defined]
+
+
+def _require_paths(paths: Sequence[Any]) -> None:
+    if not paths:
+        raise UsageError("name a file or a folder to run")
+    for given in paths:
+        if isinstance(given, str | os.PathLike):
+            continue
+        if isinstance(given, list | tuple):
+            raise UsageError("give each path as an argument of its own: fusionlab.run(*paths)")
+        name = getattr(given, "__name__", None)
+        advice = f', as in fusionlab.run("cases.py", keyword="{name}")' if name else ""
+        raise UsageError(
+            f"fusionlab.run takes paths, not a {type(given).__name__}, as the code runs in another "
+            f"process. Mark a function with @case or @torch_case, and pass its file{advice}. "
+            "In a notebook, run `%load_ext fusionlab`, and start its cell with `%%fusionlab`."
+        )
 
 
 def _names(given: object) -> tuple[str, ...]:

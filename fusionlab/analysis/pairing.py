@@ -56,6 +56,18 @@ def pairs(before: Sequence[Result], after: Sequence[Result]) -> list[Pair]:
     return matched + [Pair(before[index], None) for index in unpaired]
 
 
+def toggled(results: Sequence[Result]) -> list[tuple[int, int]]:
+    """Return the index of each result that has a toggle, after that of the same variant without."""
+
+    def key(result: Result) -> Hashable:
+        params = {k: v for k, v in result.params.items() if not k.startswith("NVFUSER_")}
+        return result.file, variant_label(result.case, params), result.gpu, result.toolchain
+
+    plain = {key(each): index for index, each in enumerate(results) if not each.toggle}
+    keys = {index: key(each) for index, each in enumerate(results) if each.toggle}
+    return [(plain[each], index) for index, each in keys.items() if each in plain]
+
+
 def _identities(result: Result) -> tuple[Hashable, ...]:
     """Return the ways to tell which variant this is, from the strictest to the loosest.
 

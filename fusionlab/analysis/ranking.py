@@ -60,9 +60,12 @@ def headlines(results: Sequence[Result]) -> list[Headline]:
     """Return the findings that could save most and all misses, each once for a case.
 
     They are ranked by what they could save, but a miss that saves little comes after the rest.
+    What a toggle changes is in its own table.
     """
     occurrences: dict[object, list[Headline]] = defaultdict(list)
     for index, result in enumerate(results):
+        if result.toggle:
+            continue
         for key, alike in _alike_findings(result).items():
             if not is_minor(finding := _summed(alike)):
                 occurrences[case_key(result), key].append(Headline(index, finding, len(alike) - 1))

@@ -37,11 +37,17 @@ def fusionlab(
     """See how nvFuser cuts a fusion into kernels, why, and what it costs. No GPU is needed."""
 
 
-def _request(paths: list[Path], context: typer.Context) -> "Request":
+def request_of(paths: list[Path], context: typer.Context) -> "Request":
     """Build the request from the options that run, fix, reduce and extract share."""
     from fusionlab.client.targets import TargetOptions
     from fusionlab.runner.against import is_asked
-    from fusionlab.runner.arguments import parse_dtypes, parse_input, parse_param, split_commas
+    from fusionlab.runner.arguments import (
+        parse_dtypes,
+        parse_input,
+        parse_param,
+        parse_toggles,
+        split_commas,
+    )
     from fusionlab.runner.request import Request
     from fusionlab.runner.selection import Selection
 
@@ -58,7 +64,8 @@ def _request(paths: list[Path], context: typer.Context) -> "Request":
         values=given.get("values", False),
     )
     against_compile = is_asked(split_commas(given.get("against") or ()))
-    return Request(tuple(paths), selection, targets, against_compile)
+    toggles = parse_toggles(given.get("toggle") or ())
+    return Request(tuple(paths), selection, targets, against_compile, toggles)
 
 
 @app.command()
@@ -79,6 +86,16 @@ def run(
         list[str] | None,
         Option(metavar="compile", help="Compare with torch.compile, and with its combo kernels."),
     ] = None,
+    toggle: Annotated[
+        list[str] | None,
+        Option(
+            metavar="enable:NAME|disable:NAME",
+            help="Run each variant without and with this option of nvFuser's; may be repeated.",
+        ),
+    ] = None,
+    watch: Annotated[
+        bool, Option("--watch", help="Run again on each save, and show what changed.")
+    ] = False,
     out: options.Out = Path("reports"),
     json: Annotated[
         str | None,
@@ -92,7 +109,12 @@ def run(
     """Run fusions on nvFuser and write a report."""
     from fusionlab.cli import run as command
 
-    raise typer.Exit(command.run(_request(paths, context), out, json, fail_on or []))
+    request = request_of(paths, context)
+    if watch:
+        from fusionlab.cli.watch import run_on_each_save
+
+        run_on_each_save(request, out, json)
+    raise typer.Exit(command.run(request, out, json, fail_on or []))
 
 
 @app.command()
@@ -132,7 +154,7 @@ def fix(
 
     wanted = goal.parse(kind, split_commas(allow or ()))
     raise typer.Exit(
-        searching.fix(_request([path], context), output, wanted, Limits(tries, budget))
+        searching.fix(request_of([path], context), output, wanted, Limits(tries, budget))
     )
 
 
@@ -160,7 +182,7 @@ def reduce(
     """Shrink a variant while it keeps its error or crash, a finding, or its segment count."""
     from fusionlab.cli import searching
 
-    raise typer.Exit(searching.reduce(_request([path], context), keep, output, budget))
+    raise typer.Exit(searching.reduce(request_of([path], context), keep, output, budget))
 
 
 @app.command()
@@ -184,7 +206,7 @@ def extract(
     """Write one segment of a variant as a script of its own."""
     from fusionlab.cli import searching
 
-    raise typer.Exit(searching.extract(_request([path], context), segment, output))
+    raise typer.Exit(searching.extract(request_of([path], context), segment, output))
 
 
 @app.command()

@@ -36,6 +36,7 @@ def report_name(request: "Request") -> str:
         parts.append("values")
     if request.against_compile:
         parts.append("compile")
+    parts += [f"toggle-{each.which}={each.option}" for each in request.toggles]
     if targets.python:
         parts.append(f"python-{_digest(os.path.abspath(targets.python))}")  # noqa: PTH100
     if targets.packages:

@@ -10,6 +10,7 @@ from fusionlab.cli import INTERRUPTED, journal, naming, writing
 from fusionlab.cli.console import console
 from fusionlab.cli.display import display
 from fusionlab.cli.journal import Journal
+from fusionlab.client.pool import WorkerPool
 from fusionlab.errors import UsageError, unknown_name
 from fusionlab.model.saved import Run, to_json
 from fusionlab.report import terminal
@@ -22,6 +23,13 @@ from fusionlab.sources import files
 
 def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> int:
     failing_kinds = _finding_kinds(fail_on)
+    return _exit_status(run_once(request, out, json), failing_kinds)
+
+
+def run_once(
+    request: Request, out: Path, json: str | None, workers: WorkerPool | None = None
+) -> RunSummary:
+    """Run the pipeline, write its report, and show that with any errors."""
     sources = files.find(request.paths)
     writing.require_writable(out)
     inputs = [*map(files.on_disk, request.paths), *(Path(source.file) for source in sources)]
@@ -33,7 +41,7 @@ def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> in
         with display() as listener:
             for folder in journal.abandoned(out):
                 listener.say(f"note: a run that was killed left {journal.advice(folder)}")
-            summary = pipeline.run(sources, request, listener, on_result=finished.add)
+            summary = pipeline.run(sources, request, listener, finished.add, workers)
         if summary.interrupted:
             name += "-interrupted"  # so that it does not replace a whole report
         if summary.results:
@@ -49,7 +57,7 @@ def run(request: Request, out: Path, json: str | None, fail_on: list[str]) -> in
             _publish(saved, summary.notes, out, free, json, finished)
     for message in summary.errors:
         print(f"error: {message}", file=sys.stderr)
-    return _exit_status(summary, failing_kinds)
+    return summary
 
 
 def _require_free_for_json(file: Path, inputs: list[Path], report: Path) -> None:
@@ -99,6 +107,5 @@ def _exit_status(summary: RunSummary, failing_kinds: Collection[str]) -> int:
         return INTERRUPTED
     if summary.errors:
         return 2
-    all_passed = all(result.passed for result in summary.results)
     kinds = {finding.kind for result in summary.results for finding in result.findings}
-    return 0 if all_passed and not summary.failures and kinds.isdisjoint(failing_kinds) else 1
+    return 0 if summary.passed and kinds.isdisjoint(failing_kinds) else 1

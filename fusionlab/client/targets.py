@@ -1,13 +1,13 @@
 """Targets: a target is one GPU with one toolchain, and runs jobs there."""
 
 import contextlib
-import os
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from fusionlab.client import devices, fit
 from fusionlab.client.devices import Device, VirtualDevice
 from fusionlab.client.memory import MemoryPool, usable_bytes
 from fusionlab.client.parallel import max_forks
+from fusionlab.client.pool import WorkerPool
 from fusionlab.client.worker import ForkOptions, JobFailed, OnOutput, Worker
 from fusionlab.errors import UsageError
 from fusionlab.model import limits
@@ -33,6 +34,7 @@ from fusionlab.toolchains.choose import ReadyToolchain
 from fusionlab.toolchains.install import Installer
 from fusionlab.toolchains.probe import Driver
 from fusionlab.toolchains.table import Recipe
+from fusionlab.transforms.toggles import Side
 from fusionlab.virtual_gpu import build
 
 _DESCRIBE_SECONDS = 300
@@ -64,6 +66,7 @@ class Target:
     driver: Driver
     memory: MemoryPool  # shared too
     inputs_folder: str | None  # for the values of users' inputs, if it computes values
+    side: Side = field(default_factory=Side)  # of a comparison of nvFuser's options
 
     @property
     def abilities(self) -> Abilities:
@@ -140,8 +143,43 @@ class Target:
 
 
 @contextlib.contextmanager
-def open_targets(options: TargetOptions, installer: Installer) -> Iterator[list[Target]]:
-    """Give a target for each toolchain and GPU. Their workers end with the block."""
+def open_targets(
+    options: TargetOptions, installer: Installer, pool: WorkerPool | None = None
+) -> Iterator[list[Target]]:
+    """Give a target for each toolchain and GPU. Without a pool, the workers end with the block."""
+    toolchains, gpus, driver = _prepare(options, installer)
+    memory = MemoryPool(usable_bytes())
+    if options.values:
+        gpus = [devices.computing_values(gpu, memory.total) for gpu in gpus]
+    slots = {type(gpu): threading.Semaphore(_max_parallel_jobs(gpu.abilities)) for gpu in gpus}
+    with contextlib.ExitStack() as stack:
+        targets, folder = [], None
+        if any(gpu.abilities.computes_values for gpu in gpus):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fusionlab-inputs-"))
+        pool = pool or stack.enter_context(contextlib.closing(WorkerPool()))
+        for toolchain, gpu in product(toolchains, gpus):
+            python = toolchain.interpreter.executable
+            environment = _worker_environment(toolchain, gpu, options.packages, installer)
+            target = Target(
+                gpu,
+                toolchain,
+                pool.get(python, environment, toolchain.remedy),
+                pool.get(python, environment | {IMPORT_INDUCTOR: "1"}, toolchain.remedy),
+                slots[type(gpu)],
+                options.timeout,
+                installer,
+                driver,
+                memory,
+                folder if gpu.abilities.computes_values else None,
+            )
+            targets.append(target)
+        yield targets
+
+
+def _prepare(
+    options: TargetOptions, installer: Installer
+) -> tuple[list[ReadyToolchain], Sequence[Device], Driver]:
+    """Install the toolchains, and check that they fit the GPUs."""
     if sys.platform != "linux":
         install.require_linux()
     named = devices.find(options.gpus)
@@ -159,37 +197,7 @@ def open_targets(options: TargetOptions, installer: Installer) -> Iterator[list[
         fit.require(driver, gpus, toolchain.title, builds.read(toolchain.interpreter).torch_cuda)
         if not devices.are_virtual(gpus):
             choose.make_whole(toolchain, installer)
-    memory = MemoryPool(usable_bytes())
-    if options.values:
-        gpus = [devices.computing_values(gpu, memory.total) for gpu in gpus]
-    slots = {type(gpu): threading.Semaphore(_max_parallel_jobs(gpu.abilities)) for gpu in gpus}
-    with contextlib.ExitStack() as stack:
-        targets, folder = [], None
-        if any(gpu.abilities.computes_values for gpu in gpus):
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fusionlab-inputs-"))
-        for toolchain in toolchains:
-            workers: dict[type, list[Worker]] = {}  # for the real GPUs, and for the virtual ones
-            for gpu in gpus:
-                kind = type(gpu)
-                if kind not in workers:
-                    workers[kind] = _workers(toolchain, gpu, options.packages, installer)
-                    for worker in workers[kind]:
-                        stack.callback(worker.close)
-                targets.append(
-                    Target(
-                        gpu,
-                        toolchain,
-                        workers[kind][0],
-                        workers[kind][1],
-                        slots[kind],
-                        options.timeout,
-                        installer,
-                        driver,
-                        memory,
-                        folder if gpu.abilities.computes_values else None,
-                    )
-                )
-        yield targets
+    return toolchains, gpus, driver
 
 
 def _driver(named: Sequence[Device], python: str) -> Driver:
@@ -204,17 +212,11 @@ def _max_parallel_jobs(abilities: Abilities) -> int:
     return 1 if abilities.measures_time else max_forks()
 
 
-def _workers(
+def _worker_environment(
     toolchain: ReadyToolchain, gpu: Device, packages: Sequence[str], installer: Installer
-) -> list[Worker]:
-    """Return a worker, and one that imports Inductor too. Each starts only if it gets a job."""
-    python = toolchain.interpreter.executable
+) -> dict[str, str]:
     environment = gpu.worker_environment(toolchain.interpreter)
     if packages:
-        path = [
-            str(extras.folder(toolchain.interpreter, packages, installer)),
-            os.environ.get("PYTHONPATH"),
-        ]
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
-    environments = (environment, environment | {IMPORT_INDUCTOR: "1"})
-    return [Worker(python, each, toolchain.remedy) for each in environments]
+        folder = extras.folder(toolchain.interpreter, packages, installer)
+        environment["PYTHONPATH"] = build.prepended("PYTHONPATH", folder)
+    return environment

@@ -6,8 +6,11 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from fusionlab.client.answers import AnswerCache, Reply
 from fusionlab.client.process import WorkerProcess, describe_exit
 from fusionlab.errors import UsageError
 from fusionlab.model.answers import Failure
@@ -47,8 +50,16 @@ class ForkOptions:
 class Worker:
     """Starts its process on first use, and again if that dies."""
 
-    def __init__(self, python: str, environment: dict[str, str], remedy: str) -> None:
+    def __init__(
+        self,
+        python: str,
+        environment: dict[str, str],
+        remedy: str,
+        answers: AnswerCache | None = None,
+        on_import: Callable[[Path], None] | None = None,  # gets the user's files that jobs run
+    ) -> None:
         self._python, self._environment, self._remedy = python, environment, remedy
+        self._answers, self._on_import = answers, on_import
         self._lock = threading.Lock()
         self._process: WorkerProcess | None = None
         self._closed = False
@@ -79,14 +90,28 @@ class Worker:
         if self._process:
             self._process.close()
 
-    def _replies(self, job: Job[Any], options: ForkOptions) -> Iterator[tuple[str, Any]]:
-        """Yield each "event" of a job, and its "answer" once its fork has ended."""
+    def _replies(self, job: Job[Any], options: ForkOptions) -> Iterator[Reply]:
+        """Yield each "event" of a job and then its "answer", or raise JobFailed."""
         request = {
+            "python": self._python,  # for the cache, which several workers share
             "kind": type(job).__name__,
             "arguments": encode(job),
             "environment": options.environment,
             "abilities": encode(options.abilities),
+            "reports_imports": bool(self._on_import) and isinstance(job, FileJob),
         }
+        ask = partial(self._ask, job, options)
+        if self._answers and not isinstance(job, FileJob):  # a user's code may do anything
+            replies = self._answers.replies(request, job.needs_values, ask)
+        else:
+            replies = ask(request)
+        for kind, data in replies:
+            if kind == "failed":
+                raise JobFailed(decode(Failure, data))
+            yield kind, data
+
+    def _ask(self, job: Job[Any], options: ForkOptions, request: dict[str, Any]) -> Iterator[Reply]:
+        """Yield each "event" of a job, and "answer" or "failed" once its fork has ended."""
         process = self._running_process()
         replies: dict[str, Any] = {}
         timed_out = False
@@ -100,6 +125,8 @@ class Worker:
                     continue
                 if kind == "event":
                     yield kind, data
+                elif kind == "import" and self._on_import:
+                    self._on_import(Path(data))
                 else:
                     replies[kind] = data
         if self._closed:
@@ -109,9 +136,8 @@ class Worker:
             raise JobFailed(_no_answer(job, code, printed, options.timeout if timed_out else None))
         if options.on_output and printed.strip():
             options.on_output(printed)
-        if "failed" in replies:
-            raise JobFailed(decode(Failure, replies["failed"]))
-        yield "answer", replies["answer"]
+        last = "failed" if "failed" in replies else "answer"
+        yield last, replies[last]
 
     def _running_process(self) -> WorkerProcess:
         with self._lock:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from fusionlab.formatting import pluralize
 from fusionlab.model.hardware import Hardware
 from fusionlab.model.program import Inputs, Program
 from fusionlab.model.work import Work
@@ -275,6 +276,7 @@ class Identity:
     calls: int | None = None  # how often a script or a model executed it
     selected_by: tuple[str, ...] = ()  # the arguments that pick it for another command
     region: Region | None = None
+    toggle: str | None = None  # that was on for it, such as "disable:resize_scheduler"
 
     @property
     def label(self) -> str:
@@ -369,9 +371,17 @@ class _FieldOrder:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result(Profile, Outcome, Identity, _FieldOrder):
     """Everything that is known of one variant. A new field goes into one of its three parts."""
+
+    def __repr__(self) -> str:
+        facts = [pluralize(self.kernels, "kernel") if self.status == "ok" else self.status]
+        if self.has_miss:
+            facts.append("a horizontal miss")
+        if self.missed:
+            facts.append("an expectation not met")
+        return f"<Result of {self.label} on {self.gpu.description}: {', '.join(facts)}>"
 
 
 def bytes_read_again(reads: Iterable[Tensor]) -> int:

@@ -5,32 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from fusionlab.analysis import diff
 from fusionlab.analysis.cuda_diff import cuda_diff
 from fusionlab.analysis.diff import Pair
-from fusionlab.analysis.findings.kernels import scalar_tensors, widest_vector
-from fusionlab.formatting import format_bytes, join_with_and, pluralize, tally
+from fusionlab.formatting import format_bytes, pluralize, tally
 from fusionlab.model.result import Result
-from fusionlab.report import fitting, markup, phrases
+from fusionlab.report import figures, fitting, markup, phrases
 from fusionlab.report.fitting import ListLimit, Part, Rank
 
 _MAX_ROWS = 150
-
-
-def _kernel_figures(field: str) -> Callable[[Result], str]:
-    """Return a function that lists this field of every generated launch."""
-
-    def shown(result: Result) -> str:
-        figures = [getattr(each, field) for each in result.launches if each.origin == "generated"]
-        return ", ".join(tally("missing" if n is None else str(n) for n in figures)) or "–"
-
-    return shown
-
-
-def _vector_widths(result: Result) -> str:
-    """List each kernel's widest vector, and the large tensors that it does not vectorize."""
-    vectorized = [segment for segment in result.segments if widest_vector(segment) > 1]
-    scalar = dict.fromkeys(tensor.label for each in vectorized for tensor in scalar_tensors(each))
-    widths = _kernel_figures("vector_width")(result)
-    return f"{widths} (1 for {join_with_and(list(scalar))})" if scalar else widths
-
 
 _ROWS: dict[str, Callable[[Result], str]] = {
     "GPU": lambda r: r.gpu.description,
@@ -39,8 +19,8 @@ _ROWS: dict[str, Callable[[Result], str]] = {
     "Kernels": phrases.kernel_count,
     "Schedulers": phrases.schedulers,
     "Findings": lambda r: ", ".join(tally(sorted(each.kind for each in r.findings))) or "none",
-    "Registers": _kernel_figures("registers"),
-    "Vector width": _vector_widths,
+    "Registers": figures.registers,
+    "Vector width": figures.vector_widths,
     "Moved": lambda r: format_bytes(r.bytes),
     "GPU time": lambda r: phrases.gpu_time(r.time, with_range=True),
 }

@@ -13,6 +13,7 @@ from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
 from fusionlab.report import (
     baselines,
+    changes,
     compiles,
     fitting,
     markup,
@@ -77,6 +78,7 @@ def _sections(
         f"{verdict} {markup.figures(setting)}".rstrip(),
         *(f"> {markup.prose(note)}" for note in run.failures),
         "\n".join(_failures(run.results, labels)),
+        _table(changes.toggled(run.results, labels), limit, "comparisons"),
         _table(overview.directions(run.results, labels), limit, "directions"),
         variants,
         _table(overview.findings(run.results, labels), limit, "findings"),

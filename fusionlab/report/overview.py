@@ -18,6 +18,7 @@ _LEFT_ALIGNED = (
     "Finding",
     "Lines",
     "What to do",
+    *("Toggle", "Without", "With", "Change"),
 )
 
 

@@ -167,7 +167,9 @@ def fix_command(result: Result, finding: Finding) -> str | None:
     if (options := fix_options(finding)) is None or not result.selected_by:
         return None
     output = re.sub(r"\W", "_", result.case) + "_fixed.py"
-    return shlex.join(["fusionlab", "fix", *result.selected_by, *options, "--output", output])
+    command = shlex.join(["fusionlab", "fix", *result.selected_by, *options, "--output", output])
+    variables = result.program.environment if result.toggle and result.program else {}
+    return " ".join([*(f"{name}={shlex.quote(each)}" for name, each in variables.items()), command])
 
 
 def failure(result: Result, label: str | None = None) -> str:

@@ -13,7 +13,7 @@ from fusionlab.analysis import ranking
 from fusionlab.formatting import join_with_and
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
-from fusionlab.report import baselines, compiles, markup, overview, phrases, values
+from fusionlab.report import baselines, changes, compiles, markup, overview, phrases, values
 from fusionlab.report.fitting import ListLimit
 
 _MAX_SENTENCES = 10
@@ -30,12 +30,21 @@ def show(run: Run, written: Sequence[Path], console: Console) -> None:
         console.print(Text(f"Report: {report}{beside}"), soft_wrap=True)
 
 
+def show_changes(before: Sequence[Result], after: Sequence[Result], console: Console) -> None:
+    """Print how each variant differs from the last run."""
+    lines, more = ListLimit(_MAX_SENTENCES)(changes.since_last_run(before, after), "variants")
+    title = "Since the last run:" if lines else f"Since the last run, {changes.NOTHING}."
+    console.print(Text(title, "bold"))
+    for line in [*lines, *more]:
+        console.print(Text(f"  {markup.plain(line)}"), soft_wrap=True)
+
+
 def _show_results(results: Sequence[Result], run_notes: Sequence[str], console: Console) -> None:
     labels = [markup.plain(label) for label in phrases.labels(results)]
     verdict = phrases.verdict(results)
     setting = phrases.setting(results, values.caveat(results))
     console.print(Text.assemble((verdict, "bold"), " ", markup.plain(setting)), soft_wrap=True)
-    for make_table in (overview.directions, overview.variants, overview.findings):
+    for make_table in (changes.toggled, overview.directions, overview.variants, overview.findings):
         if (table := make_table(results, labels)).rows:
             console.print(_table(table))
     failed = [

@@ -7,6 +7,7 @@ from typing import Any
 
 from fusionlab.errors import UsageError
 from fusionlab.model import dtypes
+from fusionlab.transforms.toggles import Toggle
 
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(\[]*[)\]])")
 
@@ -46,6 +47,19 @@ def parse_input(setting: str) -> tuple[int, tuple[Any, ...]]:
             "or as POSITION=VALUE for a scalar"
         )
     return int(position), tuple(numbers)
+
+
+def parse_toggles(texts: Iterable[str]) -> tuple[Toggle, ...]:
+    """Parse each enable:NAME and disable:NAME. A name may have arguments in brackets."""
+    toggles = []
+    for text in (item.strip() for each in texts for item in _COMMA_OUTSIDE_BRACKETS.split(each)):
+        if not (parts := re.fullmatch(r"(enable|disable):(\w+(?:\([^()]*\))?)", text)):
+            raise UsageError(
+                f"--toggle {text}: write it as enable:NAME or disable:NAME, "
+                "such as disable:resize_scheduler"
+            )
+        toggles.append(Toggle("enable" if parts[1] == "enable" else "disable", parts[2]))
+    return tuple(dict.fromkeys(toggles))
 
 
 def _value(text: str) -> Any:

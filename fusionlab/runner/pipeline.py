@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from fusionlab.client.parallel import max_forks, parallel_map
+from fusionlab.client.pool import WorkerPool
 from fusionlab.client.targets import open_targets
 from fusionlab.errors import UsageError
 from fusionlab.model.result import Result
 from fusionlab.model.saved import Run
-from fusionlab.runner import against, models, steps, values
+from fusionlab.runner import against, models, steps, toggles, values
 from fusionlab.runner.discovery import Discovery, Found
 from fusionlab.runner.explain import explain
 from fusionlab.runner.listener import Listener
@@ -43,6 +44,10 @@ class RunSummary:
     errors: tuple[str, ...]  # a message for each source that gave no variant
     failures: tuple[str, ...]  # the notes that tell of a failed script or test
     interrupted: bool
+
+    @property
+    def passed(self) -> bool:
+        return all(each.passed for each in self.results) and not (self.errors or self.failures)
 
     def to_save(self) -> Run:
         """Return the run as its JSON and its report have it, where the errors are notes too."""
@@ -87,6 +92,7 @@ def run(
     request: Request,
     listener: Listener,
     on_result: Callable[[Result], None] = lambda result: None,
+    workers: WorkerPool | None = None,
 ) -> RunSummary:
     """Run every selected variant of the sources on every target. Ctrl-C keeps what is done."""
     scrubber = Scrubber()
@@ -95,6 +101,7 @@ def run(
 
     def keep(found: Found, position: int, result: Result) -> None:
         result = replace(result, selected_by=request.arguments_for(result))
+        result = toggles.marked(result, found.variant.target.side.on)
         result = scrubber.options(scrubber.result(result))
         on_result(result)
         listener.variant_finished(result)
@@ -105,7 +112,10 @@ def run(
         listener.variant_found()
 
     # 1. Install the toolchains where needed, and make a target of each with each GPU.
-    with open_targets(request.targets, listener.installer) as targets:
+    if workers:
+        workers.next_run()
+    with open_targets(request.targets, listener.installer, workers) as opened:
+        targets = list(toggles.sides(opened, request.toggles))
         # 2. Find the variants, and start to evaluate each as soon as it is found.
         discovery = Discovery(sources, targets, request.selection, listener.printed)
         pool = ThreadPoolExecutor(max_forks())

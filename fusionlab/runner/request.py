@@ -6,6 +6,7 @@ from pathlib import Path
 from fusionlab.client.targets import TargetOptions
 from fusionlab.model.result import Identity
 from fusionlab.runner.selection import Selection
+from fusionlab.transforms.toggles import Toggle
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Request:
     selection: Selection = field(default_factory=Selection)
     targets: TargetOptions = field(default_factory=TargetOptions)
     against_compile: bool = False
+    toggles: tuple[Toggle, ...] = ()
 
     def arguments_for(self, variant: Identity) -> tuple[str, ...]:
         """Return the command-line arguments that pick this one variant for another command.

@@ -29,6 +29,7 @@ from fusionlab.runner.variant import Variant, source_error
 from fusionlab.sources import pytest_files
 from fusionlab.sources.files import Source
 from fusionlab.transforms.retype import retype
+from fusionlab.transforms.toggles import Side
 
 _READ_VALUES = (
     "read device values that the virtual GPU had not computed, so its later shapes and branches "
@@ -112,7 +113,7 @@ class ScriptRun:
             params = _params(fusion, self.name_counts[label], dtype)
             call = self._calls[number, dtype] = Call(
                 variant_label(fusion.name, params),
-                partial(_program, fusion, dtype),
+                partial(_program, fusion, dtype, self.target.side),
                 is_wanted=self.selection.matches(fusion.name, params),
                 earlier=self._calls.get((fusion.after, dtype)),
             )
@@ -176,8 +177,8 @@ def _params(fusion: ScriptFusion, call: int, dtype: str | None) -> dict[str, Any
     return params | {"dtype": dtype} if dtype else params
 
 
-def _program(fusion: ScriptFusion, dtype: str | None) -> Program:
-    program = _recording(fusion).program
+def _program(fusion: ScriptFusion, dtype: str | None, side: Side) -> Program:
+    program = side.apply(_recording(fusion).program)
     return retype(program, dtype).program if dtype else program
 
 

@@ -42,7 +42,8 @@ def record(result: Result, variant: Variant) -> Result:
     recording = variant.record()
     check = Check("not checked", recording.unchecked) if recording.unchecked else None
     notes = (*variant.notes, *recording.notes)
-    return replace(result, program=recording.program, notes=notes, check=check)
+    program = variant.target.side.apply(recording.program)
+    return replace(result, program=program, notes=notes, check=check)
 
 
 def apply_dtype(result: Result, variant: Variant) -> Result:
@@ -74,7 +75,7 @@ def observe(result: Result, variant: Variant) -> Result:
         result = replace(result, reuses=reuse, script=script)
     result = replace(
         result,
-        program=observation.program,
+        program=replace(program, values=observation.program.values),
         segments=observation.segmentation.segments,
         cuts=observation.segmentation.cuts,
         unattributed=observation.segmentation.unattributed,

@@ -56,13 +56,22 @@ def on_disk(path: Path) -> Path:
     return Path("/dev/stdin") if path == STDIN else path
 
 
+def python_files(folder: Path) -> list[Path]:
+    """Return the files that are looked at in a folder: all but the hidden and private ones."""
+    return [
+        file
+        for file in sorted(folder.rglob("*.py"))
+        if not any(part.startswith((".", "_")) for part in file.relative_to(folder).parts)
+        and file.is_file()
+    ]
+
+
 def _in_path(path: Path) -> list[Source]:
     if not path.is_dir():
         return in_text(path, _read(path))
     sources, skipped = [], []
-    for file in sorted(path.rglob("*.py")):
-        hidden = any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
-        content = "" if hidden or not file.is_file() else _read(file)
+    for file in python_files(path):
+        content = _read(file)
         if (
             _HAS_CASES.search(content)
             or (blocks.EXECUTES.search(content) and _MENTIONS_FUSION.search(content))

@@ -32,6 +32,7 @@ from fusionlab.worker.jobs import (
     try_program,
 )
 from fusionlab.worker.nvfuser import loading
+from fusionlab.worker.record import imports
 
 HANDLERS = (
     jobs.DescribeMachine.handled_by(describe_machine.run),
@@ -68,6 +69,8 @@ def handle(request: dict[str, Any], send: Callable[[str, Any], None]) -> None:
     """Do the job of one request, and send its answer or its failure."""
     os.environ.update(request["environment"])
     device.abilities = decode(jobs.Abilities, request["abilities"])
+    if request["reports_imports"]:
+        imports.report_to(lambda file: send("import", file))
     job = None
     try:
         (handler,) = [each for each in HANDLERS if each.kind.__name__ == request["kind"]]

@@ -1,0 +1,78 @@
+"""`%%fusionlab OPTIONS`: running a notebook's cell as `fusionlab run` runs a file."""
+
+import atexit
+import shlex
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from fusionlab.cli import commands
+from fusionlab.client.answers import AnswerCache
+from fusionlab.client.pool import WorkerPool
+from fusionlab.errors import UsageError
+from fusionlab.report.notebook import Results
+from fusionlab.runner import pipeline
+from fusionlab.runner.listener import Listener
+from fusionlab.runner.request import Request
+from fusionlab.sources import files
+
+_CELL = Path("cell.py")
+_ONLY_FOR_FILES = ("--watch", "--out", "--json", "--fail-on")
+
+
+class _CellListener(Listener):
+    def __init__(self) -> None:
+        self.texts: dict[str, None] = {}
+
+    def printed(self, text: str) -> None:
+        self.texts[text] = None
+
+
+def register(shell: Any) -> None:
+    """Add the magic to an IPython shell. Its workers live as long as that."""
+    from IPython.core.error import UsageError as ShownAsOneLine
+
+    workers = WorkerPool(AnswerCache())
+    atexit.register(workers.close)
+
+    def fusionlab(line: str, cell: str) -> Results:
+        """Run the cell on nvFuser and show its report. It takes the options of `fusionlab run`.
+
+        The cell is a script or a case file of its own: it does not see the notebook's variables.
+        """
+        try:
+            return _run(_request(line), cell, workers)
+        except UsageError as error:
+            raise ShownAsOneLine(str(error)) from None
+        except KeyboardInterrupt:
+            workers.close()  # which stops the jobs
+            raise
+
+    shell.register_magic_function(fusionlab, "cell")
+
+
+def _request(line: str) -> Request:
+    command: Any = typer.main.get_group(commands.app).commands["run"]
+    try:
+        arguments = shlex.split(line)
+        if refused := [each for each in arguments if each.partition("=")[0] in _ONLY_FOR_FILES]:
+            raise UsageError(f"{refused[0]} is not for a cell, whose results are its output")
+        context = command.make_context(
+            "%%fusionlab", [str(_CELL), *arguments], help_option_names=[]
+        )
+    except Exception as error:  # typer does not export its parser's errors
+        raise UsageError(getattr(error, "format_message", error.__str__)()) from None
+    if len(context.params["paths"]) > 1:
+        raise UsageError("%%fusionlab runs its cell, and takes no file: fusionlab.run does")
+    return commands.request_of([_CELL], context)
+
+
+def _run(request: Request, cell: str, workers: WorkerPool) -> Results:
+    sources = files.in_text(_CELL, f"\n{cell}")  # the magic has the cell's first line
+    listener = _CellListener()
+    summary = pipeline.run(sources, request, listener, workers=workers)
+    print(*listener.texts, sep="", end="")
+    if summary.interrupted:
+        raise KeyboardInterrupt
+    return Results.of(summary.to_save())

@@ -1,0 +1,40 @@
+"""Owning workers, for one run or for as long as a user goes on editing."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from fusionlab.client.answers import AnswerCache
+from fusionlab.client.worker import Worker
+
+
+class WorkerPool:
+    """Gives the same worker for the same Python and variables, until it is closed."""
+
+    def __init__(
+        self, answers: AnswerCache | None = None, on_import: Callable[[Path], None] | None = None
+    ) -> None:
+        self._answers, self._on_import = answers, on_import
+        self._workers: dict[tuple[object, ...], Worker] = {}
+        self._inherited: tuple[object, ...] = ()
+
+    def next_run(self) -> None:
+        """Drop the workers and their answers if a notebook has changed what they inherited."""
+        inherited = (Path.cwd(), dict(os.environ))
+        if inherited != self._inherited:
+            self._inherited = inherited
+            self.close()
+            self._answers = self._answers and AnswerCache()
+        if self._answers:
+            self._answers.next_run()
+
+    def get(self, python: str, environment: dict[str, str], remedy: str) -> Worker:
+        key = (python, *environment.items())
+        if key not in self._workers:
+            self._workers[key] = Worker(python, environment, remedy, self._answers, self._on_import)
+        return self._workers[key]
+
+    def close(self) -> None:
+        """End the workers and their jobs. The pool starts new ones if it is used again."""
+        while self._workers:
+            self._workers.popitem()[1].close()

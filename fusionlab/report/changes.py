@@ -1,0 +1,108 @@
+"""Saying in a few words how two results differ: for `--watch`, and for `--toggle`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from fusionlab.analysis import diff, pairing
+from fusionlab.formatting import format_bytes, join_with_and, tally
+from fusionlab.model.result import Launch, Result
+from fusionlab.report import figures, phrases
+from fusionlab.report.overview import Cell, Table
+
+NOTHING = "nothing changed in the kernels"
+
+_FIGURES: dict[str, Callable[[Result], str]] = {
+    "kernels": phrases.kernel_count,
+    "moved": lambda result: format_bytes(result.bytes),
+    "registers": figures.registers,
+    "vector width": figures.vector_widths,
+    "values": lambda result: result.check.outcome if result.check else "",
+}
+
+
+def since_last_run(before: Sequence[Result], after: Sequence[Result]) -> list[str]:
+    """Return a line for each variant that has changed, come or gone."""
+    pairs = pairing.pairs(before, after)
+    labels = phrases.labels(list(filter(None, (pair.after or pair.before for pair in pairs))))
+    lines = []
+    for pair, label in zip(pairs, labels, strict=True):
+        if not (pair.before and pair.after):
+            lines.append(f"{label}: {'new' if pair.after else 'gone'}")
+        elif (change := describe(pair.before, pair.after)) != NOTHING:
+            lines.append(f"{label}: {change}")
+    return lines
+
+
+def toggled(results: Sequence[Result], labels: Sequence[str]) -> Table:
+    """Return the table that sets each variant without a toggle beside the same with it."""
+    rows = []
+    for without, with_it in pairing.toggled(results):
+        before, after = results[without], results[with_it]
+        change = describe(before, after, leave_out=("kernels", "GPU time"))
+        rows.append(
+            [
+                Cell(labels[without], "name"),
+                Cell(after.toggle or "", "name"),
+                *(Cell(_outcome(each)) for each in (before, after)),
+                Cell(change),
+            ]
+        )
+    return Table(["Variant", "Toggle", "Without", "With", "Change"], rows)
+
+
+def describe(before: Result, after: Result, leave_out: Sequence[str] = ()) -> str:
+    """Return what differs. The host's time, which varies from run to run, is not compared."""
+    return "; ".join(_changes(before, after, leave_out)) or NOTHING
+
+
+def _outcome(result: Result) -> str:
+    if result.status != "ok":
+        return result.status
+    return f"{phrases.launches_of(result)}, {phrases.gpu_time(result.time)}"
+
+
+def _changes(before: Result, after: Result, leave_out: Sequence[str]) -> Iterator[str]:
+    if before.status != after.status:
+        yield f"{before.status} → {after.status}"
+    elif before.error != after.error:
+        yield "another error"
+    if before.missed != after.missed:
+        yield "an expectation is not met" if after.missed else "the expectations are met"
+    if not all(each.segments or each.directions for each in (before, after)):
+        return
+    changed = {name: both for name, both in _figures(before, after).items() if both[0] != both[1]}
+    if shown := [name for name in changed if name not in leave_out]:
+        yield from (f"{name} {' → '.join(changed[name])}" for name in shown)
+    elif changed:
+        yield f"only the {join_with_and(list(changed))}"
+    elif _cuda(before) != _cuda(after):
+        yield "other CUDA, with the same figures"
+    elif _launches(before) != _launches(after):
+        yield "the same CUDA, but compiled or launched otherwise"
+    old, new = ({each.kind for each in result.findings} for result in (before, after))
+    if old - new:
+        yield f"no more {join_with_and(sorted(old - new))}"
+    if new - old:
+        yield f"new {join_with_and(sorted(new - old))}"
+
+
+def _figures(before: Result, after: Result) -> dict[str, tuple[str, str]]:
+    shown = {name: (figure(before), figure(after)) for name, figure in _FIGURES.items()}
+    shown["schedulers"] = _schedulers(before), _schedulers(after)
+    if before.kernels != after.kernels:  # lists of other lengths say little
+        del shown["registers"], shown["vector width"]
+    if diff.verdict(before, after) not in ("same", "ambiguous"):
+        shown["GPU time"] = phrases.gpu_time(before.time), phrases.gpu_time(after.time)
+    return shown
+
+
+def _schedulers(result: Result) -> str:
+    return ", ".join(tally(sorted(s.scheduler for s in result.segments if s.launches))) or "none"
+
+
+def _cuda(result: Result) -> list[str]:
+    return [segment.cuda for segment in result.segments if segment.cuda]
+
+
+def _launches(result: Result) -> list[Launch]:
+    return [replace(each, us=None) for each in result.launches]
