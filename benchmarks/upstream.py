@@ -9,7 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from fusionlab.client.targets import TargetOptions, open_targets
+from fusionlab.client.setup import TargetOptions
+from fusionlab.client.targets import open_targets
 from fusionlab.model.jobs import RunStandalone
 from fusionlab.runner.listener import Listener
 

@@ -38,7 +38,7 @@ def run(
     In `params`, a list is swept and anything else is one value, as in `@case`. A variant that
     fails is a result. A wrong call or a file that gives no variant raises `UsageError`.
     """
-    from fusionlab.client.targets import TargetOptions
+    from fusionlab.client.setup import TargetOptions
     from fusionlab.report.notebook import Results
     from fusionlab.runner import pipeline
     from fusionlab.runner.against import is_asked

@@ -81,7 +81,8 @@ def _cases(nodes: list[ast.AST]) -> set[ast.FunctionDef]:
 
 def _targets(config: pytest.Config) -> "list[Target]":
     """Return the targets of this pytest run, which are opened on first use."""
-    from fusionlab.client.targets import TargetOptions, open_targets
+    from fusionlab.client.setup import TargetOptions
+    from fusionlab.client.targets import open_targets
     from fusionlab.runner.arguments import split_commas
     from fusionlab.toolchains.install import Installer
 

@@ -39,7 +39,7 @@ def fusionlab(
 
 def request_of(paths: list[Path], context: typer.Context) -> "Request":
     """Build the request from the options that run, fix, reduce and extract share."""
-    from fusionlab.client.targets import TargetOptions
+    from fusionlab.client.setup import TargetOptions
     from fusionlab.runner.against import is_asked
     from fusionlab.runner.arguments import (
         parse_dtypes,

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from fusionlab import folders
 from fusionlab.cli.display import display
 from fusionlab.client import devices, fit
-from fusionlab.client.targets import TargetOptions
+from fusionlab.client.setup import TargetOptions
 from fusionlab.errors import UsageError
 from fusionlab.formatting import pluralize
 from fusionlab.report import phrases, values

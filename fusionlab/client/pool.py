@@ -5,7 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fusionlab.client.answers import AnswerCache
+from fusionlab.client.setup import Setup, TargetOptions, prepare
 from fusionlab.client.worker import Worker
+from fusionlab.toolchains.install import Installer
 
 
 class WorkerPool:
@@ -16,6 +18,7 @@ class WorkerPool:
     ) -> None:
         self._answers, self._on_import = answers, on_import
         self._workers: dict[tuple[object, ...], Worker] = {}
+        self._setups: dict[TargetOptions, Setup] = {}
         self._inherited: tuple[object, ...] = ()
 
     def next_run(self) -> None:
@@ -24,11 +27,17 @@ class WorkerPool:
         if inherited != self._inherited:
             self._inherited = inherited
             self.close()
+            self._setups.clear()
             self._answers = self._answers and AnswerCache()
         if self._answers:
             self._answers.next_run()
 
-    def get(self, python: str, environment: dict[str, str], remedy: str) -> Worker:
+    def setup(self, options: TargetOptions, installer: Installer) -> Setup:
+        if options not in self._setups:
+            self._setups[options] = prepare(options, installer)
+        return self._setups[options]
+
+    def worker(self, python: str, environment: dict[str, str], remedy: str) -> Worker:
         key = (python, *environment.items())
         if key not in self._workers:
             self._workers[key] = Worker(python, environment, remedy, self._answers, self._on_import)

@@ -1,7 +1,6 @@
 """Targets: a target is one GPU with one toolchain, and runs jobs there."""
 
 import contextlib
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
@@ -16,9 +15,9 @@ from fusionlab.client.devices import Device, VirtualDevice
 from fusionlab.client.memory import MemoryPool, usable_bytes
 from fusionlab.client.parallel import max_forks
 from fusionlab.client.pool import WorkerPool
+from fusionlab.client.setup import TargetOptions
 from fusionlab.client.worker import ForkOptions, JobFailed, OnOutput, Worker
 from fusionlab.errors import UsageError
-from fusionlab.model import limits
 from fusionlab.model.answers import Machine
 from fusionlab.model.jobs import (
     IMPORT_INDUCTOR,
@@ -29,29 +28,16 @@ from fusionlab.model.jobs import (
     Job,
     StreamingJob,
 )
-from fusionlab.toolchains import builds, choose, extras, install, probe
+from fusionlab.toolchains import extras
 from fusionlab.toolchains.choose import ReadyToolchain
 from fusionlab.toolchains.install import Installer
 from fusionlab.toolchains.probe import Driver
-from fusionlab.toolchains.table import Recipe
 from fusionlab.transforms.toggles import Side
 from fusionlab.virtual_gpu import build
 
 _DESCRIBE_SECONDS = 300
 _PYTEST = "pytest>=8,<10"
 _THUNDER = "lightning-thunder==0.2.6"
-
-
-@dataclass(frozen=True)
-class TargetOptions:
-    """Where a user wants fusions to run."""
-
-    gpus: tuple[str, ...] = ()
-    toolchains: tuple[str, ...] = ()
-    python: str | None = None
-    packages: tuple[str, ...] = ()
-    timeout: float = limits.TIMEOUT
-    values: bool = False  # a virtual GPU executes its kernels
 
 
 @dataclass(frozen=True)
@@ -147,64 +133,36 @@ def open_targets(
     options: TargetOptions, installer: Installer, pool: WorkerPool | None = None
 ) -> Iterator[list[Target]]:
     """Give a target for each toolchain and GPU. Without a pool, the workers end with the block."""
-    toolchains, gpus, driver = _prepare(options, installer)
-    memory = MemoryPool(usable_bytes())
-    if options.values:
-        gpus = [devices.computing_values(gpu, memory.total) for gpu in gpus]
-    slots = {type(gpu): threading.Semaphore(_max_parallel_jobs(gpu.abilities)) for gpu in gpus}
     with contextlib.ExitStack() as stack:
-        targets, folder = [], None
+        is_own = pool is None
+        pool = pool or WorkerPool()
+        setup = pool.setup(options, installer)
+        gpus, memory, folder = setup.gpus, MemoryPool(usable_bytes()), None
+        if options.values:
+            gpus = [devices.computing_values(gpu, memory.total) for gpu in gpus]
         if any(gpu.abilities.computes_values for gpu in gpus):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fusionlab-inputs-"))
-        pool = pool or stack.enter_context(contextlib.closing(WorkerPool()))
-        for toolchain, gpu in product(toolchains, gpus):
+        if is_own:
+            stack.callback(pool.close)  # before that folder is removed
+        slots = {type(gpu): threading.Semaphore(_max_parallel_jobs(gpu.abilities)) for gpu in gpus}
+
+        def target(toolchain: ReadyToolchain, gpu: Device) -> Target:
             python = toolchain.interpreter.executable
             environment = _worker_environment(toolchain, gpu, options.packages, installer)
-            target = Target(
+            return Target(
                 gpu,
                 toolchain,
-                pool.get(python, environment, toolchain.remedy),
-                pool.get(python, environment | {IMPORT_INDUCTOR: "1"}, toolchain.remedy),
+                pool.worker(python, environment, toolchain.remedy),
+                pool.worker(python, environment | {IMPORT_INDUCTOR: "1"}, toolchain.remedy),
                 slots[type(gpu)],
                 options.timeout,
                 installer,
-                driver,
+                setup.driver,
                 memory,
                 folder if gpu.abilities.computes_values else None,
             )
-            targets.append(target)
-        yield targets
 
-
-def _prepare(
-    options: TargetOptions, installer: Installer
-) -> tuple[list[ReadyToolchain], Sequence[Device], Driver]:
-    """Install the toolchains, and check that they fit the GPUs."""
-    if sys.platform != "linux":
-        install.require_linux()
-    named = devices.find(options.gpus)
-    if devices.will_be_virtual(named):
-        build.compiler()  # a missing one is reported before the long download
-
-    def before_download(recipe: Recipe) -> None:
-        driver, title = _driver(named, sys.executable), f"the toolchain {recipe.name}"
-        fit.require(driver, devices.resolve(named, driver), title, recipe.cuda, recipe.capabilities)
-
-    toolchains = choose.toolchains(options.toolchains, options.python, installer, before_download)
-    driver = _driver(named, toolchains[0].interpreter.executable)
-    gpus = devices.resolve(named, driver)
-    for toolchain in toolchains:
-        fit.require(driver, gpus, toolchain.title, builds.read(toolchain.interpreter).torch_cuda)
-        if not devices.are_virtual(gpus):
-            choose.make_whole(toolchain, installer)
-    return toolchains, gpus, driver
-
-
-def _driver(named: Sequence[Device], python: str) -> Driver:
-    """Describe the driver, unless only virtual GPUs are named."""
-    if named and devices.are_virtual(named):
-        return Driver()
-    return probe.driver(python)
+        yield [target(*each) for each in product(setup.toolchains, gpus)]
 
 
 def _max_parallel_jobs(abilities: Abilities) -> int:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from fusionlab.model.program import contiguous_strides
 
 _CODE = re.compile(r"^=+ Codegen output for kernel: (\w+) =+$(.*?)^={30,}$", re.M | re.S)
-_LOG = re.compile(r"Compiling entry function '(\w+)'(.*(?:\n(?:ptxas|  +\d+ bytes).*)*)")
 _SCHEDULER = re.compile(r"nvfuser_(\w+?)_f\d+_")
 _VECTOR = re.compile(
     r"\b(?:load(?:GlobalToLocal|LocalToGlobal|GlobalToGlobal|Generic)|cpAsync(?:Ca|Cg))"
@@ -60,15 +59,10 @@ def parse_kernels(text: str) -> list[Kernel]:
     ]
 
 
-def ptxas_logs(printed: str) -> dict[str, str]:
-    """Return ptxas's last log for each kernel, by its mangled name."""
-    return dict(_LOG.findall(printed))
-
-
-def with_own_log(kernel: Kernel, logs: dict[str, str]) -> Kernel:
-    """Return the kernel with its own figures. A thread may print them long after the code."""
-    own = [log for name, log in logs.items() if kernel.mangled in name]
-    return _kernel(kernel.name, kernel.cuda, own[-1]) if own else kernel
+def recompiled(kernel: Kernel, printed: str) -> Kernel:
+    """Return the kernel with ptxas's last figures for it in this text, if it has any."""
+    logs = [log for log in printed.split("Compiling entry function") if kernel.mangled in log]
+    return _kernel(kernel.name, kernel.cuda, logs[-1]) if logs else kernel
 
 
 def _kernel(name: str, cuda: str, ptxas: str) -> Kernel:

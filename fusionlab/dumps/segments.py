@@ -16,14 +16,7 @@ from fusionlab.dumps.ir import (
     parse_defined,
     parse_fusion,
 )
-from fusionlab.dumps.kernels import (
-    Call,
-    Kernel,
-    parse_calls,
-    parse_kernels,
-    ptxas_logs,
-    with_own_log,
-)
+from fusionlab.dumps.kernels import Call, Kernel, parse_calls, parse_kernels, recompiled
 from fusionlab.dumps.matching import Match, match
 from fusionlab.dumps.sizes import Sizes
 from fusionlab.dumps.tensors import TensorDescriber
@@ -65,8 +58,9 @@ def _read(program: Program, capture: Capture) -> Segmentation:
         raise DumpError("nvFuser did not print the fusion that it segmented")
     if not (dumps := _segment_dumps(text)):
         raise DumpError("nvFuser printed no segment")
-    logs = ptxas_logs(f"{text}\n{capture.recompiled}")
-    dumps = [replace(d, kernel=d.kernel and with_own_log(d.kernel, logs)) for d in dumps]
+    dumps = [
+        replace(d, kernel=d.kernel and recompiled(d.kernel, capture.recompiled)) for d in dumps
+    ]
     defined = parse_defined(capture.defined, program, capture.names)
     whole = parse_fusion(text)
     final = _joined(whole, dumps)

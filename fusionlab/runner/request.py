@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fusionlab.client.targets import TargetOptions
+from fusionlab.client.setup import TargetOptions
 from fusionlab.model.result import Identity
 from fusionlab.runner.selection import Selection
 from fusionlab.transforms.toggles import Toggle

@@ -14,7 +14,7 @@ from support.command import fusionlab
 
 from fusionlab.cli.commands import app
 from fusionlab.cli.naming import report_name
-from fusionlab.client.targets import TargetOptions
+from fusionlab.client.setup import TargetOptions
 from fusionlab.runner.request import Request
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

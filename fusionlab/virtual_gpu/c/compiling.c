@@ -1,81 +1,113 @@
 /* Letting nvFuser's threads compile segments in parallel, without interleaving their dumps.
  *
- * A thread holds the turn while it compiles a segment, and gives it up only inside NVRTC, which takes
- * most of the time and prints nothing. The next segment is handed out once the last has the turn, so
- * the dumps are whole and in running order. Only ptxas's logs come late, and they name their kernels. */
+ * Each segment is dumped into a file of its own, and those are printed in running order at the end.
+ * That order is the one in which they begin, as the next is handed out only when the last has begun. */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdalign.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "virtual_gpu.h"
 
+/* C++ functions, of torch, nvFuser and the standard library. */
 #define POOL_RUN "_ZN3c1010ThreadPool3runESt8functionIFvvEE"
 #define POOL_WAIT "_ZN3c1010ThreadPool16waitWorkCompleteEv"
+#define DUMP_STREAM "_ZN7nvfuser5debugEv"
+#define OFSTREAM_OPEN "_ZNSt14basic_ofstreamIcSt11char_traitsIcEEC1EPKcSt13_Ios_Openmode"
+#define OFSTREAM_CLOSE "_ZNSt14basic_ofstreamIcSt11char_traitsIcEED1Ev"
+enum { OFSTREAM_BYTES = 1024, IOS_OUT = 16 }; /* it takes 512 bytes */
+
+/* Scopes in nvFuser's trace. */
 #define ALL_SEGMENTS "FusionKernelRuntime::compileFusionParallel"
 #define ONE_SEGMENT "FusionKernelRuntime::compileKernel"
 
-static bool is_on;
+typedef struct Dump {
+  alignas(16) char stream[OFSTREAM_BYTES];
+  int file;
+  char *text;
+  size_t size;
+  struct Dump *next;
+} Dump;
+
+static void (*open_stream)(void *stream, const char *path, int mode), (*close_stream)(void *stream);
+static void (*wait_for_pool)(void *pool);
+static bool is_on, is_handing_out;
 static pthread_t caller; /* the thread that executes the fusion */
-static bool is_handing_out;
-static sem_t taken;
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-static __thread bool has_turn;
+static sem_t has_begun;
+static Dump *first, **last = &first;
+static __thread Dump *own;
 
 void pool_run(void *pool, void *task) __asm__(POOL_RUN);
+void *dump_stream(void) __asm__(DUMP_STREAM);
 
-/* For the worker. Returns false if this torch has another thread pool than the one known here. */
-bool fusionlab_order_compiles(void) {
+/* For the worker. Returns false if this toolchain lacks one of the functions. */
+bool fusionlab_order_dumps(void) {
   caller = pthread_self();
-  sem_init(&taken, 0, 0);
-  return is_on = original(POOL_RUN, pool_run) && original(POOL_WAIT, NULL);
+  sem_init(&has_begun, 0, 0);
+  open_stream = original(OFSTREAM_OPEN, NULL);
+  close_stream = original(OFSTREAM_CLOSE, NULL);
+  wait_for_pool = original(POOL_WAIT, NULL);
+  return is_on = open_stream && close_stream && wait_for_pool && original(POOL_RUN, pool_run) &&
+                 original(DUMP_STREAM, dump_stream);
+}
+
+void *dump_stream(void) {
+  static void *(*next)(void);
+  if (!next) next = original(DUMP_STREAM, dump_stream);
+  return own ? own->stream : next();
+}
+
+static void begin_dump(void) {
+  own = *last = calloc(1, sizeof(Dump));
+  last = &own->next;
+  char path[64];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", own->file = memfd_create("dump", 0));
+  open_stream(own->stream, path, IOS_OUT);
+  sem_post(&has_begun);
+}
+
+static void end_dump(void) {
+  close_stream(own->stream);
+  off_t size = lseek(own->file, 0, SEEK_END);
+  if (size > 0 && pread(own->file, own->text = malloc(size), size, 0) == size) own->size = size;
+  close(own->file);
+  own = NULL;
+}
+
+static void print_dumps(void) {
+  while (first) {
+    Dump *done = first;
+    fwrite(done->text, 1, done->size, stdout);
+    first = done->next;
+    free(done->text);
+    free(done);
+  }
+  last = &first;
 }
 
 static bool is_caller(void) { return pthread_equal(pthread_self(), caller); }
 
 void on_trace_mark(bool begins, const char *scope) {
   if (!is_on) return;
-  if (is_caller()) {
-    if (!strcmp(scope, ALL_SEGMENTS)) is_handing_out = begins;
-  } else if (!strcmp(scope, ONE_SEGMENT)) {
-    has_turn = begins;
-    if (begins) pthread_mutex_lock(&turn), sem_post(&taken);
-    else pthread_mutex_unlock(&turn);
+  if (!is_caller()) {
+    if (is_handing_out && !strcmp(scope, ONE_SEGMENT)) begins ? begin_dump() : end_dump();
+  } else if (!strcmp(scope, ALL_SEGMENTS)) {
+    is_handing_out = begins;
+    if (!begins) print_dumps();
   }
 }
 
-/* Without the trace's marks, as of an nvFuser that calls them otherwise, each task runs alone. */
+/* Without the trace's marks, as of an nvFuser that names them otherwise, each task runs alone. */
 void pool_run(void *pool, void *task) {
   static void (*next)(void *, void *);
   if (!next) next = original(POOL_RUN, pool_run);
   next(pool, task);
   if (!is_on || !is_caller()) return;
-  if (is_handing_out) while (sem_wait(&taken)) continue;
-  else ((void (*)(void *))original(POOL_WAIT, NULL))(pool);
-}
-
-static void *library_at(const void *address) {
-  Dl_info found;
-  return dladdr(address, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-}
-
-/* Returns the NVRTC that a caller's other calls go to: the global one, the one that it links, or the one
- * that it has opened. nvFuser's wheel may bring its own. */
-void *nvrtc_of(const void *code) {
-  void *call = dlsym(RTLD_DEFAULT, "nvrtcCreateProgram");
-  if (call || (call = dlsym(library_at(code), "nvrtcCreateProgram"))) return library_at(call);
-  char name[32];
-  snprintf(name, sizeof name, "libnvrtc.so.%d", CUDA_VERSION / 1000);
-  return dlopen(name, RTLD_LAZY);
-}
-
-int nvrtcCompileProgram(void *program, int count, const char *const *options) {
-  int (*compile)(void *, int, const char *const *) =
-      dlsym(nvrtc_of(__builtin_return_address(0)), "nvrtcCompileProgram");
-  if (has_turn) pthread_mutex_unlock(&turn);
-  int result = compile(program, count, options);
-  if (has_turn) pthread_mutex_lock(&turn);
-  return result;
+  if (is_handing_out) while (sem_wait(&has_begun)) continue;
+  else wait_for_pool(pool);
 }

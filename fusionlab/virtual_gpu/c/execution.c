@@ -1,6 +1,7 @@
 /* Handing launches to the executor and the sampler, with their PTX. The worker sets the hooks. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "../executor/c/tensor_map.h"
@@ -39,6 +40,21 @@ char *take_ptx(void) {
 }
 
 typedef int (*NvrtcCall)(void *program, void *result);
+
+static void *library_at(const void *address) {
+  Dl_info found;
+  return dladdr(address, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+}
+
+/* Returns the NVRTC that the caller's other calls go to: the global one, the one that it links, or the one
+ * that it has opened. nvFuser's wheel may bring its own. */
+static void *nvrtc_of(const void *caller) {
+  void *call = dlsym(RTLD_DEFAULT, "nvrtcCreateProgram");
+  if (call || (call = dlsym(library_at(caller), "nvrtcCreateProgram"))) return library_at(call);
+  char name[32];
+  snprintf(name, sizeof name, "libnvrtc.so.%d", CUDA_VERSION / 1000);
+  return dlopen(name, RTLD_LAZY);
+}
 
 static NvrtcCall nvrtc(void *library, const char *name) { return (NvrtcCall)dlsym(library, name); }
 

@@ -32,6 +32,6 @@ void log_event(void *trace, char phase, const char *name, char separator) {
   static void (*next)(void *, char, const char *, char);
   if (!next) next = original(LOG_EVENT, log_event);
   if (fusionlab_mutes_nvfuser) return;
-  on_trace_mark(phase == 'B', name);
   next(trace, phase, name, separator);
+  on_trace_mark(phase == 'B', name);
 }

@@ -74,7 +74,6 @@ INTERNAL void *original(const char *name, void *ours);
 
 /* compiling.c */
 INTERNAL void on_trace_mark(bool begins, const char *scope);
-INTERNAL void *nvrtc_of(const void *code);
 
 /* cupti.c */
 INTERNAL void record_kernel(const Kernel *kernel, const Launch *launch);

@@ -59,10 +59,10 @@ def muting_nvfuser() -> Iterator[None]:
         is_muted.value = False
 
 
-def order_compiles() -> bool:
-    """Make nvFuser's threads print their dumps in turn from now on. Return whether that works."""
-    _process.fusionlab_order_compiles.restype = c_bool
-    return bool(_process.fusionlab_order_compiles())
+def order_dumps() -> bool:
+    """Keep the dumps of nvFuser's threads apart and in order. Return whether that works."""
+    _process.fusionlab_order_dumps.restype = c_bool
+    return bool(_process.fusionlab_order_dumps())
 
 
 def find_allocation(address: int) -> Allocation | None:

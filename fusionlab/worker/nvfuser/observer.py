@@ -91,10 +91,10 @@ class Observer:
 @contextlib.contextmanager
 def observing(program: Program) -> Iterator[Observer]:
     """Set a program's options, and turn the dumps on for the rest of this process."""
-    # Threads would interleave their dumps. The virtual GPU makes them take turns, but for NVRTC.
+    # Threads would interleave their dumps. Only the virtual GPU can keep them apart.
     # The old module may lose an error that is raised in a thread.
-    in_turns = not (device.abilities.measures_time or old_version()) and driver.order_compiles()
-    set_options(program, DUMP_OPTIONS, disable=[] if in_turns else ["parallel_compile"])
+    are_apart = not (device.abilities.measures_time or old_version()) and driver.order_dumps()
+    set_options(program, DUMP_OPTIONS, disable=[] if are_apart else ["parallel_compile"])
     os.environ["NVFUSER_NUM_THREADS"] = str(_compile_threads())
     with capture_output(with_trace=True) as output:
         yield Observer(output)
@@ -108,7 +108,7 @@ def with_segments(observation: Observation, dumps: Capture) -> Observation:
 
 
 def _compile_threads() -> int:
-    """Return how many segments may compile at once, were there a fork like this on each core."""
+    """Return how many segments may compile at once. Each core may have a fork like this."""
     cores = len(os.sched_getaffinity(0))
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return max(1, min(cores, _MAX_THREADS, memory // (cores * _BYTES_PER_THREAD)))

@@ -9,7 +9,7 @@ from support.results import result, segment
 
 from fusionlab.cli import naming, writing
 from fusionlab.cli.naming import report_name
-from fusionlab.client.targets import TargetOptions
+from fusionlab.client.setup import TargetOptions
 from fusionlab.model.saved import Run, to_json
 from fusionlab.runner.arguments import parse_param
 from fusionlab.runner.request import Request

@@ -22,6 +22,13 @@ def mark(phase):
     return f'{{ "name": "{trace.RUN}", "ph": "{phase}", "pid": 1, "tid": 1, "ts": 5 }},\n'
 
 
+def test_the_spans_of_threads_are_told_apart_and_come_as_they_began():
+    marks = [("B", 1, 0), ("B", 2, 10), ("E", 2, 30), ("E", 1, 70)]
+    line = '{{ "name": "scope", "ph": "{}", "pid": 1, "tid": {}, "ts": {}000000 }},\n'
+    spans = trace.spans("".join(line.format(*each) for each in marks), "scope")
+    assert [span.seconds for span in spans] == [70, 20]
+
+
 def test_a_kernel_has_its_scheduler_and_the_figures_of_ptxas():
     parsed = kernel()
     assert (parsed.scheduler, parsed.registers, parsed.spill_bytes) == ("inner_persistent", 40, 12)

@@ -10,7 +10,8 @@ import pytest
 from support import ROOT, driver
 from support.wheels import wheel
 
-from fusionlab.client.targets import TargetOptions, open_targets
+from fusionlab.client.setup import TargetOptions
+from fusionlab.client.targets import open_targets
 from fusionlab.errors import UsageError
 from fusionlab.toolchains import extras, install, probe, table
 from fusionlab.toolchains.install import Installer

@@ -1,0 +1,48 @@
+"""`--toggle`."""
+
+import pytest
+from support import ROOT
+from support.command import run, schedulers
+
+from fusionlab.client.setup import TargetOptions
+from fusionlab.client.targets import open_targets
+from fusionlab.errors import UsageError
+from fusionlab.runner import toggles
+from fusionlab.runner.arguments import parse_toggles
+from fusionlab.runner.listener import Listener
+
+
+def test_rope_is_cut_further_without_the_resize_scheduler(tmp_path):
+    variant = [
+        ROOT / "cases" / "rope.py",
+        "--dtype",
+        "half",
+        "-k",
+        "forward",
+        "--param=static=True",
+    ]
+    toggled = ["--toggle", "disable:resize_scheduler,disable:nvtx"]
+    ran = run(tmp_path, *variant, *toggled, env={"NVFUSER_DISABLE": "nvtx"})
+    plain, without_resize, without_nvtx = ran.results
+    assert ran.status == 0  # the case's expectations are for the plain side alone
+    assert (plain["toggle"], plain["program"]["disable"]) == (None, [])
+    assert without_resize["toggle"] == "disable:resize_scheduler"
+    assert "resize" in schedulers(plain)
+    assert schedulers(without_nvtx) == schedulers(plain)
+    assert "resize" not in schedulers(without_resize)
+    assert 'NVFUSER_DISABLE"] = "resize_scheduler"' in without_resize["script"].replace("'", '"')
+    rows = [line for line in ran.report.splitlines() if "| `disable:" in line]
+    assert ["nothing changed" in row for row in rows] == [False, True]
+    assert "| 2 kernels, ~" in rows[0]
+    assert "| 6 kernels, ~" in rows[0]
+
+
+def test_an_option_that_nvfuser_lacks_is_refused_with_the_nearest():
+    advice = {
+        "disable:resize_schedular": "The nearest: resize_scheduler",
+        "enable:resize_scheduler": "Did you mean disable:resize_scheduler",
+    }
+    with open_targets(TargetOptions(gpus=("h100",)), Listener().installer) as targets:
+        for text, expected in advice.items():
+            with pytest.raises(UsageError, match=expected):
+                list(toggles.sides(targets, parse_toggles([text])))
