@@ -92,6 +92,11 @@ static void print_dumps(void) {
 
 static bool is_caller(void) { return pthread_equal(pthread_self(), caller); }
 
+/* Segmenting writes marks by the hundred thousand, which costs a tenth of the compile time. */
+bool is_mark_wanted(const char *scope) {
+  return !is_on || starts_with(scope, "FusionKernelRuntime::") || starts_with(scope, "runFusion::");
+}
+
 void on_trace_mark(bool begins, const char *scope) {
   if (!is_on) return;
   if (!is_caller()) {

@@ -18,7 +18,7 @@ enum { COUNTS_RESERVED_SHARED = 9 };
 
 static int larger(int a, int b) { return a > b ? a : b; }
 
-static bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
+bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
 
 static void read_info(const char *at, const char *end, Kernel *kernel) {
   while (at + sizeof(InfoHead) <= end) {

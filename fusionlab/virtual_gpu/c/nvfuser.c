@@ -31,7 +31,7 @@ void log_event(void *trace, char phase, const char *name, char separator) __asm_
 void log_event(void *trace, char phase, const char *name, char separator) {
   static void (*next)(void *, char, const char *, char);
   if (!next) next = original(LOG_EVENT, log_event);
-  if (fusionlab_mutes_nvfuser) return;
+  if (fusionlab_mutes_nvfuser || !is_mark_wanted(name)) return;
   next(trace, phase, name, separator);
   on_trace_mark(phase == 'B', name);
 }

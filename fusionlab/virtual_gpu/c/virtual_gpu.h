@@ -54,6 +54,7 @@ INTERNAL cudaError_t runtime_result(cudaError_t error);
 INTERNAL void not_implemented(const char *call);
 
 /* cubin.c */
+INTERNAL bool starts_with(const char *text, const char *start);
 INTERNAL void read_cubin(const void *image, Kernel *kernel);
 
 /* occupancy.c */
@@ -73,6 +74,7 @@ INTERNAL char *take_ptx(void);
 INTERNAL void *original(const char *name, void *ours);
 
 /* compiling.c */
+INTERNAL bool is_mark_wanted(const char *scope);
 INTERNAL void on_trace_mark(bool begins, const char *scope);
 
 /* cupti.c */

@@ -60,7 +60,10 @@ def muting_nvfuser() -> Iterator[None]:
 
 
 def order_dumps() -> bool:
-    """Keep the dumps of nvFuser's threads apart and in order. Return whether that works."""
+    """Keep the dumps of nvFuser's threads apart and in order. Return whether that works.
+
+    The trace then has only the marks that `dumps.trace` names.
+    """
     _process.fusionlab_order_dumps.restype = c_bool
     return bool(_process.fusionlab_order_dumps())
 
