@@ -15,7 +15,7 @@ from fusionlab.report import phrases, values
 from fusionlab.runner import pipeline
 from fusionlab.runner.request import Request
 from fusionlab.sources.files import Source
-from fusionlab.toolchains import builds, choose, install, probe, table
+from fusionlab.toolchains import builds, choose, install, installed, probe, pythons, table
 from fusionlab.toolchains.probe import Interpreter
 from fusionlab.virtual_gpu import build
 from fusionlab.virtual_gpu.table import DEFAULT as DEFAULT_GPU
@@ -68,12 +68,12 @@ class _Checks:
             self.interpreter = probe.require(self.python_option)
         elif not self.toolchain and (own := choose.current()):
             self.interpreter = own
-        elif install.is_installed(self.recipe):
-            self.interpreter = probe.probe(str(install.executable(self.recipe)))
+        elif installed.is_installed(self.recipe):
+            self.interpreter = probe.probe(str(installed.executable(self.recipe)))
         if self.interpreter:
             return "{} ({}.{})".format(self.interpreter.executable, *self.interpreter.version)
         base = (
-            install.find_python(self.recipe)
+            pythons.find_python(self.recipe)
             or f"a Python {self.recipe.pythons[0]} that uv downloads"
         )
         return f"{self.recipe.name} is not installed yet; the first run installs it on {base}"

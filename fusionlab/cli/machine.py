@@ -8,7 +8,7 @@ from fusionlab.client.devices import virtual_gpus
 from fusionlab.errors import UsageError, unknown_name
 from fusionlab.formatting import format_bytes
 from fusionlab.runner.arguments import split_commas
-from fusionlab.toolchains import install, table
+from fusionlab.toolchains import installed, table
 
 
 def gpus() -> None:
@@ -63,6 +63,6 @@ def toolchains(action: str, names: list[str], slim: bool) -> None:
 
 
 def _installed(recipe: table.Recipe) -> str:
-    if (size := install.size(recipe)) is None:
+    if (size := installed.size(recipe)) is None:
         return "no"
-    return f"slim, {format_bytes(size)}" if install.is_slim(recipe) else format_bytes(size)
+    return f"slim, {format_bytes(size)}" if installed.is_slim(recipe) else format_bytes(size)

@@ -19,12 +19,10 @@ from fusionlab.report import (
     markup,
     overview,
     phrases,
-    plot,
-    sweeps,
     values,
-    variant,
 )
 from fusionlab.report.fitting import ListLimit, Part, Rank
+from fusionlab.report.sections import plot, sweeps, variant
 
 _MAX_ROWS, _MAX_LISTED, _MAX_UNFOLDED_ROWS = 60, 5, 12
 

@@ -65,8 +65,11 @@ def _run(job: CompilePrograms | CompileModel, target: Target, count: int) -> Seq
     try:
         return target.run(job)
     except JobFailed as error:
-        failed = BaselineRun(None, None, not_run=error.short_reason)
-        return [dict.fromkeys([COMPILED, COMPILED_WITH_COMBOS], failed)] * count
+        reason = error.short_reason
+    except UsageError as error:  # its worker does not start; the last line says why
+        reason = f"Inductor could not be imported: {str(error).splitlines()[-1]}"
+    failed = BaselineRun(None, None, not_run=reason)
+    return [dict.fromkeys([COMPILED, COMPILED_WITH_COMBOS], failed)] * count
 
 
 def _baselines(runs: CompiledRuns, gpu: Gpu) -> tuple[Baseline, ...]:

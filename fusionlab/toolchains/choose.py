@@ -7,7 +7,8 @@ from importlib.util import find_spec
 
 from fusionlab.errors import UsageError
 from fusionlab.toolchains import builds, probe, table
-from fusionlab.toolchains.install import Installer, is_installed
+from fusionlab.toolchains.install import Installer
+from fusionlab.toolchains.installed import is_installed
 from fusionlab.toolchains.probe import Interpreter
 from fusionlab.toolchains.table import Recipe
 

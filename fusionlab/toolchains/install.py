@@ -1,9 +1,6 @@
-"""Installing a toolchain into the cache with uv, once.
+"""Installing a toolchain into the cache with uv, once, and under a lock.
 
-A toolchain counts as installed only when its marker file exists, which is written last and under
-a lock. Whatever an interrupted install left is removed, then or by the next one.
-
-A slim toolchain lacks the libraries that only a real GPU runs, and has a marker of another name.
+Whatever an interrupted install left is removed, then or by the next one.
 """
 
 import contextlib
@@ -24,14 +21,14 @@ from filelock import FileLock, Timeout
 from fusionlab import folders
 from fusionlab.errors import UsageError
 from fusionlab.model import libraries
-from fusionlab.toolchains.probe import SLIM_MARKER, probe
+from fusionlab.toolchains.installed import delete, executable, folder, is_installed, is_slim, mark
+from fusionlab.toolchains.pythons import find_python
 from fusionlab.toolchains.table import Recipe
 
 Say = Callable[[str], None]
 
 DOWNLOAD_GB, DISK_GB = 4.2, 8
 SLIM_DOWNLOAD_GB, SLIM_DISK_GB = 1.3, 4
-_MARKER = "fusionlab-installed"
 _USE_ANOTHER_DISK = "set FUSIONLAB_CACHE to a folder on another disk"
 _REMEDIES = (
     (r"No space left|Disk quota", f"The disk is full. Free {DISK_GB} GB, or {_USE_ANOTHER_DISK}."),
@@ -114,8 +111,7 @@ class Installer:
 
     def remove(self, recipe: Recipe) -> None:
         with self.locked(folder(recipe)):
-            _marker(recipe).unlink(missing_ok=True)
-            shutil.rmtree(folder(recipe), ignore_errors=True)
+            delete(recipe)
             if "UV_CACHE_DIR" not in os.environ:  # ours, which holds the same files
                 self.uv("nothing", "cache", "clean")
 
@@ -141,7 +137,7 @@ class Installer:
             self._pip_install(recipe, slim, recipe.torch)
             self._pip_install(recipe, slim, recipe.nvfuser, recipe.torch)
             _replace_bundled_nvfuser(target)
-            _mark(recipe, SLIM_MARKER if slim else _MARKER)
+            mark(recipe, slim)
         except BaseException:
             shutil.rmtree(target, ignore_errors=True)
             raise
@@ -154,8 +150,7 @@ class Installer:
             f"This downloads about {DOWNLOAD_GB - SLIM_DOWNLOAD_GB:.1f} GB."
         )
         self._pip_install(recipe, False, recipe.nvfuser, recipe.torch)
-        _mark(recipe, SLIM_MARKER)
-        (folder(recipe) / SLIM_MARKER).rename(folder(recipe) / _MARKER)
+        mark(recipe, slim=False)
 
     def _pip_install(self, recipe: Recipe, slim: bool, *packages: str) -> None:
         pip = ("pip", "install", "--compile-bytecode", "--python", executable(recipe))
@@ -183,42 +178,6 @@ def require_linux() -> None:
         )
 
 
-def folder(recipe: Recipe) -> Path:
-    return folders.cache() / "toolchains" / recipe.name
-
-
-def executable(recipe: Recipe) -> Path:
-    return folder(recipe) / "bin" / "python"
-
-
-def is_installed(recipe: Recipe) -> bool:
-    try:
-        marked = _marker(recipe).read_text().startswith(_pins(recipe))
-    except (OSError, UnicodeError):
-        return False
-    return marked and executable(recipe).exists()
-
-
-def is_slim(recipe: Recipe) -> bool:
-    return (folder(recipe) / SLIM_MARKER).exists()
-
-
-def size(recipe: Recipe) -> int | None:
-    """Return an installed toolchain's bytes, some of which it may share with others."""
-    if not is_installed(recipe):
-        return None
-    recorded = _marker(recipe).read_text().removeprefix(_pins(recipe)).strip()
-    return int(recorded) if recorded.isdecimal() else _disk_usage(folder(recipe))
-
-
-def _marker(recipe: Recipe) -> Path:
-    return folder(recipe) / (SLIM_MARKER if is_slim(recipe) else _MARKER)
-
-
-def _mark(recipe: Recipe, marker: str) -> None:
-    (folder(recipe) / marker).write_text(f"{_pins(recipe)}{_disk_usage(folder(recipe))}\n")
-
-
 def _require_room(recipe: Recipe, needed_gb: int) -> None:
     place = folder(recipe).parent
     if (free := shutil.disk_usage(place).free / 1e9) < needed_gb:
@@ -228,37 +187,11 @@ def _require_room(recipe: Recipe, needed_gb: int) -> None:
         )
 
 
-def _disk_usage(target: Path) -> int:
-    return sum(file.lstat().st_size for file in target.rglob("*"))
-
-
 def _replace_bundled_nvfuser(target: Path) -> None:
     """Overwrite the nvFuser that torch 2.1 bundles with the wheel's."""
     for bundled in target.glob("lib/*/site-packages/torch/lib/libnvfuser_codegen.so"):
         bundled.unlink()  # uv linked it from its cache, which writing into it would corrupt
         shutil.copy(bundled.parents[2] / "nvfuser" / "lib" / bundled.name, bundled)
-
-
-def find_python(recipe: Recipe) -> str | None:
-    """Return an installed Python that the wheels fit. If there is none, uv downloads one."""
-    for version in recipe.pythons:
-        for candidate in _candidates(version):
-            found = probe(candidate)  # a pyenv shim exists even where it cannot start
-            if found and "{}.{}".format(*found.version) == version:
-                return candidate
-    return None
-
-
-def _candidates(version: str) -> Iterator[str]:
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    on_path = (Path(entry, f"python{version}") for entry in os.get_exec_path())
-    in_pyenv = sorted(pyenv.glob(f"versions/{version}.*/bin/python"), reverse=True)
-    # A shim picks its version by the folder that it is run in, so it could pick another later.
-    yield from (str(f) for f in [*on_path, *in_pyenv] if f.exists() and f.parent.name != "shims")
-
-
-def _pins(recipe: Recipe) -> str:
-    return f"{recipe.nvfuser}\n{recipe.torch}\n"
 
 
 def _find_uv() -> str:

@@ -12,8 +12,8 @@ from fusionlab.model.answers import BaselineOp, BaselineRun
 from fusionlab.model.hardware import Peaks
 from fusionlab.model.products import Attention, Product
 from fusionlab.model.result import SegmentOp
-from fusionlab.report import variant
 from fusionlab.report.fitting import ListLimit
+from fusionlab.report.sections import variant
 
 LONG = Attention("bfloat16", 64, 64, 8192, 8192, 128)
 

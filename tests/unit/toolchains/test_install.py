@@ -13,7 +13,7 @@ from support.wheels import wheel
 from fusionlab.client.setup import TargetOptions
 from fusionlab.client.targets import open_targets
 from fusionlab.errors import UsageError
-from fusionlab.toolchains import extras, install, probe, table
+from fusionlab.toolchains import extras, install, installed, probe, pythons, table
 from fusionlab.toolchains.install import Installer
 from fusionlab.toolchains.table import Recipe
 
@@ -43,7 +43,7 @@ def test_it_says_what_and_where_first_and_installs_once():
     said = []
     python = Installer(said.append, said.append).install(TINY)
     assert "tiny_fuser==1.0" in said[0]
-    assert str(install.folder(TINY)) in said[0]
+    assert str(installed.folder(TINY)) in said[0]
     subprocess.run([python, "-c", "import tiny_fuser, tiny_torch"], check=True)
     said.clear()
     assert Installer(said.append, said.append).install(TINY) == python
@@ -51,7 +51,7 @@ def test_it_says_what_and_where_first_and_installs_once():
 
 
 def has_cublas(recipe):
-    return any(install.folder(recipe).rglob(f"{CUBLAS}.py"))
+    return any(installed.folder(recipe).rglob(f"{CUBLAS}.py"))
 
 
 def test_a_slim_toolchain_and_its_extras_lack_the_libraries_until_it_is_made_whole():
@@ -77,15 +77,17 @@ def test_a_slim_toolchain_outlives_a_failed_download_of_the_libraries(tmp_path):
     next(tmp_path.glob(f"{CUBLAS}*.whl")).unlink()
     with pytest.raises(UsageError, match="could not install"):
         Installer(quiet, quiet).install(TINY)
-    assert install.is_installed(TINY)
-    assert install.is_slim(TINY)
+    assert installed.is_installed(TINY)
+    assert installed.is_slim(TINY)
 
 
 def test_a_toolchain_of_the_first_release_counts_as_whole():
     subprocess.run(
-        [sys.executable, "-m", "venv", "--without-pip", install.folder(TINY)], check=True
+        [sys.executable, "-m", "venv", "--without-pip", installed.folder(TINY)], check=True
     )
-    (install.folder(TINY) / "fusionlab-installed").write_text("tiny_fuser==1.0\ntiny_torch==1.0\n")
+    (installed.folder(TINY) / "fusionlab-installed").write_text(
+        "tiny_fuser==1.0\ntiny_torch==1.0\n"
+    )
     said = []
     Installer(said.append, said.append).install(TINY)
     assert said == []
@@ -122,12 +124,12 @@ def test_an_interrupted_install_leaves_nothing():
 
     with pytest.raises(KeyboardInterrupt):
         Installer(quiet, interrupt).install(TINY)
-    assert not install.folder(TINY).exists()
+    assert not installed.folder(TINY).exists()
 
 
 def test_what_a_killed_install_left_is_replaced():
-    (install.folder(TINY) / "bin").mkdir(parents=True)
-    install.executable(TINY).touch()
+    (installed.folder(TINY) / "bin").mkdir(parents=True)
+    installed.executable(TINY).touch()
     subprocess.run([Installer(quiet, quiet).install(TINY), "-c", "import tiny_fuser"], check=True)
 
 
@@ -146,7 +148,7 @@ def test_no_network_gets_a_remedy(monkeypatch):
         monkeypatch.delenv("UV_FIND_LINKS")
         with pytest.raises(UsageError, match="Check the network"):
             Installer(quiet, quiet).install(TINY)
-    assert not install.folder(TINY).exists()
+    assert not installed.folder(TINY).exists()
 
 
 def test_no_fitting_python_gets_a_remedy():
@@ -166,7 +168,7 @@ def test_a_python_is_found_among_pyenvs_versions(tmp_path, monkeypatch):
     python.symlink_to(sys.executable)
     monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert install.find_python(TINY) == str(python)
+    assert pythons.find_python(TINY) == str(python)
 
 
 def test_the_extra_pins_the_default_toolchain():

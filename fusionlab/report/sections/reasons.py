@@ -13,8 +13,9 @@ from fusionlab.formatting import (
     tally,
 )
 from fusionlab.model.result import HORIZONTAL_MISS, Cut, Finding, Reason, Result, Segment
-from fusionlab.report import baselines, markup, phrases, segments
+from fusionlab.report import baselines, markup, phrases
 from fusionlab.report.fitting import ListLimit
+from fusionlab.report.sections import segments
 
 _MAX_UNFOLDED_CUTS = 8
 _NEVER_TRIED = "The segmenter never tried to merge just these"

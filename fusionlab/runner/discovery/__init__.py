@@ -11,9 +11,9 @@ from fusionlab.client.worker import OnOutput
 from fusionlab.errors import UsageError
 from fusionlab.model import limits
 from fusionlab.model.result import Result
-from fusionlab.runner import case_files
+from fusionlab.runner.discovery import case_files
+from fusionlab.runner.discovery.scripts import ScriptRun
 from fusionlab.runner.models import Model
-from fusionlab.runner.scripts import ScriptRun
 from fusionlab.runner.selection import Selection
 from fusionlab.runner.variant import Variant
 from fusionlab.sources.files import Source

@@ -12,18 +12,9 @@ from fusionlab.formatting import (
 )
 from fusionlab.model.hardware import Peaks
 from fusionlab.model.result import Launch, Result, Time
-from fusionlab.report import (
-    baselines,
-    compiles,
-    graph,
-    markup,
-    models,
-    phrases,
-    reasons,
-    segments,
-    values,
-)
+from fusionlab.report import baselines, compiles, markup, phrases, values
 from fusionlab.report.fitting import ListLimit, Part, Rank
+from fusionlab.report.sections import graph, models, reasons, segments
 
 _MAX_UNFOLDED_GRAPH = 12  # segments
 
