@@ -17,6 +17,4 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - name: Make room for the toolchain
-        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: .ci/run

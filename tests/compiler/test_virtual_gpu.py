@@ -104,6 +104,22 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     assert in_python(toolchain_python, virtual_h100, code) < 1e9 / 1024
 
 
+def test_the_toolchain_has_the_cudnn_version_that_torch_pins_and_computes_nothing_with_it(
+    toolchain_python, virtual_h100
+):
+    code = """
+import json, torch
+x = torch.ones(1, 4, 8, 8, device="cuda")
+try:
+    torch.nn.functional.conv2d(x, x)
+except RuntimeError as error:
+    print(json.dumps([torch.backends.cudnn.version(), str(error)]))
+"""
+    version, error = in_python(toolchain_python, virtual_h100, code)
+    assert version == 91002
+    assert error.startswith("cuDNN error")
+
+
 DRIVER = r'''
 import ctypes, glob, json, sys
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p

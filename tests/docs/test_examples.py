@@ -56,6 +56,11 @@ def test_the_examples_of_a_page_run_in_their_order(page, tmp_path):
         else:
             ran = fusionlab(tmp_path, *shlex.split(given))
             assert ran.status == given.startswith(FAILS), (given, ran.out, ran.err)
+    if page.name == "walkthrough.md":
+        written = "".join(file.read_text() for file in tmp_path.rglob("*.md"))
+        quoted = re.findall(r"^> (.+)", page.read_text(), re.M)
+        assert quoted
+        assert [line for line in quoted if line not in written] == []
 
 
 @pytest.mark.parametrize(
