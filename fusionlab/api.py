@@ -55,7 +55,7 @@ def run(
     targets = TargetOptions(
         _names(gpu), _names(toolchain), executable, tuple(packages), timeout, values
     )
-    toggles = parse_toggles([toggle] if isinstance(toggle, str) else toggle or ())
+    toggles = parse_toggles([",".join(_names(toggle))] if toggle else [])
     request = Request(
         tuple(map(Path, paths)), selection, targets, is_asked(_names(against)), toggles
     )
@@ -88,8 +88,8 @@ def _require_paths(paths: Sequence[Any]) -> None:
             continue
         if isinstance(given, list | tuple):
             raise UsageError("give each path as an argument of its own: fusionlab.run(*paths)")
-        name = getattr(given, "__name__", None)
-        advice = f', as in fusionlab.run("cases.py", keyword="{name}")' if name else ""
+        name = getattr(given, "__name__", "")
+        advice = f', as in run("cases.py", keyword="{name}")' if name.isidentifier() else ""
         raise UsageError(
             f"fusionlab.run takes paths, not a {type(given).__name__}, as the code runs in another "
             f"process. Mark a function with @case or @torch_case, and pass its file{advice}. "

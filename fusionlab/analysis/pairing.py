@@ -56,11 +56,29 @@ def pairs(before: Sequence[Result], after: Sequence[Result]) -> list[Pair]:
     return matched + [Pair(before[index], None) for index in unpaired]
 
 
+def edited(before: Sequence[Result], after: Sequence[Result]) -> list[Pair]:
+    """Pair the variants of a file before and after an edit. Those left over go by their names."""
+
+    def name(result: Result) -> Hashable:
+        return result.file, result.label, result.gpu, result.toolchain
+
+    found = pairs(before, after)
+    gone = {name(each.before): each.before for each in found if each.before and not each.after}
+    kept = [
+        Pair(each.before or gone.pop(name(each.after), None), each.after)
+        for each in found
+        if each.after
+    ]
+    return kept + [Pair(each, None) for each in gone.values()]
+
+
 def toggled(results: Sequence[Result]) -> list[tuple[int, int]]:
     """Return the index of each result that has a toggle, after that of the same variant without."""
 
     def key(result: Result) -> Hashable:
-        params = {k: v for k, v in result.params.items() if not k.startswith("NVFUSER_")}
+        params = dict(result.params)
+        if result.toggle:
+            params.popitem()  # its variable, which is the last
         return result.file, variant_label(result.case, params), result.gpu, result.toolchain
 
     plain = {key(each): index for index, each in enumerate(results) if not each.toggle}

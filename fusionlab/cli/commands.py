@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from fusionlab.cli import options
+from fusionlab.errors import UsageError
 from fusionlab.model import limits
 from fusionlab.version import __version__
 
@@ -110,6 +111,8 @@ def run(
     from fusionlab.cli import run as command
 
     request = request_of(paths, context)
+    if watch and fail_on:
+        raise UsageError("--fail-on sets the exit status, and --watch does not end: give only one")
     if watch:
         from fusionlab.cli.watch import run_on_each_save
 

@@ -19,6 +19,9 @@ from fusionlab.sources import files
 
 _CELL = Path("cell.py")
 _ONLY_FOR_FILES = ("--watch", "--out", "--json", "--fail-on")
+_HELP = f"%%fusionlab takes the options of `fusionlab run`, but for {', '.join(_ONLY_FOR_FILES)}"
+_workers = WorkerPool(AnswerCache())  # they live as long as the kernel
+atexit.register(_workers.close)
 
 
 class _CellListener(Listener):
@@ -30,11 +33,8 @@ class _CellListener(Listener):
 
 
 def register(shell: Any) -> None:
-    """Add the magic to an IPython shell. Its workers live as long as that."""
+    """Add the magic to an IPython shell."""
     from IPython.core.error import UsageError as ShownAsOneLine
-
-    workers = WorkerPool(AnswerCache())
-    atexit.register(workers.close)
 
     def fusionlab(line: str, cell: str) -> Results:
         """Run the cell on nvFuser and show its report. It takes the options of `fusionlab run`.
@@ -42,11 +42,11 @@ def register(shell: Any) -> None:
         The cell is a script or a case file of its own: it does not see the notebook's variables.
         """
         try:
-            return _run(_request(line), cell, workers)
+            return _run(_request(line), cell)
         except UsageError as error:
             raise ShownAsOneLine(str(error)) from None
         except KeyboardInterrupt:
-            workers.close()  # which stops the jobs
+            _workers.close()  # which stops the jobs
             raise
 
     shell.register_magic_function(fusionlab, "cell")
@@ -55,9 +55,9 @@ def register(shell: Any) -> None:
 def _request(line: str) -> Request:
     command: Any = typer.main.get_group(commands.app).commands["run"]
     try:
-        arguments = shlex.split(line)
-        if refused := [each for each in arguments if each.partition("=")[0] in _ONLY_FOR_FILES]:
-            raise UsageError(f"{refused[0]} is not for a cell, whose results are its output")
+        arguments = shlex.split(line, comments=True)
+        if any(each.partition("=")[0] in (*_ONLY_FOR_FILES, "--help", "-h") for each in arguments):
+            raise UsageError(_HELP)
         context = command.make_context(
             "%%fusionlab", [str(_CELL), *arguments], help_option_names=[]
         )
@@ -68,11 +68,13 @@ def _request(line: str) -> Request:
     return commands.request_of([_CELL], context)
 
 
-def _run(request: Request, cell: str, workers: WorkerPool) -> Results:
+def _run(request: Request, cell: str) -> Results:
     sources = files.in_text(_CELL, f"\n{cell}")  # the magic has the cell's first line
     listener = _CellListener()
-    summary = pipeline.run(sources, request, listener, workers=workers)
-    print(*listener.texts, sep="", end="")
+    try:
+        summary = pipeline.run(sources, request, listener, workers=_workers)
+    finally:
+        print(*listener.texts, sep="", end="")
     if summary.interrupted:
         raise KeyboardInterrupt
     return Results.of(summary.to_save())

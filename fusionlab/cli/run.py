@@ -97,7 +97,7 @@ def _publish(
         ) from None
     finally:
         if json == "-":
-            sys.stdout.write(data)
+            print(data, end="", flush=True)
         without_errors = Run(run.results, notes=notes)  # those are printed last
         terminal.show(without_errors, written, console(stderr=json == "-"))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,9 +12,10 @@ Reply = tuple[str, Any]
 
 _KEPT_RUNS = 10
 # A job gets stand-ins for its line numbers, so that its answer still holds when the code has moved.
-# They are numbers that nothing else in an answer has, as a line may be named within a text.
-_FIRST_STAND_IN = 987_654_000_000
-_STAND_IN = re.compile(r"(?<![\d.])987654\d{6}(?!\d)")
+# As a line may be named within a text, they are long random numbers, which no fusion will hold.
+_PREFIX = random.SystemRandom().randrange(10**11, 10**12)
+_FIRST_STAND_IN = _PREFIX * 10**6
+_STAND_IN = re.compile(rf"{_PREFIX}\d{{6}}")
 # The program names a file that may be edited, or another process disturbed the measurement.
 _MAY_CHANGE = re.compile(r'NVFUSER_(EXTERNAL_SRC|MATMUL_HEURISTIC_PLUGIN)|"shared_gpu": true')
 

@@ -1,6 +1,7 @@
 """Targets: a target is one GPU with one toolchain, and runs jobs there."""
 
 import contextlib
+import os
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
@@ -125,25 +126,26 @@ class Target:
         self, job: Job[Any], timeout: float, on_output: OnOutput | None
     ) -> ForkOptions:
         abilities = (self if job.needs_values else self.without_executor()).abilities
-        return ForkOptions(self.device.fork_environment(), abilities, timeout, on_output)
+        environment = self.device.fork_environment() | self.side.environment(os.environ)
+        return ForkOptions(environment, abilities, timeout, on_output)
 
 
 @contextlib.contextmanager
 def open_targets(
-    options: TargetOptions, installer: Installer, pool: WorkerPool | None = None
+    options: TargetOptions, installer: Installer, workers: WorkerPool | None = None
 ) -> Iterator[list[Target]]:
     """Give a target for each toolchain and GPU. Without a pool, the workers end with the block."""
     with contextlib.ExitStack() as stack:
-        is_own = pool is None
-        pool = pool or WorkerPool()
-        setup = pool.setup(options, installer)
+        is_own = workers is None
+        workers = workers or WorkerPool()
+        setup = workers.setup(options, installer)
         gpus, memory, folder = setup.gpus, MemoryPool(usable_bytes()), None
         if options.values:
             gpus = [devices.computing_values(gpu, memory.total) for gpu in gpus]
         if any(gpu.abilities.computes_values for gpu in gpus):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fusionlab-inputs-"))
         if is_own:
-            stack.callback(pool.close)  # before that folder is removed
+            stack.callback(workers.close)  # before that folder is removed
         slots = {type(gpu): threading.Semaphore(_max_parallel_jobs(gpu.abilities)) for gpu in gpus}
 
         def target(toolchain: ReadyToolchain, gpu: Device) -> Target:
@@ -152,8 +154,8 @@ def open_targets(
             return Target(
                 gpu,
                 toolchain,
-                pool.worker(python, environment, toolchain.remedy),
-                pool.worker(python, environment | {IMPORT_INDUCTOR: "1"}, toolchain.remedy),
+                workers.worker(python, environment, toolchain.remedy),
+                workers.worker(python, environment | {IMPORT_INDUCTOR: "1"}, toolchain.remedy),
                 slots[type(gpu)],
                 options.timeout,
                 installer,

@@ -1,11 +1,14 @@
 """Saying in a few words how two results differ: for `--watch`, and for `--toggle`."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from fusionlab.analysis import diff, pairing
 from fusionlab.formatting import format_bytes, join_with_and, tally
+from fusionlab.model.codec import definition_key
 from fusionlab.model.result import Launch, Result
+from fusionlab.model.saved import Run
 from fusionlab.report import figures, phrases
 from fusionlab.report.overview import Cell, Table
 
@@ -20,11 +23,13 @@ _FIGURES: dict[str, Callable[[Result], str]] = {
 }
 
 
-def since_last_run(before: Sequence[Result], after: Sequence[Result]) -> list[str]:
-    """Return a line for each variant that has changed, come or gone."""
-    pairs = pairing.pairs(before, after)
+def since_last_run(before: Run, after: Run) -> list[str]:
+    """Return a line for each variant that has changed, come or gone, and for each new failure."""
+    pairs = pairing.edited(before.results, after.results)
     labels = phrases.labels(list(filter(None, (pair.after or pair.before for pair in pairs))))
-    lines = []
+    lines = [f"new failure: {note}" for note in diff.new_failures(before, after)]
+    if before.failures and not after.failures:
+        lines.append("no script or test fails any more")
     for pair, label in zip(pairs, labels, strict=True):
         if not (pair.before and pair.after):
             lines.append(f"{label}: {'new' if pair.after else 'gone'}")
@@ -39,6 +44,10 @@ def toggled(results: Sequence[Result], labels: Sequence[str]) -> Table:
     for without, with_it in pairing.toggled(results):
         before, after = results[without], results[with_it]
         change = describe(before, after, leave_out=("kernels", "GPU time"))
+        if change == NOTHING and after.status != "ok":
+            change = "the same error"
+        elif change == NOTHING and after.directions:
+            change = "see its regions"
         rows.append(
             [
                 Cell(labels[without], "name"),
@@ -64,7 +73,7 @@ def _outcome(result: Result) -> str:
 def _changes(before: Result, after: Result, leave_out: Sequence[str]) -> Iterator[str]:
     if before.status != after.status:
         yield f"{before.status} → {after.status}"
-    elif before.error != after.error:
+    elif _error(before) != _error(after):
         yield "another error"
     if before.missed != after.missed:
         yield "an expectation is not met" if after.missed else "the expectations are met"
@@ -79,6 +88,8 @@ def _changes(before: Result, after: Result, leave_out: Sequence[str]) -> Iterato
         yield "other CUDA, with the same figures"
     elif _launches(before) != _launches(after):
         yield "the same CUDA, but compiled or launched otherwise"
+    elif _ops(before) != _ops(after):
+        yield "other ops, with the same figures"
     old, new = ({each.kind for each in result.findings} for result in (before, after))
     if old - new:
         yield f"no more {join_with_and(sorted(old - new))}"
@@ -98,6 +109,17 @@ def _figures(before: Result, after: Result) -> dict[str, tuple[str, str]]:
 
 def _schedulers(result: Result) -> str:
     return ", ".join(tally(sorted(s.scheduler for s in result.segments if s.launches))) or "none"
+
+
+def _error(result: Result) -> str:
+    """Return its message without line numbers, which move with the code."""
+    return re.sub(r"\blines? \d+(?:(?:–|, | and )\d+)*", "", result.error or "")
+
+
+def _ops(result: Result) -> object:
+    """Return a fusion's definition, or the ops that a model leaves to ATen."""
+    outside = [(op.op, op.calls) for each in result.directions for op in each.outside]
+    return definition_key(result.program) if result.program else outside
 
 
 def _cuda(result: Result) -> list[str]:

@@ -13,7 +13,8 @@ def totals(results: Sequence[Result]) -> list[str]:
     for result in results:
         if result.compiles is not None:
             dtype = result.params.get("dtype") if "--dtype" in result.selected_by else None
-            runs[result.file, result.gpu.name, result.toolchain.name, dtype].append(result)
+            place = (result.file, result.gpu.name, result.toolchain.name)
+            runs[(*place, dtype, result.toggle or "no toggle")].append(result)
     sentences = []
     for key, run in runs.items():
         calls, compiles = sum(r.calls or 0 for r in run), sum(r.compiles or 0 for r in run)

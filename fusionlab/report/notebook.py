@@ -24,7 +24,8 @@ class Results(list[Result]):
         return results
 
     def __repr__(self) -> str:
-        return f"<{pluralize(len(self), 'result')}: {phrases.verdict(self)}>"
+        failed = phrases.script_failures(self._run.failures)
+        return f"<{pluralize(len(self), 'result')}: {failed}{phrases.verdict(self)}>"
 
     def _repr_markdown_(self) -> str:
         """Return the whole report, without the links to plots, which are files of their own."""

@@ -30,7 +30,7 @@ def show(run: Run, written: Sequence[Path], console: Console) -> None:
         console.print(Text(f"Report: {report}{beside}"), soft_wrap=True)
 
 
-def show_changes(before: Sequence[Result], after: Sequence[Result], console: Console) -> None:
+def show_changes(before: Run, after: Run, console: Console) -> None:
     """Print how each variant differs from the last run."""
     lines, more = ListLimit(_MAX_SENTENCES)(changes.since_last_run(before, after), "variants")
     title = "Since the last run:" if lines else f"Since the last run, {changes.NOTHING}."

@@ -8,7 +8,6 @@ from difflib import get_close_matches
 from fusionlab.client.targets import Target
 from fusionlab.client.worker import JobFailed
 from fusionlab.errors import UsageError
-from fusionlab.formatting import join_with_and
 from fusionlab.model.jobs import TryProgram
 from fusionlab.model.program import Op, Output, Program, Ref, TensorInput, Value
 from fusionlab.model.result import Result, variant_label
@@ -59,7 +58,7 @@ def _require_known(toggle: Toggle, target: Target) -> None:
     elif nearest := get_close_matches(toggle.name.lower(), known):
         advice = f"The nearest: {', '.join(nearest)}."
     else:
-        advice = f"It has {join_with_and(known)}."
+        advice = f"It has {', '.join(known)}."
     version = target.machine.toolchain.nvfuser
     raise UsageError(
         f"--toggle {toggle}: nvFuser {version} has no such option to {toggle.which}. {advice}"

@@ -1,9 +1,16 @@
 """Turning nvFuser's options on and off in a program."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from fusionlab.model.program import Program
+
+
+def parse_options(text: str) -> tuple[str, ...]:
+    """Return the entries of NVFUSER_ENABLE or NVFUSER_DISABLE, each with its arguments."""
+    return tuple(re.findall(r"\w+(?:\([^)]*\))?", text))
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,14 @@ class Side:
             enable=self._options("enable", program.enable),
             disable=self._options("disable", program.disable),
         )
+
+    def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables that put a user's own code on this side."""
+        kinds = {each.variable: each.which for each in self.toggles}
+        return {
+            variable: ",".join(self._options(which, parse_options(inherited.get(variable, ""))))
+            for variable, which in kinds.items()
+        }
 
     def _options(self, which: str, own: tuple[str, ...]) -> tuple[str, ...]:
         toggled = {each.name for each in self.toggles if each.which == which}

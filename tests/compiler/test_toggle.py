@@ -21,14 +21,15 @@ def test_rope_is_cut_further_without_the_resize_scheduler(tmp_path):
         "forward",
         "--param=static=True",
     ]
-    toggled = ["--toggle", "disable:resize_scheduler,disable:nvtx"]
-    ran = run(tmp_path, *variant, *toggled, env={"NVFUSER_DISABLE": "nvtx"})
-    plain, without_resize, without_nvtx = ran.results
+    toggled = ["--toggle", "disable:resize_scheduler,disable:parallel_compile"]
+    ran = run(tmp_path, *variant, *toggled, env={"NVFUSER_DISABLE": "parallel_compile"})
+    plain, without_resize, in_series = ran.results
     assert ran.status == 0  # the case's expectations are for the plain side alone
     assert (plain["toggle"], plain["program"]["disable"]) == (None, [])
     assert without_resize["toggle"] == "disable:resize_scheduler"
     assert "resize" in schedulers(plain)
-    assert schedulers(without_nvtx) == schedulers(plain)
+    for ours, theirs in zip(plain["segments"], in_series["segments"], strict=True):
+        assert ours | {"compile_s": 0} == theirs | {"compile_s": 0}  # whole dumps, and in order
     assert "resize" not in schedulers(without_resize)
     assert 'NVFUSER_DISABLE"] = "resize_scheduler"' in without_resize["script"].replace("'", '"')
     rows = [line for line in ran.report.splitlines() if "| `disable:" in line]

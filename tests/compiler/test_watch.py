@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import threading
 
 import pytest
 from support.command import COMMAND, line_of, write_cases
@@ -56,11 +57,14 @@ def watch(folder):
     command = [*COMMAND, "run", "cases.py", "--gpu", "h100", "--watch"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with interruptible(command, cwd=folder, **pipes) as process:
+        watchdog = threading.Timer(300, process.terminate)  # a missed save would hang the test
+        watchdog.start()
         try:
             running = Watch(folder, process)
             assert "Since the last run" not in running.answer()
             yield running
         finally:
+            watchdog.cancel()
             process.send_signal(signal.SIGINT)
         assert process.wait() == 130
 

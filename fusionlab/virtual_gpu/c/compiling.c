@@ -64,17 +64,18 @@ void *dump_stream(void) {
 
 static void begin_dump(void) {
   own = *last = calloc(1, sizeof(Dump));
+  if (!own || (own->file = memfd_create("dump", 0)) < 0) abort(); /* a segment must not go missing */
   last = &own->next;
   char path[64];
-  snprintf(path, sizeof path, "/proc/self/fd/%d", own->file = memfd_create("dump", 0));
+  snprintf(path, sizeof path, "/proc/self/fd/%d", own->file);
   open_stream(own->stream, path, IOS_OUT);
   sem_post(&has_begun);
 }
 
 static void end_dump(void) {
   close_stream(own->stream);
-  off_t size = lseek(own->file, 0, SEEK_END);
-  if (size > 0 && pread(own->file, own->text = malloc(size), size, 0) == size) own->size = size;
+  own->size = lseek(own->file, 0, SEEK_END);
+  if (pread(own->file, own->text = malloc(own->size), own->size, 0) != (ssize_t)own->size) abort();
   close(own->file);
   own = NULL;
 }

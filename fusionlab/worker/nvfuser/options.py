@@ -1,12 +1,12 @@
 """Setting and reading nvFuser's options, which are environment variables."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from fusionlab.model.program import Program
 from fusionlab.transforms import old_api
+from fusionlab.transforms.toggles import parse_options
 from fusionlab.worker.nvfuser.loading import old_version
 
 _VARIABLES = (
@@ -40,9 +40,5 @@ def with_current_options(program: Program) -> Program:
     enable, disable = (os.environ.get(f"NVFUSER_{which}", "") for which in ("ENABLE", "DISABLE"))
     variables = {name: os.environ[name] for name in _VARIABLES if os.environ.get(name)}
     return replace(
-        program, enable=_parse_options(enable), disable=_parse_options(disable), variables=variables
+        program, enable=parse_options(enable), disable=parse_options(disable), variables=variables
     )
-
-
-def _parse_options(text: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"\w+(?:\([^)]*\))?", text))

@@ -6,6 +6,7 @@ import pytest
 from support.results import result, segment
 
 from fusionlab.model.result import Launch
+from fusionlab.model.saved import Run
 from fusionlab.report import changes
 
 PLAIN = result(segment(reads=["T0"], cuda="T2 = T0 - T1;"))
@@ -31,4 +32,18 @@ def test_each_kind_of_change_is_named(after, expected):
 
 def test_variants_that_come_and_go_are_listed_and_unchanged_ones_are_not():
     old, new = (replace(PLAIN, case=name) for name in ("old", "new"))
-    assert changes.since_last_run([PLAIN, old], [PLAIN, new]) == ["new: new", "old: gone"]
+    assert changes.since_last_run(Run((PLAIN, old)), Run((PLAIN, new))) == ["new: new", "old: gone"]
+
+
+def test_a_script_that_has_come_to_fail_is_a_change():
+    failing = Run((PLAIN,), notes=("`a.py` stopped",), failures=("`a.py` stopped",))
+    assert changes.since_last_run(Run((PLAIN,)), failing) == ["new failure: `a.py` stopped"]
+    assert changes.since_last_run(failing, failing) == []
+
+
+def test_an_error_that_has_moved_is_the_same():
+    old, new = (replace(PLAIN, status="error", error=f"bad at lines {n} and 9") for n in (3, 5))
+    assert changes.describe(old, new) == changes.NOTHING
+    toggled = replace(new, toggle="disable:fma", params={"NVFUSER_DISABLE": "fma"})
+    ((*_, change),) = changes.toggled([old, toggled], ["demo", "toggled"]).rows
+    assert change.text == "the same error"
