@@ -31,12 +31,14 @@ _TEXT_CALL = re.compile(r"\w+Get(Last)?(Error|Status)(String|Name)?")
 
 def folder(site_packages: Path, cache: Path) -> Path:
     """Return the folder of the stubs for this torch, and build them on first use."""
-    (metadata,) = (file.read_text() for file in site_packages.glob("torch-*.dist-info/METADATA"))
+    found = site_packages.glob("torch-*.dist-info/METADATA")
+    metadata = "".join(file.read_text(encoding="utf-8") for file in found)
     texts = [metadata, Path(__file__).read_text(), str(libraries.CALLS)]
     target = cache / f"stubs-{hashlib.sha256(''.join(texts).encode()).hexdigest()[:16]}"
     if target.exists():
         return target
     try:
+        cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as temporary:
             built = Path(temporary, "stubs")
             built.mkdir()

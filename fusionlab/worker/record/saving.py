@@ -56,6 +56,6 @@ def save(recording: Recording, given: Sequence[Any], folder: str | None) -> Reco
 
 def _write(storage: Any, folder: str) -> str:
     descriptor, file = tempfile.mkstemp(".pt", dir=folder)
-    os.close(descriptor)
-    torch.save(storage.to("cpu", copy=True), file)
+    with os.fdopen(descriptor, "wb") as stream:  # given its name, torch would write that into it
+        torch.save(storage.to("cpu", copy=True), stream)
     return file
