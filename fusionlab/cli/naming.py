@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fusionlab.model.saved import Run
-from fusionlab.report import fixing, markdown
+from fusionlab.report import markdown, phrases
 
 if TYPE_CHECKING:  # `report` and `diff` start quicker without the runner
     from fusionlab.runner.request import Request
@@ -91,7 +91,8 @@ def beside_script(script: Path, inputs: Sequence[Path]) -> Path | None:
         return None
 
     def may_replace(file: Path) -> bool:
-        return not is_among(file, [script, *inputs]) and _first_line(file).startswith(fixing.TITLE)
+        is_write_up = _first_line(file).startswith(phrases.FIX_TITLE)
+        return is_write_up and not is_among(file, [script, *inputs])
 
     return script.with_name(
         f"{_free_name(script.stem, 'fix', script.parent, ('.md',), may_replace)}.md"

@@ -18,7 +18,6 @@ from fusionlab.model.result import HORIZONTAL_MISS, Finding, Layout, Result
 from fusionlab.report import markup, phrases
 from fusionlab.report.fitting import ListLimit
 
-TITLE = "# fusionlab fix"
 _HEADERS = ["", "Before", "After"]
 _MAX_QUOTED_LINES, _MAX_CHANGED_LAYOUTS = 8, 6
 
@@ -63,7 +62,7 @@ def markdown(repair: Repair, source_lines: Mapping[int, str], script_name: str) 
     before, after = repair.before, repair.after
     rows = [[name, *map(markup.figures, cells)] for name, *cells in _rows(repair)]
     parts = [
-        f"{TITLE} on {markup.code(before.label)}"
+        f"{phrases.FIX_TITLE} on {markup.code(before.label)}"
         + (f" of {markup.code(before.file)}" if before.file else ""),
         f"**{markup.figures(f'From {_brief(before)} to {_brief(after)}.')}** "
         + markup.figures(phrases.setting([before])),

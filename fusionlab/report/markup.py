@@ -4,8 +4,6 @@ import html
 import re
 from collections.abc import Iterable, Sequence
 
-from tabulate import tabulate
-
 _SPECIAL = re.compile(r"[\\`*\[\]~|$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]|(?<=^\d)[.)](?= |$)")
 _LINKED = re.compile(r"(@(?=\w)|#(?=\d)|:(?=[\w+-]+:)|(?<=GH)-(?=\d))")  # people, issues, emoji
 _CODE_SPAN = re.compile(r"`([^`\n]+)`")
@@ -57,14 +55,15 @@ def folded(summary: str, body: str) -> str:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Iterable[str]) -> str:
     """Return a table of cells that are markdown already. Only `left` columns are not numbers."""
-    cells = [[re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in row] for row in rows]
     left_aligned = set(left)
-    align = ["left" if header in left_aligned else "right" for header in headers]
-    padded = tabulate(
-        cells, headers, "pipe", disable_numparse=True, colalign=align if cells else None
-    )
-    # Padding to the widest cell could fill a comment with spaces.
-    return re.sub(r"(?<=[:|])-{4,}(?=[:|])", "---", re.sub(r" {2,}", " ", padded))
+    rule = "|".join(":---" if header in left_aligned else "---:" for header in headers)
+    return "\n".join([_table_row(headers), f"|{rule}|", *map(_table_row, rows)])
+
+
+def _table_row(cells: Sequence[str]) -> str:
+    """Return a row without padding, which could fill a comment with spaces."""
+    escaped = (re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in cells)
+    return re.sub(r"[ \n]+", " ", f"| {' | '.join(escaped)} |")
 
 
 def _longest_ticks(body: str) -> int:

@@ -24,6 +24,8 @@ from fusionlab.model.result import (
     variant_label,
 )
 
+FIX_TITLE = "# fusionlab fix"
+
 _MIN_STAKE_US = 0.01  # a stake is an upper bound, so it is never shown as 0
 _MAX_NAMED = 3
 
