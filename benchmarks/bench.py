@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from tabulate import tabulate
@@ -166,13 +166,14 @@ def own_seconds(case, n):
 
 def large():
     for case, n, what in (("chained", 1000, "chained ops"), ("independent", 100, "chains")):
-        own = {}
-        for size in (n // 10, n):
-            whole = run(SIZES, "-k", case, "--param", f"n={size}")
-            own[size] = own_seconds(case, size)
-        yield row(f"{n} {what}: own share / run", own[n], whole, 0.15)
-        yield row(f"{n} {what}: own share / that of {n // 10}", own[n], own[n // 10], 15)
-        yield row(f"{n} {what}: run / baseline", whole, baseline(), 1.3)
+        run_with = partial(run, SIZES, "-k", case, "--param")
+        run_with(f"n={n // 10}")
+        own_of_tenth = own_seconds(case, n // 10)
+        whole, theirs = medians(partial(run_with, f"n={n}"), baseline, rounds=3)
+        own = own_seconds(case, n)
+        yield row(f"{n} {what}: own share / run", own, whole, 0.15)
+        yield row(f"{n} {what}: own share / that of {n // 10}", own, own_of_tenth, 15)
+        yield row(f"{n} {what}: run / baseline", whole, theirs, 1.3)
 
 
 def sampling():
