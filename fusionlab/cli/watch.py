@@ -51,7 +51,6 @@ def _require_runnable(request: Request, workers: WorkerPool) -> None:
     for path in request.paths:
         if not (path.is_file() or path.is_dir()):
             raise UsageError(f"--watch {path}: name a file or a folder that exists")
-    workers.next_run()
     with display() as shown, open_targets(request.targets, shown.installer, workers) as targets:
         for target in toggles.sides(targets, request.toggles):
             _ = target.machine

@@ -135,6 +135,8 @@ def open_targets(
     options: TargetOptions, installer: Installer, workers: WorkerPool | None = None
 ) -> Iterator[list[Target]]:
     """Give a target for each toolchain and GPU. Without a pool, the workers end with the block."""
+    if workers:
+        workers.next_run()
     with contextlib.ExitStack() as stack:
         is_own = workers is None
         workers = workers or WorkerPool()

@@ -112,8 +112,6 @@ def run(
         listener.variant_found()
 
     # 1. Install the toolchains where needed, and make a target of each with each GPU.
-    if workers:
-        workers.next_run()
     with open_targets(request.targets, listener.installer, workers) as opened:
         targets = list(toggles.sides(opened, request.toggles))
         # 2. Find the variants, and start to evaluate each as soon as it is found.
