@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import cache, partial
+from typing import Literal
 
 from fusionlab.client.targets import Target
 from fusionlab.client.worker import JobFailed
 from fusionlab.errors import UsageError
 from fusionlab.model.jobs import TryProgram
 from fusionlab.model.program import Op, Output, Program, Ref, TensorInput, Value
-from fusionlab.model.result import Result, variant_label
+from fusionlab.model.result import Result
 from fusionlab.transforms.toggles import Side, Toggle
 
 _NEGATION = Program(
@@ -27,8 +29,7 @@ _NEGATION = Program(
 def sides(targets: Sequence[Target], toggles: tuple[Toggle, ...]) -> Iterator[Target]:
     """Yield each target without the toggles and then with each, once nvFuser knows them all."""
     for target in {each.toolchain: each for each in targets}.values():
-        for toggle in toggles:
-            _require_known(toggle, target)
+        _require_known(toggles, target)
     for target in targets:
         for on in (None, *toggles):
             yield replace(target, side=Side(toggles, on))
@@ -40,34 +41,37 @@ def marked(result: Result, toggle: Toggle | None) -> Result:
         return result
     param = {toggle.variable: toggle.option}
     if reuses := result.reuses:
-        added = variant_label("", param)
-        label = f"{reuses.variant}{added}".replace(f"]{added}", f", {added[1:]}")
+        name, setting = reuses.variant, f"{toggle.variable}={toggle.option}"
+        label = f"{name[:-1]}, {setting}]" if name.endswith("]") else f"{name}[{setting}]"
         reuses = replace(reuses, variant=label)
     return replace(
         result, toggle=str(toggle), params=result.params | param, missed=(), reuses=reuses
     )
 
 
-def _require_known(toggle: Toggle, target: Target) -> None:
-    known = _options(toggle, target)
-    if not known or toggle.name in known:
-        return
+def _require_known(toggles: Sequence[Toggle], target: Target) -> None:
+    options = cache(partial(_options, target))
+    for toggle in toggles:
+        known = options(toggle.which)
+        if known and toggle.name not in known:
+            raise UsageError(
+                f"--toggle {toggle}: nvFuser {target.machine.toolchain.nvfuser} has no such "
+                f"option to {toggle.which}. {_advice(toggle, known, target)}"
+            )
+
+
+def _advice(toggle: Toggle, known: Sequence[str], target: Target) -> str:
     opposite = replace(toggle, which="disable" if toggle.which == "enable" else "enable")
-    if toggle.name in _options(opposite, target):
-        advice = f"Did you mean {opposite}?"
-    elif nearest := get_close_matches(toggle.name.lower(), known):
-        advice = f"The nearest: {', '.join(nearest)}."
-    else:
-        advice = f"It has {', '.join(known)}."
-    version = target.machine.toolchain.nvfuser
-    raise UsageError(
-        f"--toggle {toggle}: nvFuser {version} has no such option to {toggle.which}. {advice}"
-    )
+    if toggle.name in _options(target, opposite.which):
+        return f"Did you mean {opposite}?"
+    if nearest := get_close_matches(toggle.name.lower(), known):
+        return f"The nearest: {', '.join(nearest)}."
+    return f"It has {', '.join(known)}."
 
 
-def _options(toggle: Toggle, target: Target) -> list[str]:
-    """Return the options of a toggle's kind. nvFuser lists them when it refuses one."""
-    unknown = replace(toggle, option="unknown")
+def _options(target: Target, which: Literal["enable", "disable"]) -> list[str]:
+    """Return the options that nvFuser can enable or disable. It lists them when it refuses one."""
+    unknown = Toggle(which, "unknown")
     try:
         target.run(TryProgram(Side(on=unknown).apply(_NEGATION), compile=True))
     except JobFailed as error:
