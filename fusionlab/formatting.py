@@ -39,8 +39,10 @@ def format_count(count: int) -> str:
     return str(count)
 
 
-def format_percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+def format_percent(share: float, is_estimate: bool = False) -> str:
+    if 0 < share < 0.005:
+        return "under ~1%" if is_estimate else "<1%"
+    return f"{'~' if is_estimate else ''}{share:.0%}"
 
 
 def tally(names: Iterable[str]) -> list[str]:

@@ -135,18 +135,20 @@ def bound_by_host(results: Sequence[Result], labels: Sequence[str]) -> str:
     if len(results) > 1 and len(bound) <= _MAX_NAMED:
         which = join_with_and([labels[index] for index in bound])
     verb = "is" if len(bound) == 1 else "are"
-    return f"{which} {verb} bound by the host on this machine. CUDA graphs would hide that."
+    is_estimate = any(results[index].gpu.time_kind == "estimated" for index in bound)
+    caveat = ", if the GPU is as quick as estimated" if is_estimate else ""
+    return f"{which} {verb} bound by the host on this machine{caveat}. CUDA graphs would hide that."
 
 
 def saving(finding: Finding, result: Result) -> str:
-    """Format what a finding could save, such as "~2.0 µs, 9%, and ~4.5 µs of host time"."""
+    """Format what a finding could save, such as "~2.0 µs, ~9%, and ~4.5 µs of host time"."""
     if not finding.stake_us and finding.kind != HORIZONTAL_MISS:
         return "nothing more" if finding.launches_saved or finding.bytes_saved else "nothing"
     parts = [format_time(max(finding.stake_us, _MIN_STAKE_US), is_estimate=True)]
     if finding.share is not None:
         is_partial = result.time and result.time.unknown_calls
         whole = " of what is known" if is_partial else " of the region" if result.region else ""
-        parts.append(format_percent(finding.share) + whole)
+        parts.append(format_percent(finding.share, is_estimate=True) + whole)
     if finding.host_stake_us:
         parts.append(f"and {format_time(finding.host_stake_us, is_estimate=True)} of host time")
     return ", ".join(parts)

@@ -126,7 +126,8 @@ def _times(time: Time) -> Iterator[str]:
     yield f"{taken}."
     if time.host_us is not None:
         without = " without the driver's share" if time.kind == "estimated" else ""
-        bound = ", so the fusion is bound by the host" if times.is_bound_by_host(time) else ""
+        so = "so by that estimate" if time.kind == "estimated" else "so"
+        bound = f", {so} the fusion is bound by the host" if times.is_bound_by_host(time) else ""
         yield f"This machine's CPU issues it in {phrases.host_time(time)}{without}{bound}."
 
 

@@ -35,7 +35,7 @@ def test_the_first_screen_is_a_verdict_and_two_tables():
     ]
     assert findings.splitlines()[::2] == [
         "| Variant | Finding | Lines | Could save | What to do |",
-        "| `missed` | horizontal miss: the two share no tensor | 7 | ~2.0 µs, 43% "
+        "| `missed` | horizontal miss: the two share no tensor | 7 | ~2.0 µs, ~43% "
         "| `fusionlab fix …` |",
     ]
 
@@ -72,6 +72,15 @@ def test_the_first_screen_says_when_the_host_is_the_bound():
     assert "`in_50` is bound by the host" in first_screen(5, 50)
     assert "4 of 5 variants are bound by the host" in first_screen(5, 20, 30, 40, 50)
     assert "CUDA graphs" not in first_screen(5, 9)
+
+
+@pytest.mark.parametrize("kind", ["estimated", "measured"])
+def test_the_host_as_the_bound_says_whether_that_rests_on_an_estimate(kind):
+    one = result(segment(reads="a"))
+    gpu = replace(one.gpu, virtual=kind == "estimated")
+    text = render(replace(one, gpu=gpu, time=Time(kind, 10, 8, 15, host_us=11)))["x.md"]
+    claims = re.findall(r"[^.]*bound by the host[^.]*", text)
+    assert ["estimate" in claim for claim in claims] == [kind == "estimated"] * 2
 
 
 def test_a_users_text_stays_text():
