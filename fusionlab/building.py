@@ -28,3 +28,14 @@ def aside(target: Path) -> Iterator[Path]:
         except OSError:
             if not (built.is_dir() and target.is_dir()):  # else another run has built it meanwhile
                 raise
+
+
+def trim(folder: Path, most_bytes: int) -> None:
+    """Remove the files that were changed or touched longest ago, until the rest fit."""
+    files = []
+    for file in folder.glob("*.*"):
+        with contextlib.suppress(OSError):  # another run may be trimming too
+            files.append((file.stat(), file))
+    for status, file in sorted(files, key=lambda each: -each[0].st_mtime):
+        if (most_bytes := most_bytes - status.st_size) < 0:
+            file.unlink(missing_ok=True)

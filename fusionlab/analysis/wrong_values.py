@@ -71,6 +71,12 @@ def _what_it_did(fault: Fault, segment: Segment | None) -> str:
     if fault.kind == "never written":
         return f"leaves a gap: {_place(fault, segment)} is never written"
     access = f"{'writes' if fault.is_store else 'reads'} {pluralize(fault.size, 'byte')}"
+    if rival := fault.rival:
+        return (
+            f"has a race at {_place(fault, segment)}: {thread} {access} there, and thread "
+            f"{rival.thread} of block {rival.block} {'writes' if rival.is_store else 'reads'} "
+            "there, with no synchronisation between them"
+        )
     how = "out of bounds" if fault.kind == "out of bounds" else "misaligned"
     room = f", which has {fault.room:,} bytes" if fault.room is not None else ""
     return f"{access} {how}, in {thread}: at {_place(fault, segment)}{room}"

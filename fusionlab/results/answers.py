@@ -18,7 +18,7 @@ from fusionlab.results.result import (
     Toolchain,
 )
 
-FaultKind = Literal["out of bounds", "misaligned", "never written", "deadlock", "abort"]
+FaultKind = Literal["out of bounds", "misaligned", "never written", "deadlock", "abort", "race"]
 
 
 SomeProfile = TypeVar("SomeProfile", bound=Profile)
@@ -162,6 +162,15 @@ class Samples:
 
 
 @dataclass(frozen=True)
+class Rival:
+    """The earlier of a race's two accesses."""
+
+    is_store: bool
+    thread: tuple[int, ...]
+    block: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Fault:
     kind: FaultKind
     place: str  # "global", "shared" or "local"; what a deadlock waits for; or an abort's text
@@ -175,6 +184,7 @@ class Fault:
     thread: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
     ptx_line: int = 0
+    rival: Rival | None = None
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,19 @@
 """Running PTX of the tests' own on the executor, over arrays in this process."""
 
-import ctypes
+import struct
 from array import array
 from functools import cache
 
 from fusionlab import folders
 from fusionlab.virtual_gpu.driver import build
-from fusionlab.virtual_gpu.executor.runtime import Executor, Libraries, MemoryRegion, Shape
+from fusionlab.virtual_gpu.executor.runtime import (
+    Effort,
+    Executor,
+    KernelCall,
+    Libraries,
+    MemoryRegion,
+    Shape,
+)
 
 HEAD = """
 .version 8.7
@@ -22,8 +29,8 @@ HEAD = """
 
 
 @cache
-def executor():
-    return Executor(Libraries(build.compiler(), folders.cache() / "kernels"))
+def executor(finds_races):
+    return Executor(Libraries(build.compiler(), folders.cache() / "kernels"), finds_races)
 
 
 def words(values):
@@ -42,19 +49,22 @@ def module(body, arrays=(), functions=""):
 
 def launch(body, *arrays, threads=1, blocks=1, cluster=1, resident=64, shared=256, **options):
     """Run a kernel's body, and return its fault. `tracked` gives fields of the first region."""
-    pointers = [ctypes.c_uint64(each.buffer_info()[0]) for each in arrays]
-
-    def find_region(index, address):
-        size = len(arrays[index]) * arrays[index].itemsize
-        return MemoryRegion(address, size, index, **({} if index else options.get("tracked", {})))
-
-    return executor().launch(
+    regions = [
+        MemoryRegion(
+            each.buffer_info()[0],
+            len(each) * each.itemsize,
+            index,
+            **({} if index else options.get("tracked", {})),
+        )
+        for index, each in enumerate(arrays)
+    ]
+    call = KernelCall(
         module(body, arrays, options.get("functions", "")),
         Shape((blocks, 1, 1), (threads, 1, 1), (cluster, 1, 1), shared, resident),
-        lambda index: ctypes.addressof(pointers[index]),
-        find_region,
-        options.get("optimize", False),
+        tuple(struct.pack("Q", region.start) for region in regions),
     )
+    effort = options.get("effort", Effort.QUICK)
+    return executor(options.get("finds_races", True)).launch(call, regions, effort)
 
 
 def results(body, threads=1, blocks=1, **options):

@@ -1,5 +1,7 @@
 """Building into a cache that several runs share."""
 
+import os
+
 import pytest
 
 from fusionlab import building
@@ -37,3 +39,11 @@ def test_a_folder_that_another_run_has_built_meanwhile_stays(tmp_path):
             folder.mkdir()
             (folder / name).touch()
     assert [file.name for file in target.iterdir()] == ["theirs"]
+
+
+def test_trimming_removes_what_was_used_longest_ago(tmp_path):
+    for age in range(5):
+        (file := tmp_path / f"{age}.so").write_bytes(bytes(100))
+        os.utime(file, (1000 - age, 1000 - age))
+    building.trim(tmp_path, 350)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["0.so", "1.so", "2.so"]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 
 from fusionlab.virtual_gpu.ptx import parser
 from fusionlab.virtual_gpu.ptx.inlining import Symbols
@@ -22,35 +21,27 @@ FLOATS = ("f32", "f64")
 HALVES = ("f16", "bf16")
 BYTES = ("b8", "s8", "u8")
 
+# Registers that PTX does not name. The first three are what a wait takes and gives: see `Warp`.
+HIDDEN_REGISTERS = ("value", "members", "other", "carry")
+VALUE, MEMBERS, OTHER, CARRY = (f"r{number}" for number in range(len(HIDDEN_REGISTERS)))
+WAIT = "<wait>"  # stands in a handler's C between what comes before a wait and what comes after
+
 
 def c_type(type: str) -> str:
     """Return the C type that holds a value. Floats of under 32 bits, and pairs, are only bits."""
     return type if type in FLOATS or type[0] == "s" else f"u{bits(type)}"
 
 
-@dataclass
-class CStatement:
-    """One label or instruction as C, with what it does to registers and to the flow."""
-
-    code: str = ""
-    label: str | None = None
-    reads: set[int] = field(default_factory=set)
-    writes: set[int] = field(default_factory=set)
-    jumps_to: str | None = None
-    is_guarded: bool = False
-    waits: bool = False
-
-
 class Operation:
     """A handler takes each modifier that it understands. One that is left over is unsupported."""
 
-    def __init__(self, instruction: Instruction, symbols: Symbols, index: int) -> None:
+    def __init__(self, instruction: Instruction, symbols: Symbols) -> None:
         opcode = parser.decode(instruction.opcode)
         self.name, self._modifiers, self._types = opcode.name, list(opcode.modifiers), opcode.types
         self.operands = instruction.operands
         self.line = instruction.line
-        self.statement = CStatement(is_guarded=instruction.guard is not None)
-        self._opcode, self._symbols, self._index = instruction.opcode, symbols, index
+        self.waits_in = self.skips_wait_if = ""
+        self._opcode, self._symbols = instruction.opcode, symbols
 
     def take(self, *choices: str) -> str | None:
         """Remove and return the first modifier that is one of these, if there is one."""
@@ -115,8 +106,6 @@ class Operation:
         if wanted in FLOATS and re.fullmatch(r"-?\d+\.\d*", name):
             return f"(({wanted}){name})"
         symbol = self._symbols.find(name)
-        if symbol.register is not None:
-            self.statement.reads.add(symbol.register)
         return _as(symbol.code, symbol.c_type, wanted)
 
     def write(self, operand: Operand, type: str, value: str) -> str:
@@ -134,7 +123,6 @@ class Operation:
         symbol = self._symbols.find(self._text(operand))
         if symbol.register is None:
             raise self.unsupported()
-        self.statement.writes.add(symbol.register)
         return f"{symbol.code} = {_as(f'({given})({value})', given, symbol.c_type)};"
 
     def address(self, operand: Operand) -> str:
@@ -143,15 +131,19 @@ class Operation:
         return f"({self.read(operand.base, 'u64')} + {operand.offset})"
 
     def pointer(self, operand: Operand, space: str | None, size: int | str, access: str) -> str:
-        """Return the C that checks an access, which is LOAD or STORE, and gives a pointer."""
+        """Return the C that checks an access and gives a pointer. kernel.h lists the `Access`."""
+        if isinstance(operand, Address) and isinstance(size, int) and space == "param":
+            symbol = self._symbols.find(operand.base)
+            end = symbol.offset + operand.offset + size
+            if symbol.space == "static" and size <= end <= len(self._symbols.statics):
+                return f"(void *){self.address(operand)}"
         check = space if space in ("global", "shared") else "generic"
-        return f"executor_{check}(t, {self.address(operand)}, {size}, {access}, {self.line})"
+        return f"executor_{check}(w, l, {self.address(operand)}, {size}, {access}, {self.line})"
 
-    def wait(self, state: str) -> str:
-        """Return the C that leaves the thread in this state, and goes on here when it resumes."""
-        self.statement.waits = True
-        resume = self._index + 1
-        return f"t->resume = {resume}; t->line = {self.line}; return {state}; resume{resume}:;"
+    def wait(self, status: str, unless: str = "") -> str:
+        """Return the mark at which the thread waits in this `Status`."""
+        self.waits_in, self.skips_wait_if = status, unless
+        return WAIT
 
     def _text(self, operand: Operand) -> str:
         if not isinstance(operand, str):

@@ -4,16 +4,18 @@ import ctypes
 import os
 import subprocess
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
-from functools import cache
+from enum import Enum
+from functools import cache, partial
 from pathlib import Path
 
 from fusionlab import building
 from fusionlab.errors import UsageError
-from fusionlab.results.answers import Fault
+from fusionlab.results.answers import Fault, Rival
 from fusionlab.virtual_gpu.executor.translate import to_c
+from fusionlab.virtual_gpu.ptx import parser
 from fusionlab.virtual_gpu.ptx.parser import Unsupported
 
 _Dimensions = c_uint32 * 3
@@ -25,7 +27,27 @@ _SOURCES = _PACKAGE / "c"
 _FLAGS = (
     *("-shared", "-fPIC", "-fvisibility=hidden", "-w", "-g0", "-fno-sanitize=all"),
     *("-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno"),
+    *("-fno-trapping-math", "-pipe"),
 )
+_CPU_FEATURES = ("avx2", "fma", "bmi2", "popcnt")
+# A kernel is compiled for speed if its tensors have so many bytes for each character of its PTX.
+_BYTES_TO_OPTIMIZE, _BYTES_TO_VECTORIZE = 100, 1_000
+_CACHE_BYTES = 200_000_000
+
+
+class Effort(Enum):
+    """How much time the C compiler gets for a kernel, as its flags."""
+
+    QUICK = ("-O0",)
+    OPTIMIZED = ("-O1",)
+    VECTORIZED = ("-O1", "-ftree-vectorize", "-fvect-cost-model=unlimited")
+
+    @staticmethod
+    def for_launch(ptx: str, regions: Iterable["MemoryRegion"]) -> "Effort":
+        ratio = sum(region.size for region in regions) / len(ptx)
+        if ratio >= _BYTES_TO_VECTORIZE:
+            return Effort.VECTORIZED
+        return Effort.OPTIMIZED if ratio >= _BYTES_TO_OPTIMIZE else Effort.QUICK
 
 
 @dataclass(frozen=True)
@@ -56,8 +78,8 @@ class MemoryRegion:
 class _CompiledKernel(ctypes.Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("step", "statics")),
-        ("parameters", POINTER(c_uint32 * 2)),
-        *((name, c_uint32) for name in ("parameter_count", "static_bytes", "shared_bytes")),
+        ("offsets", POINTER(c_uint32)),
+        *((name, c_uint32) for name in ("static_bytes", "shared_bytes")),
     )
 
 
@@ -71,7 +93,7 @@ class _Launch(ctypes.Structure):
         ("regions", POINTER(_Region)),
         ("region_count", c_uint32),
         *((name, _Dimensions) for name in ("grid", "block", "cluster")),
-        *((name, c_uint32) for name in ("shared_bytes", "resident_blocks", "cores")),
+        *((name, c_uint32) for name in ("shared_bytes", "resident_blocks", "cores", "races")),
     )
 
 
@@ -81,11 +103,9 @@ class _Fault(ctypes.Structure):
         ("address", ctypes.c_int64),
         *((name, c_uint32) for name in ("size", "is_store", "line")),
         *((name, _Dimensions) for name in ("thread", "block")),
+        ("rival_is_store", c_uint32),
+        *((name, _Dimensions) for name in ("rival_thread", "rival_block")),
     )
-
-
-# Given a parameter's index and one of its words, returns the allocation that this points into.
-FindRegion = Callable[[int, int], MemoryRegion | None]
 
 
 class Libraries:
@@ -97,18 +117,23 @@ class Libraries:
     def runtime(self) -> ctypes.CDLL:
         """Load the runtime. Kernels find its functions by name, so it comes first."""
         includes = "".join(f'#include "{file.name}"\n' for file in sorted(_SOURCES.glob("*.c")))
-        return self._load(includes, str, ["-O2", "-pthread"], ctypes.RTLD_GLOBAL)
+        return self._load(includes, str, ["-O3", "-pthread"], ctypes.RTLD_GLOBAL)
 
-    def kernel(self, ptx: str, optimize: bool) -> ctypes.CDLL:
-        """Load a kernel, or raise Unsupported. Without `optimize` it compiles sooner."""
-        return self._load(ptx, to_c, ["-O1" if optimize else "-O0"], ctypes.RTLD_LOCAL)
+    def kernel(self, ptx: str, effort: Effort) -> ctypes.CDLL:
+        """Load a kernel, or raise Unsupported."""
+        translate = partial(to_c, vectorize=effort is Effort.VECTORIZED)
+        return self._load(ptx, translate, list(effort.value), ctypes.RTLD_LOCAL)
 
     def _load(
         self, text: str, translate: Callable[[str], str], flags: list[str], mode: int
     ) -> ctypes.CDLL:
+        flags = [*flags, *_cpu_flags()]
         name = building.fingerprint(_translator_fingerprint(), *self._compiler, *flags, text)
         file = self._folder / f"{name}.so"
-        if not file.exists():
+        if file.exists():
+            os.utime(file)
+        else:
+            building.trim(self._folder, _CACHE_BYTES)
             self._compile(translate(text), flags, file)
         return ctypes.CDLL(str(file), mode)
 
@@ -124,45 +149,65 @@ class Libraries:
 
 
 @cache
+def _cpu_flags() -> list[str]:
+    present = Path("/proc/cpuinfo").read_text().split()
+    return [f"-m{feature}" for feature in _CPU_FEATURES if feature in present]
+
+
+@cache
 def _translator_fingerprint() -> str:
     found = [*_PACKAGE.rglob("*"), *_PACKAGE.with_name("ptx").iterdir()]
     files = sorted(file for file in found if file.suffix in (".py", ".c", ".h"))
     return building.fingerprint(*files)
 
 
+@dataclass(frozen=True)
+class KernelCall:
+    """A launch with a copy of its arguments, so that it can be run later."""
+
+    ptx: str
+    shape: Shape
+    arguments: tuple[bytes, ...]
+
+    @staticmethod
+    def of(ptx: str, shape: Shape, argument_at: Callable[[int], int]) -> "KernelCall":
+        sizes = enumerate(parser.parameter_sizes(ptx))
+        copies = tuple(ctypes.string_at(argument_at(index), size) for index, size in sizes)
+        return KernelCall(ptx, shape, copies)
+
+    def words(self) -> Iterator[tuple[int, int]]:
+        """Yield what may be pointers, each after the index of its parameter."""
+        for index, argument in enumerate(self.arguments):
+            whole = memoryview(argument)[: len(argument) // _POINTER_BYTES * _POINTER_BYTES]
+            yield from ((index, word) for word in whole.cast("Q") if word >= GUARD_BYTES)
+
+
 class Executor:
-    def __init__(self, libraries: Libraries) -> None:
-        self._libraries = libraries
+    def __init__(self, libraries: Libraries, finds_races: bool) -> None:
+        self._libraries, self._finds_races = libraries, finds_races
         self._run = libraries.runtime().executor_run
         self._run.restype = POINTER(_Fault)
         self._lock = threading.Lock()
 
     def launch(
-        self,
-        ptx: str,
-        shape: Shape,
-        argument_at: Callable[[int], int],
-        find_region: FindRegion,
-        optimize: bool = False,
+        self, call: KernelCall, regions: Sequence[MemoryRegion], effort: Effort | None = None
     ) -> Fault | None:
-        """Run a kernel and return its fault, if it has one, or raise Unsupported.
-
-        It may access only the allocations that its arguments point into.
-        """
+        """Run a kernel that may access these regions. Return its fault, or raise Unsupported."""
         with self._lock:
-            kernel = _CompiledKernel.in_dll(self._libraries.kernel(ptx, optimize), "kernel")
-            regions: dict[int, MemoryRegion] = {}
-            for index, (offset, size) in enumerate(kernel.parameters[: kernel.parameter_count]):
-                ctypes.memmove(kernel.statics + offset, argument_at(index), size)
-                for word in (c_uint64 * (size // _POINTER_BYTES)).from_address(argument_at(index)):
-                    if region := find_region(index, word):
-                        regions.setdefault(region.start, region)
-            launch = _launch(kernel, shape, list(regions.values()))
+            library = self._libraries.kernel(
+                call.ptx, effort or Effort.for_launch(call.ptx, regions)
+            )
+            kernel = _CompiledKernel.in_dll(library, "kernel")
+            for index, argument in enumerate(call.arguments):
+                ctypes.memmove(kernel.statics + kernel.offsets[index], argument, len(argument))
+            launch = _launch(kernel, call.shape, regions, self._finds_races)
             fault = self._run(ctypes.byref(launch))
-            return _described(fault.contents, launch, list(regions.values())) if fault else None
+            return _described(fault.contents, launch, regions) if fault else None
 
 
-def _launch(kernel: _CompiledKernel, shape: Shape, regions: Sequence[MemoryRegion]) -> _Launch:
+def _launch(
+    kernel: _CompiledKernel, shape: Shape, regions: Sequence[MemoryRegion], finds_races: bool
+) -> _Launch:
     table = [
         _Region(each.start, each.size, _address(each.written), each.checks_loads)
         for each in regions
@@ -175,6 +220,7 @@ def _launch(kernel: _CompiledKernel, shape: Shape, regions: Sequence[MemoryRegio
         kernel.shared_bytes + shape.dynamic_shared,
         shape.resident_blocks,
         len(os.sched_getaffinity(0)),
+        finds_races,
     )
 
 
@@ -195,6 +241,7 @@ def _described(raw: _Fault, launch: _Launch, regions: Sequence[MemoryRegion]) ->
         nearest = min(regions, key=distance)
         if distance(nearest) < GUARD_BYTES:
             parameter, offset, room = nearest.parameter, raw.address - nearest.start, nearest.size
+    rival = Rival(bool(raw.rival_is_store), tuple(raw.rival_thread), tuple(raw.rival_block))
     return Fault(
         kind,
         place,
@@ -206,4 +253,5 @@ def _described(raw: _Fault, launch: _Launch, regions: Sequence[MemoryRegion]) ->
         thread=tuple(raw.thread),
         block=tuple(raw.block),
         ptx_line=raw.line,
+        rival=rival if kind == "race" else None,
     )

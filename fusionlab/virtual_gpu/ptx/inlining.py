@@ -36,22 +36,22 @@ class Symbol:
 
 
 def _special_registers() -> dict[str, Symbol]:
-    lane_bit = "(1u << lane(t))"
+    lane_bit = "(1u << l)"
     values = {
         "WARP_SZ": "WARP_SIZE",
-        "%laneid": "lane(t)",
+        "%laneid": "l",
         "%lanemask_eq": lane_bit,
         "%lanemask_lt": f"({lane_bit} - 1)",
         "%lanemask_le": f"(2 * {lane_bit} - 1)",
         "%lanemask_gt": f"(-2 * {lane_bit})",
         "%lanemask_ge": f"(-{lane_bit})",
-        "%cluster_ctarank": "t->block->rank",
+        "%cluster_ctarank": "w->block->rank",
         "%cluster_nctarank": "volume(executor_launch.cluster)",
     }
     for index, axis in enumerate("xyz"):
-        block, cluster = f"t->block->id[{index}]", f"executor_launch.cluster[{index}]"
+        block, cluster = f"w->block->id[{index}]", f"executor_launch.cluster[{index}]"
         values |= {
-            f"%tid.{axis}": f"t->id[{index}]",
+            f"%tid.{axis}": f"w->id[{index}][l]",
             f"%ntid.{axis}": f"executor_launch.block[{index}]",
             f"%ctaid.{axis}": block,
             f"%nctaid.{axis}": f"executor_launch.grid[{index}]",
@@ -125,9 +125,7 @@ class Symbols:
         elif variable.space != "shared":  # a call's parameters are local too
             start = _aligned(self.local_bytes, variable.alignment)
             self.local_bytes = start + variable.size
-            self._names[variable.name] = Symbol(
-                f"((u64)t->local + {start})", space="local", offset=start
-            )
+            self._names[variable.name] = Symbol(f"(LOCAL + {start})", space="local", offset=start)
         elif variable.size:
             start = _aligned(self.shared_bytes, variable.alignment)
             self.shared_bytes = start + variable.size

@@ -158,6 +158,13 @@ def parse(text: str) -> Module:
     return Module(kernels[0], functions, tuple(variables))
 
 
+@cache
+def parameter_sizes(text: str) -> tuple[int, ...]:
+    """Return the bytes of each parameter of a module's kernel, without parsing its body."""
+    head = re.search(r"\.entry\s+[\w$]+\s*(?:\(([^)]*)\))?", text)
+    return tuple(_variable(each).size for each in _split((head and head[1]) or ""))
+
+
 class _Scanner:
     def __init__(self, text: str) -> None:
         self._text, self._position = text, 0

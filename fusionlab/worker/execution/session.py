@@ -17,7 +17,13 @@ from fusionlab.dumps.launches import short_name
 from fusionlab.formatting import format_bytes
 from fusionlab.jobs import ExecutorSettings
 from fusionlab.results.answers import Fault
-from fusionlab.virtual_gpu.executor.runtime import Executor, Libraries, MemoryRegion, Shape
+from fusionlab.virtual_gpu.executor.runtime import (
+    Executor,
+    KernelCall,
+    Libraries,
+    MemoryRegion,
+    Shape,
+)
 from fusionlab.virtual_gpu.ptx.parser import Unsupported
 from fusionlab.worker.execution import aten, attention
 from fusionlab.worker.execution.written import WrittenBytes
@@ -171,22 +177,22 @@ class Session(TorchDispatchMode):  # type: ignore[misc]
 
     def _run_kernel(self, kernel: str, ptx: str, sizes: Any, arguments: Any) -> bool:
         settings, launch = self._settings, self._launches
-        starts: dict[int | None, int] = {}
         self._launches += 1
-
-        def find_region(parameter: int, address: int) -> MemoryRegion | None:
-            if not (found := driver.find_allocation(address)):
-                return None
-            starts.setdefault(parameter, found.start)
-            if self._written:
-                return self._written.region(found, launch, kernel, parameter)
-            return MemoryRegion(found.start, found.size, parameter)
-
+        call = KernelCall.of(ptx, Shape.from_sizes(sizes), arguments.__getitem__)
+        regions, starts = {}, {}
+        for parameter, word in call.words():
+            if (found := driver.find_allocation(word)) and found.start not in regions:
+                starts.setdefault(parameter, found.start)
+                regions[found.start] = (
+                    self._written.region(found, launch, kernel, parameter)
+                    if self._written
+                    else MemoryRegion(found.start, found.size, parameter)
+                )
         if self._executor is None:
-            self._executor = Executor(Libraries(settings.compiler, Path(settings.cache)))
-        shape = Shape.from_sizes(sizes)
-        optimize = driver.allocated_bytes() >= _OPTIMIZE_FROM_BYTES
-        fault = self._executor.launch(ptx, shape, arguments.__getitem__, find_region, optimize)
+            self._executor = Executor(
+                Libraries(settings.compiler, Path(settings.cache)), not os.environ.get("NORACE")
+            )
+        fault = self._executor.launch(call, list(regions.values()))
         if self._written:
             self._written.forget_whole()
         if fault and fault.kind == "never written" and self._written:

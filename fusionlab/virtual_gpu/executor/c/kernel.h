@@ -9,78 +9,98 @@
 
 enum { WARP_SIZE = 32, BARRIERS = 16, ALL_THREADS = 1024 };
 
-/* A thread that polls waits for its own cluster. One that sleeps may wait for any other. */
-typedef enum { READY, POLLING, SLEEPING, AT_WARP, AT_BARRIER, AT_CLUSTER, DONE } Status;
-typedef enum { LOAD, STORE } Access;
+/* A set of a warp's threads is a word with a bit for each lane. These loops name the lane `l`. */
+#define EACH_LANE(lanes) for (u32 rest = (lanes), l; rest && (l = __builtin_ctz(rest), 1); rest &= rest - 1)
+#define ALL_LANES _Pragma("GCC ivdep") for (u32 l = 0; l < WARP_SIZE; l++)
+
+/* A thread that polls waits for its own cluster. One that sleeps may wait for any other.
+ * One that passes a barrier arrives there, and does not wait. */
+typedef enum { READY, POLLING, SLEEPING, AT_WARP, AT_BARRIER, AT_CLUSTER, PASSES_BARRIER, STATUSES } Status;
+
+/* A signal is a store that others may wait for. An atomic that is no signal orders nothing. */
+typedef enum { LOAD, STORE, SIGNAL, ATOMIC } Access;
+
+typedef enum { IN_WARP, IN_BLOCK, IN_CLUSTER, IN_GRID, SCOPES } Scope;
+
+/* For each scope, the time up to which the accesses of its threads come before a thread's own. */
+typedef struct {
+  u32 until[SCOPES];
+} Seen;
+
+/* The last accesses to each part of some memory. races.c has the cells. */
+typedef struct {
+  struct Cell *cells;
+  u32 shift; /* a cell stands for 1 << shift bytes */
+} Shadow;
 
 typedef struct {
-  u32 arrivals, needed, votes;
+  u32 warps, needed_warps; /* that have arrived, and that must */
+  u32 threads, votes;
 } Barrier;
 
 typedef struct Block {
-  u32 id[3], rank, alive;
+  u32 id[3], rank, alive_warps;
   Barrier barriers[BARRIERS];
   u32 barriers_in_use; /* a bit for each */
   struct Cluster *cluster;
-  u8 *shared, *threads;
+  u8 *shared, *warps;
+  Shadow shadow;
 } Block;
-
-/* The unit that one core runs. A launch without clusters has one block in each. */
-typedef struct Cluster {
-  u64 number;
-  u64 events; /* counts whatever may let a waiting thread go on */
-  u32 alive, arrivals, phase;
-  Block blocks[];
-} Cluster;
 
 /* A translated kernel puts its own registers and local memory after this. */
 typedef struct {
-  Status status;
-  u32 resume, line; /* where it waits, in the C and in the PTX */
-  u32 mask, value;  /* the lanes that it meets, and what it offers them */
-  u32 barrier, arrivals, cluster_phase, carry;
-  u32 id[3], index;
-  u32 *offers; /* of its warp's lanes, when they last met */
-  u64 polled;  /* the address that it last looked at for another thread's signal */
+  /* What each lane gives to a wait, and gets back. synchronization.py says what they hold. */
+  _Alignas(64) u32 value[WARP_SIZE];
+  u32 members[WARP_SIZE], other[WARP_SIZE];
+  u32 id[3][WARP_SIZE], resume[WARP_SIZE], cluster_phase[WARP_SIZE];
+  u32 first, alive, lanes[STATUSES];         /* the index of its first thread, and sets of lanes */
+  u32 arrived[BARRIERS], waits_at[BARRIERS]; /* `arrived` is emptied when the whole warp has */
+  u32 barriers_begun;                        /* a bit for each barrier at which only some have */
+  u64 polled;                                /* the address that it last looked at for a signal */
   Block *block;
   u8 *local;
-} Thread;
+  Seen seen, own_seen[WARP_SIZE]; /* what all lanes have seen, and what those of `ahead` have besides */
+  u32 ahead;
+} Warp;
 
 typedef struct {
-  u32 offset, size; /* among the statics */
-} Parameter;
-
-typedef struct {
-  Status (*step)(Thread *); /* runs a thread until it ends or must wait */
-  u8 *statics;              /* the parameters, and the module's variables */
-  const Parameter *parameters;
-  u32 parameter_count, static_bytes, shared_bytes, thread_bytes, local_offset, local_bytes;
+  /* Runs some lanes from where they waited until each ends or must wait. Returns those that ended. */
+  u32 (*step)(Warp *, u32 resume, u32 active);
+  u8 *statics; /* the parameters, and the module's variables */
+  const u32 *offsets; /* of the parameters among those */
+  u32 static_bytes, shared_bytes, warp_bytes, local_offset, local_bytes, local_stride;
+  const u32 *lines; /* of the PTX, for each place to resume at */
 } Kernel;
 
 /* An allocation that a launch may access. */
 typedef struct {
   u64 start, size;
-  u8 *written; /* if not NULL, a bit for each byte, which a store sets */
-  bool checks_loads;
+  u8 *written;       /* if not NULL, a bit for each byte, which a store sets */
+  bool checks_loads; /* false for memory that is new to this launch */
 } Region;
 
 typedef struct {
   const Kernel *kernel;
   const Region *regions;
-  u32 region_count, grid[3], block[3], cluster[3], shared_bytes, resident_blocks, cores;
+  u32 region_count, grid[3], block[3], cluster[3], shared_bytes, resident_blocks, cores, finds_races;
 } Launch;
 
 extern EXPORTED Launch executor_launch;
 
 /* memory.c: each of the first three checks an access, and returns where it is. */
-EXPORTED void *executor_global(Thread *t, u64 address, u32 size, Access access, u32 line);
-EXPORTED void *executor_shared(Thread *t, u32 address, u32 size, Access access, u32 line);
-EXPORTED void *executor_generic(Thread *t, u64 address, u32 size, Access access, u32 line);
-EXPORTED u32 executor_copy_tile(Thread *t, u64 map, const s32 *corner, u32 shared, Access access, u32 line);
+EXPORTED void *executor_global(Warp *w, u32 l, u64 address, u32 size, Access access, u32 line);
+EXPORTED void *executor_shared(Warp *w, u32 l, u32 address, u32 size, Access access, u32 line);
+EXPORTED void *executor_generic(Warp *w, u32 l, u64 address, u32 size, Access access, u32 line);
+EXPORTED u32 executor_copy_tile(Warp *w, u32 l, u64 map, const s32 *corner, u32 shared, Access access, u32 line);
+
+/* waits.c. The first returns those of the lanes that may go on at once. */
+EXPORTED u32 executor_wait(Warp *w, u32 lanes, Status status, u32 resume);
+EXPORTED u64 executor_arrive(Warp *w, void *mbarrier, int arrivals, int bytes);
+EXPORTED void executor_arrive_at_cluster(Warp *w, u32 l);
+EXPORTED void executor_after_atomic(Warp *w, const void *at, bool has_changed);
 
 /* scheduler.c */
-EXPORTED __attribute__((noreturn)) void executor_abort(Thread *t, const char *why, u32 line);
-EXPORTED u64 executor_arrive(Thread *t, void *mbarrier, int arrivals, int bytes);
+EXPORTED __attribute__((noreturn)) void executor_abort(Warp *w, u32 l, const char *why, u32 line);
 
 static inline u32 volume(const u32 sizes[3]) { return sizes[0] * sizes[1] * sizes[2]; }
 
@@ -89,39 +109,17 @@ enum { RANK_SHIFT = 24, OFFSET_MASK = (1 << RANK_SHIFT) - 1 };
 
 static inline u32 in_block(u32 address, u32 rank) { return (address & OFFSET_MASK) | (rank + 1) << RANK_SHIFT; }
 
-/* Warps. */
-
-static inline u32 lane(const Thread *t) { return t->index % WARP_SIZE; }
-
 typedef enum { UP, DOWN, BFLY, IDX } Shuffle;
 
+/* In place of a lane to take a value from: the bits of all whose value is not 0. */
+enum { BALLOT = WARP_SIZE };
+
 /* Returns -1 if the lane is out of range. */
-static inline int source_lane(const Thread *t, Shuffle mode, int b, int c) {
-  int own = lane(t), by = b & 31, segment = c >> 8 & 31, edge = (own & segment) | (c & 31 & ~segment);
+static inline int source_lane(int own, Shuffle mode, int b, int c) {
+  int by = b & 31, segment = c >> 8 & 31, edge = (own & segment) | (c & 31 & ~segment);
   if (mode == UP) return own - by >= edge ? own - by : -1;
   int from = mode == DOWN ? own + by : mode == BFLY ? own ^ by : (own & segment) | (by & ~segment);
   return from <= edge ? from : -1;
-}
-
-static inline u32 ballot(const Thread *t) {
-  u32 yes = 0;
-  for (int i = 0; i < WARP_SIZE; i++) yes |= (u32)(t->offers[i] != 0) << i;
-  return yes & t->mask;
-}
-
-/* Barriers. */
-
-static inline void arrive_at_barrier(Thread *t, u32 number, u32 needed, u32 vote) {
-  Barrier *barrier = &t->block->barriers[t->barrier = number % BARRIERS];
-  barrier->arrivals++;
-  barrier->needed = needed;
-  barrier->votes += vote;
-  t->block->barriers_in_use |= 1u << t->barrier;
-}
-
-static inline void arrive_at_cluster(Thread *t) {
-  t->cluster_phase = t->block->cluster->phase;
-  t->block->cluster->arrivals++;
 }
 
 typedef struct {

@@ -49,10 +49,12 @@ static inline f32 from_e4m3(u32 code) { return executor_widen(code, E4M3); }
 static inline f32 from_e2m1(u32 code) { return executor_widen(code, E2M1); }
 static inline f32 from_ue8m0(u32 code) { return code == 0xff ? NAN : ldexpf(1, (int)code - 127); }
 
+/* The functions for common instructions have no branch and no call, so that loops over lanes vectorize. */
+
 static inline f32 from_f16(u32 code) {
-  u32 exponent = code & 0x7c00;
-  if (!exponent || exponent == 0x7c00) return executor_widen(code, F16);
-  return from_f32((code & 0x8000) << 16 | (((code & 0x7fff) << 13) + ((127 - 15) << 23)));
+  u32 exponent = code & 0x7c00, normal = ((code & 0x7fff) << 13) + ((127 - 15) << 23);
+  u32 subnormal = BITS(f32, u32, from_f32(normal + (1 << 23)) - 0x1p-14f);
+  return from_f32((code & 0x8000) << 16 | (exponent == 0x7c00 ? normal | 0x7f800000 : exponent ? normal : subnormal));
 }
 
 static inline u32 to_bf16(f32 x) {
@@ -61,22 +63,41 @@ static inline u32 to_bf16(f32 x) {
 }
 
 static inline u32 to_f16(f32 x) {
-  if (!(fabsf(x) <= 65504)) return executor_narrow(x, F16, FE_TONEAREST, false);
   u32 bits = BITS(f32, u32, fabsf(x)), sign = BITS(f32, u32, x) >> 16 & 0x8000;
-  if (fabsf(x) < 0x1p-14f) return sign | (BITS(f32, u32, fabsf(x) + 0.5f) & 0x7ff); /* the sum rounds it */
-  return sign | (bits - ((127 - 15) << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+  u32 subnormal = BITS(f32, u32, fabsf(x) + 0.5f) & 0x7ff; /* the sum rounds it */
+  u32 normal = (bits - ((127 - 15) << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+  return x != x ? 0x7fff : sign | (fabsf(x) < 0x1p-14f ? subnormal : MIN(normal, 0x7c00));
 }
+
+/* Returns an integer as a double that rounds to 16 bits as the integer would: lost bits leave a trace. */
+static inline f64 unrounded(s128 x) { return (x < 0 ? -x : x) >> 53 ? (x & ~(s128)0x7ff) | (x & 0x7ff ? 0x800 : 0) : x; }
 
 /* Floats. */
 
-#define FLUSH(value, least) ({ __auto_type v = (value); fabs(v) < (least) ? v * 0 : v; })
-#define FLUSH_F16(x) FLUSH(x, 0x1p-14)
-#define FLUSH_BF16(x) FLUSH(x, 0x1p-126)
-#define FLUSH_F32(x) FLUSH(x, 0x1p-126)
+#define FLUSH(value, least) ({ __auto_type v = (value); (v < least) & (v > -least) ? v * 0 : v; })
+#define FLUSH_F16(x) FLUSH(x, 0x1p-14f)
+#define FLUSH_BF16(x) FLUSH(x, 0x1p-126f)
+#define FLUSH_F32(x) FLUSH(x, 0x1p-126f)
 #define FLUSH_F64(x) FLUSH(x, 0x1p-1022)
 
-static inline f64 saturate(f64 x) { return x > 0 ? MIN(x, 1) : 0; }
-static inline f64 relu(f64 x) { return x <= 0 ? 0 : x; }
+#define saturate(value) ({ __auto_type s = (value); s = s > 0 ? s : 0; s < 1 ? s : 1; })
+#define relu(value) ({ __auto_type s = (value); s <= 0 ? 0 : s; })
+
+/* Arithmetic on floats gives this NaN, whatever NaN it was given. */
+static inline f32 canonical(f32 x) { return x != x ? from_f32(0x7fffffff) : x; }
+
+/* It multiplies by the reciprocal, which is 0 above 2^126. */
+static inline f32 approximate_quotient(f32 a, f32 b) { return fabsf(b) > 0x1p126f ? a * copysignf(0, b) : a / b; }
+
+/* Taylor's series for the fraction is off by under one unit. Two factors reach the subnormal results. */
+static inline f32 power_of_two(f32 x) {
+  f32 bounded = x < -160 ? -160 : x > 160 ? 160 : x, shifted = bounded + 0x1.8p23f;
+  s32 whole = BITS(f32, s32, shifted) - BITS(f32, s32, 0x1.8p23f);
+  f32 f = bounded - (shifted - 0x1.8p23f);
+  f32 high = 9.6181291e-3f + f * (1.3333558e-3f + f * (1.5403530e-4f + f * 1.5252734e-5f));
+  f32 series = 1 + f * (0.69314718f + f * (0.24022651f + f * (5.5504109e-2f + f * high)));
+  return series * from_f32((127 + (whole >> 1)) << 23) * from_f32((127 + whole - (whole >> 1)) << 23);
+}
 
 /* These skip a NaN, and take -0 for less than +0. */
 #define LEAST(a, b) (a < b || b != b || (a == b && signbit(a)) ? a : b)
@@ -90,10 +111,9 @@ static inline f64 greatest(f64 a, f64 b) { return GREATEST(a, b); }
 static inline f32 fma_downward(f32 a, f32 b, f32 c) {
   f64 product = (f64)a * b, sum = product + c, added = sum - product;
   f64 lost = (product - (sum - added)) + (c - added);
-  if (sum == 0) return -(-product - c);
-  f32 nearest = sum;
-  u32 is_above = (sum - nearest) + lost < 0;
-  return from_f32(BITS(f32, u32, nearest) + (sum < 0 ? is_above : -is_above));
+  f32 nearest = -(-product - c); /* negated twice, so that an exact 0 is -0 */
+  u32 bits = BITS(f32, u32, nearest), is_above = (sum - nearest) + lost < 0;
+  return from_f32(bits + (bits >> 31 ? is_above : -is_above));
 }
 
 /* Bits. */

@@ -1,16 +1,15 @@
-/* Runs a launch. Each CUDA thread is a state machine, and each core takes one cluster at a time. */
+/* Runs a launch. Each warp is a state machine, and each core takes one cluster at a time. */
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
-#include "fault.h"
+#include "runtime.h"
 
 /* It is a deadlock when nothing has happened for this many rounds over all waiting clusters. */
 enum { IDLE_ROUNDS = 4, SHARED_ALIGNMENT = 1024, MAX_CORES = 256 };
 
 Launch executor_launch;
-static u32 per_block, per_cluster, thread_bytes;
+static u32 per_block, per_cluster, warps;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local jmp_buf on_fault;
@@ -18,114 +17,69 @@ static Fault first_fault;
 static _Atomic u64 faulty_cluster; /* the earliest, so that the same fault is told every time */
 #define NO_CLUSTER UINT64_MAX
 
-static void record(const Thread *t, Fault fault) {
-  memcpy(fault.thread, t->id, sizeof t->id);
-  memcpy(fault.block, t->block->id, sizeof t->block->id);
+void locate_thread(u32 index, u32 id[3]) {
+  for (u32 d = 0; d < 3; index /= executor_launch.block[d++]) id[d] = index % executor_launch.block[d];
+}
+
+void locate_block(u64 cluster, u32 rank, u32 id[3]) {
+  for (u32 d = 0; d < 3; d++) {
+    u32 size = executor_launch.cluster[d], across = executor_launch.grid[d] / size;
+    id[d] = cluster % across * size + rank % size;
+    cluster /= across, rank /= size;
+  }
+}
+
+static void record(const Warp *w, u32 l, Fault fault) {
+  locate_thread(w->first + l, fault.thread);
+  memcpy(fault.block, w->block->id, sizeof w->block->id);
   pthread_mutex_lock(&lock);
-  if (t->block->cluster->number < faulty_cluster) {
-    faulty_cluster = t->block->cluster->number;
+  if (w->block->cluster->number < faulty_cluster) {
+    faulty_cluster = w->block->cluster->number;
     first_fault = fault;
   }
   pthread_mutex_unlock(&lock);
 }
 
-void fail(const Thread *t, Fault fault) {
-  record(t, fault);
+void fail(const Warp *w, u32 l, Fault fault) {
+  record(w, l, fault);
   longjmp(on_fault, 1);
 }
 
-void executor_abort(Thread *t, const char *why, u32 line) { fail(t, (Fault){"abort", why, .line = line}); }
-
-/* Counts arrivals and expected bytes, and returns the phase that they belong to. */
-u64 executor_arrive(Thread *t, void *mbarrier, int arrivals, int bytes) {
-  Mbarrier *at = mbarrier;
-  u64 phase = at->phase;
-  at->pending -= arrivals;
-  at->bytes += bytes;
-  if (!at->pending && !at->bytes) *at = (Mbarrier){at->expected, at->expected, .phase = !phase};
-  t->block->cluster->events++;
-  return phase;
-}
+void executor_abort(Warp *w, u32 l, const char *why, u32 line) { fail(w, l, (Fault){"abort", why, .line = line}); }
 
 /* One cluster. */
 
-static Thread *thread(const Block *block, u32 index) { return (Thread *)(block->threads + (u64)index * thread_bytes); }
-
-/* Lets those waiting lanes go on whose whole mask waits, and tells whether there were any. */
-static bool release_lanes(Block *block, u32 first, u32 waiting, u32 alive) {
-  bool released = false;
-  while (waiting) {
-    u32 mask = thread(block, first + __builtin_ctz(waiting))->mask, group = 0;
-    for (u32 rest = waiting; rest; rest &= rest - 1)
-      if (thread(block, first + __builtin_ctz(rest))->mask == mask) group |= rest & -rest;
-    waiting &= ~group;
-    if (mask & alive & ~group) continue;
-    for (u32 rest = group; rest; rest &= rest - 1) {
-      Thread *t = thread(block, first + __builtin_ctz(rest));
-      t->offers[lane(t)] = t->value;
-      t->mask = group;
-      t->status = READY;
-    }
-    released = true;
-  }
-  return released;
-}
-
-static void run_warp(Block *block, u32 first) {
-  Status (*step)(Thread *) = executor_launch.kernel->step;
-  Cluster *cluster = block->cluster;
-  for (u32 count = MIN(WARP_SIZE, per_block - first);; cluster->events++) {
-    u32 alive = 0, waiting = 0;
-    for (u32 i = 0; i < count; i++) {
-      Thread *t = thread(block, first + i);
-      if (t->status <= SLEEPING || (t->status == AT_CLUSTER && t->cluster_phase != cluster->phase)) {
-        t->status = step(t);
-        if (t->status == DONE) block->alive--, cluster->alive--, cluster->events++;
-      }
-      alive |= (u32)(t->status != DONE) << i;
-      waiting |= (u32)(t->status == AT_WARP) << i;
-    }
-    if (!release_lanes(block, first, waiting, alive)) return;
+/* Runs the lanes that can go on. Those that waited at the same place run together. */
+static void run_warp(Warp *w) {
+  u32 ready = w->lanes[POLLING] | w->lanes[SLEEPING];
+  w->lanes[POLLING] = w->lanes[SLEEPING] = 0;
+  while ((ready |= w->lanes[READY])) {
+    u32 resume = w->resume[__builtin_ctz(ready)], group = ready & lanes_with(w->resume, resume);
+    w->lanes[READY] = 0;
+    ready &= ~group;
+    u32 ended = executor_launch.kernel->step(w, resume, group);
+    if (ended) end_lanes(w, ended);
   }
 }
 
-/* A thread that has ended is not waited for. */
-static void release_barriers(Block *block) {
-  for (u32 rest = block->barriers_in_use; rest; rest &= rest - 1) {
-    u32 number = __builtin_ctz(rest);
-    Barrier barrier = block->barriers[number];
-    if (barrier.arrivals < MIN(barrier.needed, block->alive)) continue;
-    for (u32 i = 0; i < per_block; i++) {
-      Thread *t = thread(block, i);
-      if (t->status != AT_BARRIER || t->barrier != number) continue;
-      t->status = READY;
-      t->value = barrier.votes;
-      t->arrivals = barrier.arrivals;
-    }
-    block->barriers[number] = (Barrier){0};
-    block->barriers_in_use &= ~(1u << number);
-    block->cluster->events++;
-  }
-}
-
-/* Returns the thread that best tells what a cluster waits for: one that sleeps, if there is one. */
-static const Thread *waiting_thread(const Cluster *cluster) {
-  const Thread *found = NULL;
+static const Warp *warp_that(const Cluster *cluster, Status status) {
   for (const Block *block = cluster->blocks; block < cluster->blocks + per_cluster; block++)
-    for (u32 i = 0; i < per_block; i++) {
-      const Thread *t = thread(block, i);
-      if (t->status == SLEEPING) return t;
-      if (!found || t->status < found->status) found = t;
-    }
-  return found;
+    for (u32 i = 0; i < warps; i++)
+      if (warp_of(block, i)->lanes[status]) return warp_of(block, i);
+  return NULL;
 }
 
-static Fault deadlock(const Thread *t) {
+/* Blames the thread that best tells what a cluster waits for: one that sleeps, if there is one. */
+static void record_deadlock(const Cluster *cluster) {
   static const char *const WAITS_FOR[] = {
       [POLLING] = "an mbarrier", [SLEEPING] = "a signal",          [AT_WARP] = "its warp",
       [AT_BARRIER] = "a barrier", [AT_CLUSTER] = "its cluster",
   };
-  return (Fault){"deadlock", WAITS_FOR[t->status], t->status == SLEEPING ? t->polled : 0, .line = t->line};
+  Status status = warp_that(cluster, SLEEPING) ? SLEEPING : POLLING;
+  while (!warp_that(cluster, status)) status++;
+  const Warp *w = warp_that(cluster, status);
+  u32 l = __builtin_ctz(w->lanes[status]), line = executor_launch.kernel->lines[w->resume[l]];
+  record(w, l, (Fault){"deadlock", WAITS_FOR[status], status == SLEEPING ? w->polled : 0, .line = line});
 }
 
 /* Runs a cluster until it ends, or waits for another. Tells whether anything happened in it. */
@@ -134,55 +88,57 @@ static bool run_cluster(Cluster *cluster) {
   for (int idle = 0; cluster->alive && idle < 2;) {
     u64 before = cluster->events;
     for (Block *block = cluster->blocks; block < cluster->blocks + per_cluster; block++)
-      for (u32 first = 0; first < per_block; first += WARP_SIZE) {
-        run_warp(block, first);
+      for (u32 i = 0; i < warps; i++) {
+        run_warp(warp_of(block, i));
         release_barriers(block);
       }
-    if (cluster->arrivals && cluster->arrivals >= cluster->alive)
-      cluster->arrivals = 0, cluster->phase++, cluster->events++;
+    release_cluster(cluster);
     idle = cluster->events == before ? idle + 1 : 0;
   }
-  const Thread *waiting = cluster->alive ? waiting_thread(cluster) : NULL;
-  if (waiting && waiting->status != SLEEPING) fail(waiting, deadlock(waiting));
+  judge_last_store(cluster);
+  if (cluster->alive && !warp_that(cluster, SLEEPING)) record_deadlock(cluster);
   return cluster->events != at_start;
 }
 
 static u64 round_up(u64 size) { return (size + SHARED_ALIGNMENT - 1) / SHARED_ALIGNMENT * SHARED_ALIGNMENT; }
 
 static Cluster *new_cluster(void) {
-  const u32 *size = executor_launch.block;
+  const Kernel *kernel = executor_launch.kernel;
   u64 head = round_up(sizeof(Cluster) + per_cluster * sizeof(Block)), shared = round_up(executor_launch.shared_bytes);
-  u64 offers = round_up(per_block * sizeof(u32)), each = shared + offers + round_up((u64)per_block * thread_bytes);
-  Cluster *cluster = aligned_alloc(SHARED_ALIGNMENT, head + per_cluster * each);
-  memset(cluster, 0xff, head + per_cluster * each);
+  u64 each = shared + round_up((u64)warps * kernel->warp_bytes), counts = executor_launch.region_count * sizeof(u64);
+  Cluster *cluster = aligned_alloc(SHARED_ALIGNMENT, head + per_cluster * each + round_up(counts));
+  memset(cluster, 0, head + per_cluster * each + counts);
+  cluster->stored_bytes = (u64 *)((u8 *)cluster + head + per_cluster * each);
   for (u32 rank = 0; rank < per_cluster; rank++) {
     Block *block = &cluster->blocks[rank];
     u8 *memory = (u8 *)cluster + head + rank * each;
-    *block = (Block){.rank = rank, .cluster = cluster, .shared = memory, .threads = memory + shared + offers};
-    for (u32 i = 0; i < per_block; i++)
-      *thread(block, i) = (Thread){
-          .id = {i % size[0], i / size[0] % size[1], i / size[0] / size[1]},
-          .index = i,
-          .offers = (u32 *)(memory + shared) + i / WARP_SIZE * WARP_SIZE,
-          .block = block,
-          .local = (u8 *)thread(block, i) + executor_launch.kernel->local_offset,
-      };
+    *block = (Block){.rank = rank, .cluster = cluster, .shared = memory, .warps = memory + shared};
+    for (u32 i = 0; i < warps; i++) {
+      Warp *w = warp_of(block, i);
+      w->first = i * WARP_SIZE, w->block = block, w->local = (u8 *)w + kernel->local_offset;
+      memset(w->local, 0xff, kernel->warp_bytes - kernel->local_offset);
+      for (u32 l = 0, id[3]; l < WARP_SIZE; l++) {
+        locate_thread(w->first + l, id);
+        for (u32 d = 0; d < 3; d++) w->id[d][l] = id[d];
+      }
+    }
   }
   return cluster;
 }
 
 static void start(Cluster *cluster, u64 number) {
-  *cluster = (Cluster){.number = number, .alive = per_cluster * per_block};
+  cluster->number = number, cluster->alive = per_cluster * per_block, cluster->arrivals = 0;
   for (Block *block = cluster->blocks; block < cluster->blocks + per_cluster; block++) {
-    for (u64 d = 0, rest = number, rank = block->rank; d < 3; d++) {
-      u32 size = executor_launch.cluster[d], across = executor_launch.grid[d] / size;
-      block->id[d] = rest % across * size + rank % size;
-      rest /= across, rank /= size;
-    }
-    block->alive = per_block;
+    locate_block(number, block->rank, block->id);
+    block->alive_warps = warps;
     memset(block->shared, 0xff, executor_launch.shared_bytes); /* NaN, so that a read before a write shows */
-    for (u32 i = 0; i < per_block; i++) thread(block, i)->resume = 0, thread(block, i)->status = READY;
+    for (u32 i = 0; i < warps; i++) {
+      Warp *w = warp_of(block, i);
+      w->alive = w->lanes[READY] = low_bits(MIN(per_block - w->first, WARP_SIZE));
+      memset(w->resume, 0, sizeof w->resume);
+    }
   }
+  start_clock(cluster);
 }
 
 /* All clusters. As on a GPU, only so many are resident at once, each in a slot of its own. */
@@ -213,7 +169,7 @@ static void *run_slots(void *unused) {
 
 static void run_round(void) {
   pthread_t helpers[MAX_CORES];
-  u64 count = 0, wanted = MIN(MIN(executor_launch.cores, MAX_CORES), slot_count) - 1;
+  u64 count = 0, wanted = has_global_shadow() ? 0 : MIN(MIN(executor_launch.cores, MAX_CORES), slot_count) - 1;
   next_slot = 0;
   progressed = false;
   while (count < wanted && !pthread_create(&helpers[count], NULL, run_slots, NULL)) count++;
@@ -228,25 +184,41 @@ static const Cluster *first_waiting(void) {
   return first;
 }
 
-/* Returns NULL if all went well. One launch runs at a time. */
-EXPORTED const Fault *executor_run(const Launch *launch) {
-  executor_launch = *launch;
-  per_block = volume(launch->block);
-  per_cluster = volume(launch->cluster);
-  thread_bytes = launch->kernel->thread_bytes;
-  cluster_count = (u64)launch->grid[0] * launch->grid[1] * launch->grid[2] / per_cluster;
-  slot_count = MIN(cluster_count, MAX(launch->resident_blocks / per_cluster, 1));
+/* Runs all clusters once, and adds up the bytes that they stored in each region. */
+static const Fault *run_pass(u64 *stored_bytes) {
   slots = calloc(slot_count, sizeof *slots);
   next_cluster = 0;
   faulty_cluster = NO_CLUSTER;
   for (int idle = 0; faulty_cluster == NO_CLUSTER;) {
     run_round();
     const Cluster *waiting = first_waiting();
-    if (!waiting) break;
+    if (!waiting || faulty_cluster != NO_CLUSTER) break;
     idle = progressed ? 0 : idle + 1;
-    if (idle == IDLE_ROUNDS) record(waiting_thread(waiting), deadlock(waiting_thread(waiting)));
+    if (idle == IDLE_ROUNDS) record_deadlock(waiting);
   }
-  for (u64 i = 0; i < slot_count; i++) free(slots[i]);
+  memset(stored_bytes, 0, executor_launch.region_count * sizeof *stored_bytes);
+  for (Cluster **slot = slots; slot < slots + slot_count; slot++) {
+    for (u32 i = 0; *slot && i < executor_launch.region_count; i++) stored_bytes[i] += (*slot)->stored_bytes[i];
+    for (u32 rank = 0; *slot && rank < per_cluster; rank++) free((*slot)->blocks[rank].shadow.cells);
+    free(*slot);
+  }
   free(slots);
   return faulty_cluster == NO_CLUSTER ? NULL : &first_fault;
+}
+
+/* Returns NULL if all went well. One launch runs at a time. */
+EXPORTED const Fault *executor_run(const Launch *launch) {
+  executor_launch = *launch;
+  per_block = volume(launch->block);
+  per_cluster = volume(launch->cluster);
+  warps = warps_per_block();
+  cluster_count = (u64)launch->grid[0] * launch->grid[1] * launch->grid[2] / per_cluster;
+  slot_count = MIN(cluster_count, MAX(launch->resident_blocks / per_cluster, 1));
+  u64 stored_bytes[launch->region_count + 1];
+  const Fault *fault;
+  start_races();
+  do fault = run_pass(stored_bytes);
+  while (needs_another_pass(fault, stored_bytes));
+  end_races();
+  return fault;
 }

@@ -9,10 +9,5 @@ from fusionlab.virtual_gpu.executor.instructions import (
 )
 from fusionlab.virtual_gpu.executor.operation import Handler
 
-TABLE: dict[str, Handler] = {
-    **arithmetic.TABLE,
-    **bitwise.TABLE,
-    **floats.TABLE,
-    **memory.TABLE,
-    **synchronization.TABLE,
-}
+COMPUTING = {**arithmetic.TABLE, **bitwise.TABLE, **floats.TABLE}  # these change only registers
+TABLE: dict[str, Handler] = {**COMPUTING, **memory.TABLE, **synchronization.TABLE}

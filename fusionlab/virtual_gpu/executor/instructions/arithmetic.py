@@ -3,6 +3,7 @@
 from fusionlab.virtual_gpu.executor.instructions import floats
 from fusionlab.virtual_gpu.executor.operation import (
     BITS,
+    CARRY,
     FLOATS,
     HALVES,
     INTEGERS,
@@ -23,7 +24,7 @@ _INTEGER = {
     "div": "{1} == 0 ? -1 : {signed} && {1} == -1 ? -{0} : {0} / {1}",
     "rem": "{1} == 0 ? -1 : {signed} && {1} == -1 ? 0 : {0} % {1}",
 }
-# {f} is the suffix of libm's functions. Approximate instructions get its more exact results.
+# {f} is the suffix of libm's functions. Most approximate instructions get its more exact results.
 _FLOAT = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
@@ -47,6 +48,7 @@ _FLOAT = {
 }
 _ROUNDED = ("add", "sub", "mul", "div", "fma", "mad", "rcp", "sqrt")
 _APPROXIMATE = ("div", "rcp", "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos", "tanh")
+_APPROXIMATE_F32 = {"div": "approximate_quotient({0}, {1})", "ex2": "power_of_two({0})"}
 _SATURATING = ("add", "sub", "mul", "fma", "mad")
 
 _ORDERED = {
@@ -124,9 +126,9 @@ def _with_carry(op: Operation, type: str, carries_out: bool) -> str:
         first = op.read(source, unsigned)
     terms = [f"(u128){first}", op.read(last, unsigned)]
     if op.name.endswith("c"):
-        terms.append("t->carry")
+        terms.append(CARRY)
     total = (" - " if op.name.startswith("sub") else " + ").join(terms)
-    carry = f"t->carry = total >> {bits(type)} & 1;" if carries_out else ""
+    carry = f"{CARRY} = total >> {bits(type)} & 1;" if carries_out else ""
     return f"u128 total = {total};{op.write(to, type, 'total')}{carry}"
 
 
@@ -136,8 +138,9 @@ def _float(op: Operation, type: str) -> str:
     element = floats.element(type)
     formula = _FLOAT[op.name].replace("{f}", "f" if element == "f32" else "")
     to, *sources = op.unpack(1 + _arity(formula))
-    if op.name in _APPROXIMATE:
-        op.take("approx", "full")
+    is_approximate = op.name in _APPROXIMATE and op.take("approx", "full") == "approx"
+    if is_approximate and type == "f32":
+        formula = _APPROXIMATE_F32.get(op.name, formula)
     if op.name in ("min", "max") and op.take("NaN"):
         formula = f"isnan({{0}}) || isnan({{1}}) ? NAN : {formula}"
     roundings = ("rn",) if element in HALVES else floats.ROUNDINGS
@@ -152,7 +155,8 @@ def _float(op: Operation, type: str) -> str:
         values = [f"{'(f64)' if element in HALVES else ''}{flush}({each})" for each in numbers]
         results.append(f"{clamp}({flush}({_rounded(op, element, formula, values, rounding)}))")
     if type in FLOATS:
-        return op.write(to, type, results[0])
+        keeps_nan = type == "f64" or op.name in ("neg", "abs", "copysign")
+        return op.write(to, type, results[0] if keeps_nan else f"canonical({results[0]})")
     return op.write(to, type, floats.packed([floats.rounded(r, element) for r in results], type))
 
 

@@ -64,7 +64,8 @@ def _convert(op: Operation) -> str:
     to, *sources = op.unpack(3 if type in _PAIRS and given not in _PAIRS else 2)
     flush = "FLUSH_F32" if "f32" in (type, given) and op.take("ftz") else ""
     if given in _WHOLE:
-        values = [op.read(sources[0], given)]
+        value = op.read(sources[0], given)
+        values = [f"unrounded({value})" if type in HALVES else value]
     else:  # of two sources, the first is the high half
         values = [each for source in reversed(sources) for each in read(op, source, given)]
         if given == "f32":

@@ -35,7 +35,9 @@ _ATOMIC = {
     "exch": "{0}",
     "cas": "old == {0} ? {1} : old",
 }
+_FLUSHED_SUM = "FLUSH_F32(FLUSH_F32(old) + FLUSH_F32({0}))"
 _FENCE = "__atomic_thread_fence(__ATOMIC_SEQ_CST);"
+_ODD_BULK = "a bulk copy's size is no multiple of 16 bytes"
 _RANKS = ("1d", "2d", "3d", "4d", "5d")
 
 
@@ -67,19 +69,20 @@ def _load(op: Operation) -> str:
     pointer = op.pointer(source, _space(op), len(elements) * bits(type) // 8, "LOAD")
     code = f"{c_type(type)} *from = {pointer};"
     code += "".join(op.write(each, type, f"from[{i}]") for i, each in enumerate(elements))
-    return f"{code} t->polled = (u64)from; {_FENCE}" if is_ordered else code
+    return f"{code} w->polled = (u64)from; {_FENCE}" if is_ordered else code
 
 
 def _store(op: Operation) -> str:
     signals = bool(op.take("async"))
     to, source, *barrier = op.unpack(3 if signals else 2)
-    type, elements, is_ordered = op.type(_TYPES), _elements(op, source), _is_ordered(op)
-    size = len(elements) * bits(type) // 8
-    code = f"{c_type(type)} *to = {op.pointer(to, _space(op), size, 'STORE')};"
+    access = "SIGNAL" if op.take("release") else "STORE"  # nvFuser's work buffers are volatile
+    type, elements = op.type(_TYPES), _elements(op, source)
+    is_ordered, size = _is_ordered(op) or access == "SIGNAL", len(elements) * bits(type) // 8
+    code = f"{c_type(type)} *to = {op.pointer(to, _space(op), size, access)};"
     code += "".join(f"to[{i}] = {op.read(each, type)};" for i, each in enumerate(elements))
     if signals:
         op.need("mbarrier::complete_tx::bytes")
-        code += f"executor_arrive(t, {op.pointer(barrier[0], 'shared', 8, 'STORE')}, 0, -{size});"
+        code += f"executor_arrive(w, {op.pointer(barrier[0], 'shared', 8, 'SIGNAL')}, 0, -{size});"
     return f"{_FENCE} {code}" if is_ordered else code
 
 
@@ -90,12 +93,16 @@ def _atomic(op: Operation) -> str:
     to, place, *sources = op.unpack(count) if op.name == "atom" else ("_", *op.unpack(count))
     op.take(*ORDERS)
     op.take(*SCOPES)
-    new = _ATOMIC[how].format(*(op.read(source, type) for source in sources))
+    space = _space(op)
+    # nvFuser's "magic zero" is an atomic in shared memory. As a signal, it would hide races.
+    access = "ATOMIC" if space == "shared" else "SIGNAL"
+    formula = _FLUSHED_SUM if type == "f32" and space != "shared" else _ATOMIC[how]
+    new = formula.format(*(op.read(source, type) for source in sources))
     swap = "__atomic_compare_exchange(at, &old, &new, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)"
     return (
-        f"{c_type(type)} *at = {op.pointer(place, _space(op), bits(type) // 8, 'STORE')}, "
+        f"{c_type(type)} *at = {op.pointer(place, space, bits(type) // 8, access)}, "
         f"old = *at, new; do new = {new}; while (!{swap});"
-        f"t->polled = (u64)at; t->block->cluster->events += new != old;{op.write(to, type, 'old')}"
+        f"executor_after_atomic(w, at, new != old);{op.write(to, type, 'old')}"
     )
 
 
@@ -103,7 +110,7 @@ def _convert_address(op: Operation) -> str:
     """Convert to or from a generic address. Only shared addresses are not the host's own."""
     type, sign, space = op.type(("u64",)), "-" if op.take("to") else "+", op.need(*_SPACES)
     to, source = op.unpack(2)
-    shift = f" {sign} (u64)t->block->shared" if space in SHARED else ""
+    shift = f" {sign} (u64)w->block->shared" if space in SHARED else ""
     return op.write(to, type, op.read(source, type) + shift)
 
 
@@ -141,7 +148,9 @@ def _copy(op: Operation) -> str:
     code = _tile_copy(op, is_load) if op.take("tensor") else _bulk_copy(op, is_load)
     if not is_load:
         return code
-    return f"{code} executor_arrive(t, {op.pointer(op.operands[-1], 'shared', 8, 'STORE')}, 0, -n);"
+    return (
+        f"{code} executor_arrive(w, {op.pointer(op.operands[-1], 'shared', 8, 'SIGNAL')}, 0, -n);"
+    )
 
 
 def _small_copy(op: Operation) -> str:
@@ -165,7 +174,9 @@ def _bulk_copy(op: Operation, is_load: bool) -> str:
     to, source, size, *_ = op.unpack(4 if is_load else 3)
     to_space, source_space = ("shared", "global") if is_load else ("global", "shared")
     return (
-        f"u32 n = {op.read(size, 'u32')}; if (n) memcpy({op.pointer(to, to_space, 'n', 'STORE')}, "
+        f"u32 n = {op.read(size, 'u32')};"
+        f'if (n % 16) executor_abort(w, l, "{_ODD_BULK}", {op.line});'
+        f"if (n) memcpy({op.pointer(to, to_space, 'n', 'STORE')}, "
         f"{op.pointer(source, source_space, 'n', 'LOAD')}, n);"
     )
 
@@ -178,7 +189,7 @@ def _tile_copy(op: Operation, is_load: bool) -> str:
         raise op.unsupported()
     corner = ", ".join(op.read(each, "s32") for each in tile.coordinates)
     return (
-        f"u32 n = executor_copy_tile(t, {op.address(tile)}, (s32[]){{{corner}}}, "
+        f"u32 n = executor_copy_tile(w, l, {op.address(tile)}, (s32[]){{{corner}}}, "
         f"{op.address(shared)}, {'LOAD' if is_load else 'STORE'}, {op.line});"
     )
 

@@ -10,6 +10,7 @@ from fractions import Fraction
 import pytest
 from support.kernels import launch, module, words
 
+from fusionlab.virtual_gpu.executor.runtime import Effort
 from fusionlab.virtual_gpu.executor.translate import to_c
 from fusionlab.virtual_gpu.ptx.parser import Unsupported
 
@@ -91,6 +92,20 @@ RESULTS = {
     f"add.sat.f32 %f0, {f(1)}, {f(1)}": bits(1),
     f"ex2.approx.ftz.f32 %f0, {f(3)}": bits(8),
     f"rsqrt.approx.f32 %f0, {f(4)}": bits(0.5),
+    f"div.approx.f32 %f0, {f(3e38)}, {f(-1e38)}": bits(-0.0),
+    f"div.full.f32 %f0, {f(2.0**127)}, {f(2.0**127)}": bits(1),
+    f"ex2.approx.f32 %f0, {f(-149)}": 1,
+    f"ex2.approx.f32 %f0, {f(128)}": bits(INF),
+    f"add.f32 %f0, 0fFFC01234, {f(1)}": 0x7FFFFFFF,
+    f"sub.f32 %f1, {f(INF)}, {f(INF)}; mov.b32 %r0, %f1": 0x7FFFFFFF,
+    "mov.f32 %f0, 0fFFC01234": 0xFFC01234,
+    f"cvt.rn.bf16.s64 %h0, {2**60 + 2**52 + 1}": 0x5D81,
+    f"cvt.rn.bf16.s64 %h0, {-(2**60) - 2**52 - 1}": 0xDD81,
+    f"st.shared.f32 [0], {f(1e-40)}; red.shared.add.f32 [0], {f(0)}; ld.shared.f32 %f0, [0]": bits(
+        1e-40
+    ),
+    f"st.global.f32 [array0+2000], {f(1e-40)}; red.global.add.f32 [array0+2000], {f(1e-40)}; "
+    "ld.global.f32 %f0, [array0+2000]": 0,
     "add.f16x2 %r0, 0x3c004000, 0x3c003c00": 0x40004200,
     "fma.rn.relu.bf16x2 %r0, 0xbf804000, 0x40004000, 0": 0x00004080,
     "neg.f16 %h0, 0x3c00": 0xBC00,
@@ -126,8 +141,8 @@ RESULTS = {
 STORED_AS = {"%r0": "b32", "%h0": "b16", "%rd0": "b64", "%f0": "f32", "%fd0": "f64"}
 
 
-@pytest.mark.parametrize("optimize", [False, True])
-def test_each_gives_its_result(optimize):
+@pytest.mark.parametrize("effort", Effort)
+def test_each_gives_its_result(effort):
     body = ""
     for index, code in enumerate(RESULTS):
         register = re.search(r"%\w+0\b", code.rpartition(";")[2])[0]
@@ -135,9 +150,9 @@ def test_each_gives_its_result(optimize):
         if register == "%p0":
             body, register = f"{body} selp.b32 %r0, 1, 0, %p0;", "%r0"
         body += f"st.global.{STORED_AS[register]} [array0+{8 * index}], {register};\n"
-    out = array("Q", [0] * len(RESULTS))
-    assert launch(body, out, optimize=optimize) is None
-    assert dict(zip(RESULTS, out, strict=True)) == RESULTS
+    out = array("Q", [0] * 256)
+    assert launch(body, out, effort=effort) is None
+    assert dict(zip(RESULTS, out, strict=False)) == RESULTS
 
 
 def test_every_half_converts_to_float_as_python_does():
@@ -221,3 +236,12 @@ def test_no_instruction_ignores_a_modifier():
         opcode, _, operands = code.partition(" ")
         with pytest.raises(Unsupported, match=r"\.novel"):
             to_c(module(f"{opcode}.novel {operands};"))
+
+
+@pytest.mark.parametrize("effort", [Effort.QUICK, Effort.VECTORIZED])
+def test_an_approximate_power_of_two_is_within_the_two_units_that_ptx_allows(effort):
+    draw = random.Random(2)
+    given, out = array("f", [draw.uniform(-126, 127) for _ in range(4096)]), words(4096)
+    body = "ld.global.f32 %f1, [own1]; ex2.approx.f32 %f0, %f1; st.global.f32 [own0], %f0;"
+    launch(body, out, given, threads=256, blocks=16, effort=effort)
+    assert max(abs(got - bits(2**x)) for got, x in zip(out, given, strict=True)) <= 2

@@ -8,6 +8,7 @@ from support.kernels import launch, module, results, words
 
 from fusionlab.virtual_gpu.driver import build
 from fusionlab.virtual_gpu.executor import runtime
+from fusionlab.virtual_gpu.executor.runtime import Effort
 from fusionlab.virtual_gpu.ptx.parser import Unsupported
 
 OWN_SHARED = "shl.b32 %r1, thread, 2;"
@@ -24,13 +25,34 @@ def test_a_barrier_lets_threads_read_each_others_stores_and_keeps_their_register
     body = f"""{OWN_SHARED} st.shared.u32 [%r1], index; mul.lo.u32 %r2, thread, 1000; bar.sync 0;
         sub.u32 %r1, 252, %r1; ld.shared.u32 %r0, [%r1]; add.u32 %r0, %r0, %r2;"""
     wanted = [64 * block + 63 - t + 1000 * t for block in range(3) for t in range(64)]
-    assert results(body, 64, 3) == results(body, 64, 3, optimize=True) == wanted
+    assert results(body, 64, 3) == results(body, 64, 3, effort=Effort.VECTORIZED) == wanted
 
 
 def test_a_named_barrier_counts_only_its_threads():
     body = """shr.u32 %r1, thread, 6; setp.lt.u32 %p0, thread, 70;
         bar.red.popc.u32 %r0, %r1, 64, %p0;"""
     assert results(body, 128) == [64] * 64 + [6] * 64
+
+
+def test_a_counted_barrier_takes_a_partly_ended_warp_for_a_whole_one():
+    body = """setp.lt.u32 %p0, thread, 5; @%p0 ret; setp.ge.u32 %p0, thread, 64; @%p0 bra last;
+        bar.sync 1, 64; last: bar.sync 0;"""
+    assert launch(body, threads=128) is None
+
+
+@pytest.mark.parametrize("effort", Effort)
+def test_lanes_that_branch_and_loop_apart_keep_their_own_results(effort):
+    """Collatz's steps, with the odd case out of line, as NVRTC places rare code."""
+    body = """add.u32 %r1, index, 1; mov.u32 %r0, 0;
+        again: setp.eq.u32 %p0, %r1, 1; @%p0 bra over; add.u32 %r0, %r0, 1;
+        and.b32 %r2, %r1, 1; setp.ne.u32 %p1, %r2, 0; @%p1 bra odd; shr.u32 %r1, %r1, 1; bra again;
+        over: shfl.sync.bfly.b32 %r0, %r0, 1, 31, -1; bra out;
+        odd: mad.lo.u32 %r1, %r1, 3, 1; bra again; out:"""
+
+    def steps(n):
+        return 0 if n == 1 else 1 + steps(3 * n + 1 if n % 2 else n // 2)
+
+    assert results(body, 50, 3, effort=effort) == [steps((t ^ 1) + 1) for t in range(150)]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +81,8 @@ def test_votes_are_among_the_lanes_of_a_mask():
 
 def test_atomics_are_atomic_across_cores():
     counter = words(1)
-    launch("red.global.add.u32 [array0], 1;", counter, threads=128, blocks=4000, optimize=True)
+    body = "red.global.add.u32 [array0], 1;"
+    launch(body, counter, threads=128, blocks=4000, effort=Effort.OPTIMIZED, finds_races=False)
     assert counter[0] == 128 * 4000
 
 
@@ -171,6 +194,14 @@ def test_the_first_access_out_of_bounds_is_told_and_not_made():
         ("st.shared.u32 [256], 1;", ("out of bounds", "shared", None, 256)),
         ("st.shared.u32 [2], 1;", ("misaligned", "shared", None, 2)),
         (".local .b8 stack[8]; st.local.u32 [stack+8], 1;", ("out of bounds", "local", None, 8)),
+        (
+            ".local .align 16 .b8 stack[32]; st.local.v2.u32 [stack+4], {1, 2};",
+            ("misaligned", "local", None, 4),
+        ),
+        (
+            "cp.async.bulk.global.shared::cta.bulk_group [array0], [0], 8;",
+            ("abort", "a bulk copy's size is no multiple of 16 bytes", None, 0),
+        ),
         ("trap;", ("abort", "trap", None, 0)),
     ],
 )
@@ -194,6 +225,6 @@ def test_stores_are_tracked_and_a_load_of_what_none_wrote_is_a_fault():
 
 def test_a_kernel_is_translated_once(tmp_path, monkeypatch):
     results("mov.u32 %r0, 1;")  # loads the runtime
-    runtime.Libraries(build.compiler(), tmp_path).kernel(module("ret;"), optimize=False)
-    monkeypatch.setattr(runtime, "to_c", lambda text: pytest.fail("it was translated again"))
-    assert runtime.Libraries(build.compiler(), tmp_path).kernel(module("ret;"), False).kernel
+    runtime.Libraries(build.compiler(), tmp_path).kernel(module("ret;"), Effort.QUICK)
+    monkeypatch.setattr(runtime, "to_c", lambda *_, **__: pytest.fail("it was translated again"))
+    assert runtime.Libraries(build.compiler(), tmp_path).kernel(module("ret;"), Effort.QUICK).kernel
