@@ -26,6 +26,10 @@ class FusionError(UsageError):
         self.line = line
 
 
+class NotComputed(BaseException):
+    """A user's code reads values that cannot be computed. Its `except Exception` lets this pass."""
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
     """Return a message that `name` is unknown, with the nearest known name or the whole list."""
     names = list(known)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 _MAX_LISTED = 12
+_MAX_SHAPES = 6
 
 
 def pluralize(number: int, noun: str, plural: str | None = None) -> str:
@@ -75,3 +76,19 @@ def join_ranges(numbers: Iterable[int]) -> str:
     for run in runs:
         parts += [f"{run[0]}–{run[-1]}"] if len(run) > 2 else map(str, run)
     return join_with_and(parts)
+
+
+def format_error(ratio: float) -> str:
+    """Format a relative error, such as "2.1e-4" or "62%"."""
+    if 0.01 <= ratio < 100:
+        return f"{ratio:.0%}" if ratio >= 0.1 else f"{ratio:.1%}"
+    return (
+        f"{ratio:.1e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e") if ratio else "0"
+    )
+
+
+def format_shapes(shapes: Sequence[Sequence[int] | None]) -> str:
+    """Format the shapes of the first few tensors, such as "2×64 and 64"."""
+    texts = ["×".join(map(str, shape)) or "scalar" for shape in shapes if shape is not None]
+    more = [f"{len(texts) - _MAX_SHAPES} more"] if len(texts) > _MAX_SHAPES else []
+    return join_with_and([*texts[:_MAX_SHAPES], *more])

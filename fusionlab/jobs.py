@@ -58,6 +58,8 @@ class Abilities:
     measures_time: bool = False
     computes_values: bool = False
     executor: ExecutorSettings | None = None  # if it computes them on the CPU
+    checks_values: bool = False  # against the torch reference
+    has_budget: bool = False  # for those checks
 
 
 class Job(Generic[Answer]):
@@ -88,6 +90,7 @@ class ForkRequest:
     folder: str
     environment: dict[str, str]
     abilities: Abilities
+    kernels_folder: str | None = None  # where a virtual GPU keeps what NVRTC has compiled
 
 
 @dataclass(frozen=True)
@@ -145,20 +148,17 @@ class RecordCase(CaseFileJob[Recording]):
 
 @dataclass(frozen=True)
 class TraceModel(StreamingJob[Directions, TracedRegion], CaseFileJob[Directions]):
-    """Run a @torch_case under Thunder, and send each distinct region before it is executed.
-
-    The executor hides ATen's launches, so with that the answer is empty.
-    """
+    """Run a @torch_case under Thunder, and send each distinct region before it is executed."""
 
     case: CaseChoice
     save_inputs_in: str | None = None  # a folder
+    avoids_triton: bool = False  # so that all inputs can be computed; the answer is then empty
 
 
 @dataclass(frozen=True)
 class CompileModel(CaseFileJob[tuple[CompiledRuns, ...]]):
     """Run a @torch_case under torch.compile. The answer has an item for each direction."""
 
-    needs_values: ClassVar[bool] = False
     case: CaseChoice
 
     @property

@@ -226,14 +226,14 @@ class Request:
     timeout: float = option(
         "--timeout", "S", _seconds, "Seconds for each step of a variant.", float, limits.TIMEOUT
     )
-    values: bool = option(
-        "--values",
+    values: bool | None = option(
+        "--values/--no-values",
         None,
         bool,
-        "On a virtual GPU, run the kernels on the CPU and check their results. "
-        "A real GPU always checks, and so does fix.",
+        "Check values and races at full size, whatever that costs, or do not check them. "
+        "By default a virtual GPU checks large variants at smaller sizes.",
         bool,
-        False,
+        None,
     )
     against: tuple[str, ...] = option(
         "--against",

@@ -3,6 +3,7 @@
 A probe is a job, whose handler is in `worker/probes/`, and a way to add its answer to a profile.
 """
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -17,6 +18,7 @@ from fusionlab.results.result import Check, Launch, Layout, Profile, program_of
 from fusionlab.transforms import blocks
 
 _NOT_HELD = "The fusion waits for the GPU while it runs, so its time includes the host's."
+_DISK_IS_FULL = re.compile("No space left on device|Disk quota exceeded|File too large")
 _SHARED_GPU = (
     "Another process was using the GPU, so the measured times may be too high. "
     "`nvidia-smi` lists it; run again when the GPU is free."
@@ -84,6 +86,10 @@ class Launches(Probe[Observation | BaselineRun]):
         )
 
 
+class KernelCode(Launches):
+    """The segments and their CUDA, on a virtual GPU. NVRTC is left out, so there are no figures."""
+
+
 class Timing(Probe[Samples]):
     """The measured time, with no dump or profiler on."""
 
@@ -96,8 +102,7 @@ class Timing(Probe[Samples]):
         warnings = {_NOT_HELD: not answer.held, _SHARED_GPU: answer.shared_gpu}
         notes = (*profile.notes, *(note for note, holds in warnings.items() if holds))
         profile = replace(profile, time=times.of_samples(answer), not_timed=None, notes=notes)
-        reasons = {miss.segments: miss.reason for miss in profile.horizontal_misses}
-        return replace(profile, findings=findings.find(profile, reasons))
+        return _with_findings_again(profile)
 
 
 class Values(Probe[Checked]):
@@ -107,7 +112,7 @@ class Values(Probe[Checked]):
 
     @staticmethod
     def applies(abilities: Abilities) -> bool:
-        return abilities.computes_values
+        return abilities.checks_values
 
     @staticmethod
     def memory_bytes(profile: Profile) -> int:
@@ -115,19 +120,22 @@ class Values(Probe[Checked]):
 
     @staticmethod
     def if_failed(failure: Failure) -> Checked:
+        if _DISK_IS_FULL.search(failure.message):
+            raise JobFailed(failure)
         return Checked(Check("not checked", failure.short_reason))
 
     @staticmethod
     def add(profile: Profile, answer: Checked) -> Profile:
         check = replace(answer.check, has_fault=bool(answer.fault or answer.bad_index))
         profile = replace(profile, check=check)
+        if check.overflow:
+            profile = _with_findings_again(profile)
         failure = wrong_values.failure(answer, profile)
         return failure.added_to(profile) if failure else profile
 
 
 Probes = tuple[type[Probe[Any]], ...]
 COST: Probes = (Launches, Timing)  # what a trial launches, and how long that takes
-PROBES: Probes = (*COST, Values)  # what `run` learns of each variant
 
 
 @dataclass(frozen=True)
@@ -153,6 +161,11 @@ class ObserveCalls(StreamingJob[None, ObservedCall]):
     @property
     def depends_on(self) -> tuple[Program, ...]:
         return self.programs
+
+
+def _with_findings_again(profile: Profile) -> Profile:
+    reasons = {miss.segments: miss.reason for miss in profile.horizontal_misses}
+    return replace(profile, findings=findings.find(profile, reasons))
 
 
 def _with_segments(profile: Profile, seen: Observation) -> Profile:

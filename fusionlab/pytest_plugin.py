@@ -33,7 +33,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name in _OPTIONS:
         option = OPTIONS[name]
         action = {bool: "store_true", str: "store"}.get(option.kind, "append")
-        group.addoption(f"--fusionlab-{name}", action=action, help=option.help)
+        group.addoption(f"--fusionlab-{name}", action=action, default=None, help=option.help)
+    off = {"action": "store_false", "dest": "fusionlab_values", "default": None}
+    group.addoption("--fusionlab-no-values", **off, help="Do not check values and races.")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -59,7 +59,8 @@ def failures(results: Sequence[Result]) -> list[ListedFailure]:
 def headlines(results: Sequence[Result]) -> list[Headline]:
     """Return the findings that could save most and all misses, each once for a case.
 
-    They are ranked by what they could save, but a miss that saves little comes after the rest.
+    Overflows come first. The others are ranked by what they could save, but
+    a miss that saves little comes after the rest.
     What a toggle changes is in its own table.
     """
     occurrences: dict[object, list[Headline]] = defaultdict(list)
@@ -70,15 +71,17 @@ def headlines(results: Sequence[Result]) -> list[Headline]:
             if not is_minor(finding := _summed(alike)):
                 occurrences[case_key(result), key].append(Headline(index, finding, len(alike) - 1))
 
-    def priority(headline: Headline) -> tuple[bool, float]:
+    def priority(headline: Headline) -> tuple[bool, bool, float]:
         calls = results[headline.variant].calls or 1
-        return not _saves_little(headline.finding), calls * headline.finding.stake_us
+        finding = headline.finding
+        return finding.is_overflow, not _saves_little(finding), calls * finding.stake_us
 
     found = [
         replace(max(each, key=priority), others=len(each) - 1) for each in occurrences.values()
     ]
     found.sort(key=priority, reverse=True)
-    left_out = [each for each in found if not each.finding.is_miss][_MAX_HEADLINES:]
+    others = [each for each in found if not (each.finding.is_miss or each.finding.is_overflow)]
+    left_out = others[_MAX_HEADLINES:]
     return [each for each in found if each not in left_out]
 
 
@@ -129,7 +132,8 @@ def crossing_tensors(cut: Cut, result: Result) -> list[Tensor]:
 
 
 def _saves_little(finding: Finding) -> bool:
-    return finding.stake_us < _MINOR_US or (finding.share or 1) < _MINOR_SHARE
+    is_small = finding.stake_us < _MINOR_US or (finding.share or 1) < _MINOR_SHARE
+    return is_small and not finding.is_overflow
 
 
 def _alike_findings(result: Result) -> dict[object, list[Finding]]:

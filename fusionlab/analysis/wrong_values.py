@@ -2,7 +2,7 @@
 
 import re
 
-from fusionlab.formatting import format_ranges, pluralize
+from fusionlab.formatting import format_ranges, format_shapes, pluralize
 from fusionlab.ir import dtypes
 from fusionlab.results.answers import BadIndex, Checked, Failure, Fault
 from fusionlab.results.result import Profile, Segment, Tensor
@@ -27,6 +27,8 @@ def failure(checked: Checked, profile: Profile) -> Failure | None:
             message += f". It is a result{_of_segment(index, profile)}"
     else:
         return None
+    if shapes := checked.check.shapes:
+        message += f". This was at smaller inputs with the same kernels: {format_shapes(shapes)}"
     lines = [] if index is None else profile.segments[index].lines
     return Failure("error", message, lines[-1] if lines else None)
 

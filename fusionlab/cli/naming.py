@@ -41,8 +41,8 @@ def report_name(request: Request) -> str:
         parts.append(f"k={shown('k', request.keyword)}")
     if machines := [*request.gpu, *request.toolchain]:
         parts.append("+".join(machines).lower().replace("cuda:", "cuda"))
-    if request.values:
-        parts.append("values")
+    if request.values is not None:
+        parts.append("values" if request.values else "no-values")
     if request.against:
         parts.append("compile")
     parts += [f"toggle-{each.which}={shown('toggle', each.option)}" for each in request.toggle]

@@ -115,6 +115,8 @@ class TensorInput:
     saved: str | tuple[str, ...] | None = field(
         default=None, compare=False, repr=False, metadata=NOT_SAVED
     )
+    # If it has been made smaller for a check: the strides that its values were saved with.
+    saved_strides: tuple[int, ...] | None = field(default=None, metadata=NOT_SAVED)
 
     @property
     def span(self) -> int:
@@ -231,7 +233,10 @@ def definition_key(program: Program) -> str:
 
 
 def without_saved_values(inputs: Inputs) -> Inputs:
-    return tuple(replace(i, saved=None) if isinstance(i, TensorInput) else i for i in inputs)
+    return tuple(
+        replace(i, saved=None, saved_strides=None) if isinstance(i, TensorInput) else i
+        for i in inputs
+    )
 
 
 def span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:

@@ -57,6 +57,7 @@ def _sections(run: Run, found: Sequence[Sweep], limit: ListLimit, notice: str) -
         _table(overview.directions(run.results, labels), limit, "directions"),
         variants,
         _table(overview.findings(run.results, labels), limit, "findings"),
+        _table(overview.by_dtype(run.results, labels), limit, "cases"),
         _values(run.results, labels),
         baselines.caveat(run.results),
         _not_compared(run.results, labels),
@@ -114,7 +115,10 @@ def _values(results: Sequence[Result], labels: Sequence[str]) -> str:
         f"- {markup.code(labels[index])}: {markup.text(why)}."
         for index, why in values.unchecked(results)
     ]
-    return "\n".join([values.summary(results), *reasons[:_MAX_LISTED]])
+    shown, more = ListLimit(_MAX_LISTED)(reasons, "variants that were not checked")
+    return "\n\n".join(
+        filter(None, [markup.text(values.summary(results)), "\n".join(shown), *more])
+    )
 
 
 def _not_compared(results: Sequence[Result], labels: Sequence[str]) -> str:

@@ -1,15 +1,17 @@
 """The tables of the first screen, for the markdown and the terminal alike."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fusionlab.analysis import metrics, ranking, times
 from fusionlab.analysis.ranking import Headline
 from fusionlab.formatting import format_bytes, join_ranges, pluralize
-from fusionlab.report import baselines, phrases
+from fusionlab.ir import dtypes
+from fusionlab.report import baselines, phrases, values
 from fusionlab.results.result import Direction, Result
 
+_BY_DTYPE = "Values against float64"
 _LEFT_ALIGNED = (
     "Model",
     "Variant",
@@ -19,6 +21,8 @@ _LEFT_ALIGNED = (
     "Lines",
     "What to do",
     *("Toggle", "Without", "With", "Change"),
+    _BY_DTYPE,
+    *dtypes.BY_NAME,
 )
 
 
@@ -86,6 +90,28 @@ def findings(results: Sequence[Result], labels: Sequence[str]) -> Table:
         for each in ranking.headlines(results)
     ]
     return Table(["Variant", "Finding", "Lines", "Could save", "What to do"], rows)
+
+
+def by_dtype(results: Sequence[Result], labels: Sequence[str]) -> Table:
+    """Return the table that tells which dtypes are all right, of the variants that have several."""
+    typed = [each for each in results if "dtype" in each.params and not each.directions]
+    others = [{k: v for k, v in each.params.items() if k != "dtype"} for each in typed]
+    names = phrases.labels([replace(r, params=p) for r, p in zip(typed, others, strict=True)])
+    rows: dict[str, dict[str, Cell]] = {}
+    for name, result in zip(names, typed, strict=True):
+        text, is_right = values.verdict(result)
+        cell = Cell(text, "plain" if is_right else "notable")
+        rows.setdefault(name, {})[str(result.params["dtype"])] = cell
+    is_checked = any(each.check and each.check.errors for each in typed)
+    rows = {name: cells for name, cells in rows.items() if is_checked and len(cells) > 1}
+    headers = list(dict.fromkeys(dtype for cells in rows.values() for dtype in cells))
+    return Table(
+        [_BY_DTYPE, *headers],
+        [
+            [Cell(name, "name"), *(cells.get(dtype, Cell("–")) for dtype in headers)]
+            for name, cells in rows.items()
+        ],
+    )
 
 
 def _outside(direction: Direction) -> str:

@@ -74,6 +74,9 @@ def verdict(results: Sequence[Result]) -> str:
         sentences.append(f"{_some_of(len(results) - len(ran), len(results), noun)} failed.")
     if unmet := sum(bool(result.missed) for result in ran):
         sentences.append(f"{_some_of(unmet, len(results))} did not meet an expectation.")
+    if overflowing := sum(any(each.is_overflow for each in result.findings) for result in ran):
+        verb = "overflows" if overflowing == 1 else "overflow"
+        sentences.append(f"{_some_of(overflowing, len(results), noun)} {verb}.")
     if with_miss:
         misses = "misses" if with_miss == 1 else "miss"
         subject = _some_of(with_miss, len(results), noun)
@@ -83,7 +86,7 @@ def verdict(results: Sequence[Result]) -> str:
     elif len(results) == len(ran) == 1 and noun == "variant":
         sentences.append(f"{launches_of(ran[0]).capitalize()}, and no horizontal miss.")
     elif ran:
-        that_ran = " that ran" if sentences else ""
+        that_ran = " that ran" if sentences and not overflowing else ""
         sentences.append(f"No horizontal miss in {pluralize(len(ran), noun)}{that_ran}.")
     return " ".join(sentences)
 
@@ -110,6 +113,8 @@ def bound_by_host(results: Sequence[Result], labels: Sequence[str]) -> str:
 
 def saving(finding: Finding, result: Result) -> str:
     """Format what a finding could save, such as "~2.0 µs, ~9%, and ~4.5 µs of host time"."""
+    if finding.is_overflow:
+        return "–"
     if not finding.stake_us and not finding.is_miss:
         return "nothing more" if finding.launches_saved or finding.bytes_saved else "nothing"
     parts = [format_time(max(finding.stake_us, _MIN_SAVING_US), is_estimate=True)]

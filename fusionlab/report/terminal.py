@@ -46,7 +46,8 @@ def _show_results(run: Run, console: Console) -> None:
     verdict = phrases.verdict_of(replace(run, results=results, failures=()))
     setting = phrases.setting(results, values.caveat(results))
     console.print(Text.assemble((verdict, "bold"), " ", markup.plain(setting)), soft_wrap=True)
-    for make_table in (changes.toggled, overview.directions, overview.variants, overview.findings):
+    tables = overview.directions, overview.variants, overview.findings, overview.by_dtype
+    for make_table in (changes.toggled, *tables):
         if (table := make_table(results, labels)).rows:
             console.print(_table(table))
     failed = [

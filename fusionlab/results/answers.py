@@ -83,7 +83,9 @@ class CaseInfo:
 class Recording:
     program: Program
     notes: tuple[str, ...] = ()
-    unchecked: str | None = None  # why its inputs' values could not be computed or saved
+    unchecked: str | None = None  # why its inputs' values could not be computed
+    has_stand_ins: bool = False  # some were not computed, and random ones take their place
+    unsaved: str | None = None  # why they could not be written to a file, which is an error
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,14 @@ class ScriptNote:
 
 
 @dataclass(frozen=True)
+class FailedAssertion:
+    """An assertion of a script that failed after one of its fusions."""
+
+    fusion: int  # the last that was executed
+    line: int | None
+
+
+@dataclass(frozen=True)
 class Executing:
     """The number of the fusion that a script now executes, or None when that has returned."""
 
@@ -137,8 +147,8 @@ class ScriptEnd:
     first_calls: tuple[int, ...] = ()  # how many of those were new to their definition's cache
     stop: Failure | None = None  # why it ended early
     failed: bool = False  # the stop is its own fault: not the virtual GPU's, and not a variant's
-    read_values: bool = False  # it read device memory that nothing had computed
     uncalled: tuple[str, ...] = ()  # functions that execute fusions, but need arguments
+    assertions: tuple[FailedAssertion, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from fusionlab.ir.program import NOT_SAVED, Inputs, Program
 from fusionlab.results.hardware import Hardware, Work
 
 HORIZONTAL_MISS = "horizontal-miss"
+OVERFLOW = "overflow"
+ALL_RIGHT_ERROR = 0.02  # against float64; bfloat16 alone gives about 0.002
 IN_PLACE = "update_aliases"  # the op that Thunder puts before each one that works in place
 EAGER, COMPILED, COMPILED_WITH_COMBOS = "eager", "torch.compile", "torch.compile+combo"
 Status = Literal["ok", "error", "crash", "timeout"]
@@ -136,6 +138,9 @@ class Segment:
     def lines(self) -> list[int]:
         return sorted({op.line for op in self.ops if op.line is not None})
 
+    def holds(self, op_index: int) -> bool:
+        return any(op.index == op_index for op in self.ops)
+
 
 @dataclass(frozen=True)
 class Reason:
@@ -228,12 +233,26 @@ class Region:
 
 
 @dataclass(frozen=True)
+class Overflow:
+    """The first op that gives more infinities and NaNs than it does in float64."""
+
+    op: int  # its index in the program
+    elements: int
+
+
+@dataclass(frozen=True)
 class Check:
     """The outcome of comparing values with the torch reference."""
 
     outcome: Literal["equal", "differs", "not checked", "not computed"]
     detail: str = ""
     has_fault: bool = False  # a kernel's fault or a bad index ended the check
+    shapes: tuple[tuple[int, ...] | None, ...] | None = None  # of the inputs, if they were smaller
+    covers_races: bool = False  # the kernels were watched for races, as only the executor can
+    on_random_inputs: bool = False  # in place of some of the user's own
+    error: float | None = None  # the largest of `errors`
+    errors: tuple[float | None, ...] = ()  # of each of the program's outputs, against float64
+    overflow: Overflow | None = None
 
 
 @dataclass(frozen=True)
@@ -258,6 +277,10 @@ class Finding:
     @property
     def is_miss(self) -> bool:
         return self.kind == HORIZONTAL_MISS
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.kind == OVERFLOW
 
 
 @dataclass(frozen=True)
@@ -317,6 +340,7 @@ class Profile:
     peak_bytes: int | None = None
     compile_s: float | None = None
     program: Program | None = None
+    checked_program: Program | None = field(default=None, metadata=NOT_SAVED)  # if it was smaller
     saw_all_launches: bool = field(default=True, metadata=NOT_SAVED, compare=False)
     not_timed: str | None = field(default=None, metadata=NOT_SAVED)  # why it has no time
 

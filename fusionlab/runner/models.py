@@ -13,8 +13,6 @@ from fusionlab.runner.selection import Selection
 from fusionlab.runner.variant import Fusion, Parts, Variant, with_error_line
 from fusionlab.targets.target import Target
 
-_NO_INPUTS = "its inputs were not computed, as the model failed before it"
-
 
 @dataclass
 class _Trace:
@@ -44,19 +42,16 @@ class Model(Variant):
         return Parts(regions, sum_up, traced.failure)
 
     def _trace(self) -> _Trace:
-        """Run it under Thunder. With the executor, a second run gives its regions' inputs."""
+        """Run it under Thunder. A check at full size runs it again if Triton hid some inputs."""
         if self.no_thunder:
             return _Trace(failure=Failure("error", self.no_thunder))
-        target, saving = self.target, replace(self.job, save_inputs_in=self.target.inputs_folder)
-        if not target.abilities.executor:
-            return _stream(saving, target)
-        plain = _stream(self.job, target.without_executor())
-        saved = _stream(saving, target).regions if plain.regions else []
-        plain.regions = saved + [
-            replace(each, recording=replace(each.recording, unchecked=_NO_INPUTS))
-            for each in plain.regions[len(saved) :]
-        ]
-        return plain
+        job = replace(self.job, save_inputs_in=self.target.inputs_folder)
+        traced = _stream(job, self.target)
+        has_stand_ins = any(each.recording.has_stand_ins for each in traced.regions)
+        if has_stand_ins and not self.target.abilities.has_budget:
+            again = _stream(replace(job, avoids_triton=True, shows_output=False), self.target)
+            traced.regions[: len(again.regions)] = again.regions
+        return traced
 
     def _fusion(self, traced: _Trace, region: TracedRegion) -> Fusion:
         model = self.identity

@@ -125,6 +125,9 @@ def run(
     if not (results or interrupted):  # -k named a region that no model has
         raise UsageError("\n".join([*discovery.errors, discovery.selection.no_match]))
     notes = discovery.notes()
+    for script in discovery.scripts:
+        own = {found.fusion: result for found, _, result in finished if found.script is script}
+        notes += [each for each in script.notes_on_assertions(own) if each not in notes]
     if interrupted:
         progress = f"{len(results)} of {sum(counts)} variants had finished"
         notes.insert(0, f"The run was interrupted: {progress}.")

@@ -107,8 +107,6 @@ def arguments_for(request: Request, variant: Identity) -> tuple[str, ...]:
     for position, sizes in request.inputs:
         arguments += ["--input", f"{position}={'x'.join(map(str, sizes))}"]
     arguments += ["--gpu", variant.gpu.name]
-    if request.values:
-        arguments.append("--values")
     if request.toolchain:
         arguments += ["--toolchain", variant.toolchain.name]
     if request.python:

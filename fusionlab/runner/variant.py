@@ -9,18 +9,19 @@ from fusionlab.analysis import expectations
 from fusionlab.ir.program import TensorInput, without_saved_values
 from fusionlab.jobs import JobFailed
 from fusionlab.plans import NvFuser
-from fusionlab.probes import PROBES, Launches, Probes, Values
+from fusionlab.probes import COST, Launches
 from fusionlab.results.answers import Expectation, Failure, Recording
 from fusionlab.results.result import Check, Identity, Result
 from fusionlab.runner import baselines
 from fusionlab.runner.call_tree import ScriptCall
+from fusionlab.runner.checking import with_check
 from fusionlab.runner.explain import explain
 from fusionlab.runner.trial import Trial, profile
 from fusionlab.targets.target import Target
 from fusionlab.transforms.retype import retype
 from fusionlab.transforms.script import to_script
 
-_NOT_COMPUTED = Check("not computed", "a virtual GPU runs no kernel without --values")
+_NOT_COMPUTED = Check("not computed", "--no-values was given")
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Fusion(Variant):
     def parts(self) -> Parts:
         return Parts([self])
 
-    def probed(self, probes: Probes) -> Result:
+    def probed(self, checks_values: bool) -> Result:
         """Record it, and return its profile under nvFuser with the script that reproduces it."""
         result = Result(**vars(self.identity), notes=self.notes)
         try:
@@ -72,14 +73,13 @@ class Fusion(Variant):
         if self.later_call:
             answers[Launches], reuse = self.later_call.observe(self.target)
             plan = replace(plan, earlier_call=reuse.inputs if reuse else None)
-        if recording.unchecked:
-            probes = tuple(each for each in probes if each is not Values)
-        found = profile(Trial(recording.program, plan, self.target), probes, answers)
+        trial = Trial(recording.program, plan, self.target)
+        found = profile(trial, COST, answers)
+        if checks_values:
+            found = with_check(trial, found, recording)
 
         program = plan.applied_to(recording.program)
         options = [f"Run with `{name}={value}`." for name, value in program.environment.items()]
-        if recording.unchecked and found.status == "ok":
-            found = replace(found, check=Check("not checked", recording.unchecked))
         result = replace(
             replace(result, **vars(found)),
             notes=(*self.notes, *recording.notes, *options, *found.notes),
@@ -92,13 +92,13 @@ class Fusion(Variant):
 
     def evaluate(self, is_against_compile: Callable[[Result], bool]) -> Result:
         """Return all that `run` reports of it."""
-        result = self.probed(PROBES)
+        result = self.probed(checks_values=True)
         if result.segments:
             result = baselines.with_eager(explain(result, self.target), self.target)
             if is_against_compile(result):
                 result = baselines.with_inductor(result, self.target)
             result = self.with_expectations(result)
-            if not self.target.abilities.computes_values:
+            if not self.target.abilities.checks_values:
                 result = replace(result, check=_NOT_COMPUTED)
         return _without_saved_inputs(result, delete=self.owns_inputs)
 
@@ -128,4 +128,4 @@ def _without_saved_inputs(result: Result, delete: bool) -> Result:
     reuses = result.reuses
     if reuses:
         reuses = replace(reuses, inputs=without_saved_values(reuses.inputs))
-    return replace(result, program=program, reuses=reuses)
+    return replace(result, program=program, checked_program=None, reuses=reuses)

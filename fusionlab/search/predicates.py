@@ -42,6 +42,7 @@ _FAULTS = {
     "misaligned": "a misaligned access",
     "never written": "an element that is never written",
     "deadlock": "a deadlock",
+    "race": "a race",
     "abort": "a kernel's failure",
 }
 
@@ -73,13 +74,13 @@ def parse(keep: str) -> Predicate:
     name = hyphenated(keep)
     if name == "error":
         return SameFailure()
-    if name in findings.KINDS:
+    if name in findings.ABOUT_TIME:
         return HasFinding(name)
     if number := re.fullmatch(r"segments=([1-9]\d{0,8})", name):
         return HasSegments(int(number[1]))
     if name.startswith("segments"):
         raise UsageError(f"--keep {keep}: write it as segments=N, with an N of 1 or more")
-    raise UsageError(unknown_name("--keep", keep, ["error", "segments=N", *findings.KINDS]))
+    raise UsageError(unknown_name("--keep", keep, ["error", "segments=N", *findings.ABOUT_TIME]))
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class SameFailure:
         if result.error:
             return "it timed out, which is no error to keep"
         if result.check is None:
-            return "it does not fail; for a wrong result or a bad access, add --values"
+            return "it does not fail, and its values were not checked"
         return f"it does not fail. {values.sentence(result.check)}"
 
     def describe(self, original: Result) -> str:
@@ -185,7 +186,7 @@ def _runs(script: str, target: Target) -> bool:
 
 def _failure_of(job: Job[None], target: Target) -> Failure | None:
     try:
-        target.without_executor().run(job)
+        target.run(job)
     except JobFailed as error:
         return error.failure
     return None

@@ -47,17 +47,19 @@ def reduce(
     selected = select_variant(
         sources, request, listener, predicate.holds_for, check_values=keeps_error
     )
-    with selected as (original, target):
-        if not predicate.holds_for(original) or original.program is None:
-            raise UsageError(_nothing_to_keep(original, predicate))
+    with selected as (found, target):
+        if not predicate.holds_for(found) or found.program is None:
+            raise UsageError(_nothing_to_keep(found, predicate))
+        whole = found.checked_program or found.program  # a check may have failed at smaller sizes
+        original = replace(found, program=whole)
         hang_seconds = _MAX_SLOWDOWN * (time.monotonic() - began) + _GRACE_SECONDS
-        start = replace(original.program, inputs=without_saved_values(original.program.inputs))
+        start = replace(whole, inputs=without_saved_values(whole.inputs))
         if keeps_error and original.check:  # it got as far as executing
-            predicate = WrongValues(check(original.program, target))
+            predicate = WrongValues(check(whole, target))
             start = predicate.start(original, target)
         test = predicate.quick_test(original, target)
         kept = markup.plain(predicate.describe(original))
-        size = describe_size(original.program)
+        size = describe_size(whole)
         listener.say(f"Reducing {original.label}, of {size}. Keeping {kept}")
 
         def on_try(best: Program, tries: int) -> None:
@@ -106,6 +108,6 @@ def _nothing_to_keep(result: Result, predicate: Predicate) -> str:
 def _script(original: Result, program: Program, kept: str, failure: str | None = None) -> str:
     summary = textwrap.fill(f"{original.label}, reduced by fusionlab while it kept {kept}", 96)
     if failure:
-        summary += "\n\n" + textwrap.fill(f"`fusionlab run --values` says of it: {failure}.", 96)
+        summary += "\n\n" + textwrap.fill(f"`fusionlab run` says of it: {failure}.", 96)
     doc = f"{summary}\n\n{phrases.where_run([original])}\n"
     return to_script(program, original.case, original.toolchain, doc)

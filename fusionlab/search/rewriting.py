@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
-from fusionlab.analysis.findings import KINDS
+from fusionlab.analysis.findings import ABOUT_TIME
 from fusionlab.analysis.times import known_us
 from fusionlab.errors import UsageError, unknown_name
 from fusionlab.jobs import JobFailed, TimeCalls
@@ -51,8 +51,8 @@ class Goal:
 
 def parse_goal(kind: str, allowed: Sequence[str]) -> Goal:
     """Return the goal that `--for` and `--allow` name."""
-    if hyphenated(kind) not in (ANY, *KINDS):
-        raise UsageError(unknown_name("--for", kind, [ANY, *KINDS]))
+    if hyphenated(kind) not in (ANY, *ABOUT_TIME):
+        raise UsageError(unknown_name("--for", kind, [ANY, *ABOUT_TIME]))
     for name in allowed:
         if hyphenated(name) not in ALLOWANCES:
             raise UsageError(unknown_name("--allow", name, ALLOWANCES))

@@ -9,7 +9,7 @@ from fusionlab.ir.program import Program
 from fusionlab.listener import Listener
 from fusionlab.options import Request
 from fusionlab.plans import NvFuser
-from fusionlab.probes import COST, PROBES
+from fusionlab.probes import COST
 from fusionlab.report import markup
 from fusionlab.report.privacy import Scrubber
 from fusionlab.results.result import Identity, Profile, Result
@@ -40,7 +40,6 @@ def select_variant(
     call that reuses an earlier one's kernels is compiled afresh, as its rewrites will be.
     The result is scrubbed, except for its program, which must still run.
     """
-    probes = PROBES if check_values else COST
     with open_targets(request, listener) as targets:
         discovery = Discovery(sources, targets, [NvFuser()], Selection.of(request))
         variants = [each for found in discovery for each in _fusions(found.variant, listener)]
@@ -53,7 +52,7 @@ def select_variant(
         variants = exact or variants
         if len(variants) > _MAX_COMPILED:
             raise _ambiguous([variant.identity for variant in variants])
-        results = parallel_map(lambda variant: variant.probed(probes), variants)
+        results = parallel_map(lambda variant: variant.probed(check_values), variants)
         suitable = [index for index, result in enumerate(results) if is_suitable(result)] or [0]
         if len(suitable) > 1:
             raise _ambiguous([results[index] for index in suitable])
@@ -63,8 +62,10 @@ def select_variant(
                 f"note: {result.label} reuses the kernels of {result.reuses.variant}. "
                 "Here it is compiled alone, and may be cut otherwise."
             )
-            result = replace(variant, later_call=None).probed(probes)
-        yield replace(Scrubber([result]).scrub(result), program=result.program), variant.target
+            result = replace(variant, later_call=None).probed(check_values)
+        shown = Scrubber([result]).scrub(result)
+        kept = replace(shown, program=result.program, checked_program=result.checked_program)
+        yield kept, variant.target
 
 
 def cost_of(program: Program, target: Target) -> Profile:

@@ -4,13 +4,12 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from fusionlab import folders
 from fusionlab.errors import UsageError
-from fusionlab.jobs import Abilities, ExecutorSettings
+from fusionlab.jobs import ExecutorSettings
 from fusionlab.targets import recipes
 from fusionlab.targets.pythons import Interpreter, last_printed_line
 from fusionlab.virtual_gpu import table
@@ -57,7 +56,6 @@ def probe_driver(executable: str) -> Driver:
 @dataclass(frozen=True)
 class RealDevice:
     index: int
-    abilities: ClassVar[Abilities] = Abilities(measures_time=True, computes_values=True)
 
     @property
     def name(self) -> str:
@@ -76,7 +74,6 @@ class RealDevice:
 @dataclass(frozen=True)
 class VirtualDevice:
     gpu: VirtualGpu
-    abilities: Abilities = field(default_factory=Abilities)
 
     @property
     def name(self) -> str:
@@ -132,13 +129,8 @@ def find(names: Sequence[str]) -> list[Device]:
     return list(dict.fromkeys(devices))
 
 
-def computing_values(device: Device, memory_bytes: int) -> Device:
-    """Return a device that computes values: a virtual one gets the executor."""
-    if isinstance(device, RealDevice):
-        return device
-    cache = str(folders.cache() / "kernels")
-    executor = ExecutorSettings(tuple(build.compiler()), cache, memory_bytes)
-    return VirtualDevice(device.gpu, Abilities(computes_values=True, executor=executor))
+def executor_settings(memory_bytes: int) -> ExecutorSettings:
+    return ExecutorSettings(tuple(build.compiler()), str(folders.cache() / "kernels"), memory_bytes)
 
 
 def are_virtual(devices: Sequence[Device]) -> bool:

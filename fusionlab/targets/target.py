@@ -46,7 +46,7 @@ class Shared:
     driver: Driver
     memory: MemoryPool
     slots: dict[int, threading.Semaphore]  # by the number of jobs that may run at once
-    inputs_folder: str | None
+    folder: str | None  # for the values of inputs, and for compiled kernels
     answers: AnswerCache | None
     listener: Listener
     machines: dict[tuple[str, str], Machine] = field(default_factory=dict)
@@ -55,6 +55,7 @@ class Shared:
 @dataclass(frozen=True, eq=False)
 class Target:
     device: Device
+    abilities: Abilities
     toolchain: ReadyToolchain
     python_path: str  # the folders that its workers get before those of their Python
     worker: Worker
@@ -63,13 +64,9 @@ class Target:
     shared: Shared
 
     @property
-    def abilities(self) -> Abilities:
-        return self.device.abilities
-
-    @property
     def inputs_folder(self) -> str | None:
-        """Where to save the values of a user's inputs, if it computes values."""
-        return self.shared.inputs_folder if self.abilities.computes_values else None
+        """Where to save the values of a user's inputs, if a check or a measurement uses them."""
+        return self.shared.folder if _uses_inputs(self.abilities) else None
 
     @property
     def max_parallel_jobs(self) -> int:
@@ -87,10 +84,12 @@ class Target:
     def stream(self, job: StreamingJob[Answer, Event]) -> Iterator[Event | Answer]:
         """Yield a job's events as they come and then its answer, or raise JobFailed.
 
-        A script that executes on the CPU has all the memory, as its sizes are not known.
+        A script that computes all it launches has all the memory, as its sizes are not known.
         """
         memory = self.shared.memory
-        needed = memory.total if job.needs_values and self.abilities.executor else 0
+        able = self.abilities
+        computes_all = job.needs_values and able.executor and able.checks_values
+        needed = memory.total if computes_all and not able.has_budget else 0
         with memory.reserve(needed), self.shared.slots[self.max_parallel_jobs]:
             yield from self._replies(job)
 
@@ -99,11 +98,6 @@ class Target:
             return None
         sizes = f"about {format_bytes(needed)} of memory, and {format_bytes(total)}"
         return f"it needs {sizes} are free; use smaller sizes"
-
-    def without_executor(self) -> "Target":
-        if isinstance(self.device, VirtualDevice):
-            return replace(self, device=VirtualDevice(self.device.gpu))
-        return self
 
     def with_timeout_at_most(self, seconds: float) -> "Target":
         return replace(self, timeout=min(self.timeout, seconds))
@@ -144,9 +138,12 @@ class Target:
         return replace(machine, toolchain=replace(machine.toolchain, name=name))
 
     def _replies(self, job: Job[Any]) -> Iterator[Any]:
-        abilities = (self if job.needs_values else self.without_executor()).abilities
+        abilities = (
+            self.abilities if job.needs_values or not self.abilities.executor else Abilities()
+        )
         environment = nvfuser_variables() | self.device.fork_environment()
-        request = ForkRequest(job, str(Path.cwd()), environment, abilities)
+        kernels = self.inputs_folder if self.abilities.executor else None
+        request = ForkRequest(job, str(Path.cwd()), environment, abilities, kernels)
         worker = self.inductor_worker if job.needs_inductor else self.worker
         fresh = worker.replies(request, self.timeout, self.shared.listener)
         answers = self.shared.answers
@@ -159,6 +156,19 @@ class Target:
         )
 
 
+def _abilities(gpu: Device, values: bool | None, memory_bytes: int) -> Abilities:
+    """Return what a GPU does under `Request.values`. A real one needs no budget."""
+    checks = values is not False
+    if not isinstance(gpu, VirtualDevice):
+        return Abilities(measures_time=True, computes_values=True, checks_values=checks)
+    executor = devices.executor_settings(memory_bytes)
+    return Abilities(False, True, executor, checks_values=checks, has_budget=not values)
+
+
+def _uses_inputs(abilities: Abilities) -> bool:
+    return abilities.checks_values or abilities.measures_time
+
+
 @contextlib.contextmanager
 def open_targets(
     request: Request, listener: Listener, workers: WorkerPool | None = None
@@ -168,11 +178,9 @@ def open_targets(
     pool = workers or WorkerPool()
     pool.next_run()
     setup, memory = pool.setup(request, listener), MemoryPool(resources.usable_bytes())
-    gpus = setup.gpus
-    if request.values:
-        gpus = [devices.computing_values(gpu, memory.total) for gpu in gpus]
+    gpus = {gpu: _abilities(gpu, request.values, memory.total) for gpu in setup.gpus}
     with contextlib.ExitStack() as stack:
-        has_values = any(gpu.abilities.computes_values for gpu in gpus)
+        has_values = any(map(_uses_inputs, gpus.values()))
         folder = stack.enter_context(resources.inputs_folder()) if has_values else None
         if workers is None:
             stack.callback(pool.close)  # before that folder is removed
@@ -190,6 +198,7 @@ def open_targets(
                 for more in ({}, {IMPORT_INDUCTOR: "1"})
             )
             python_path = environment.get("PYTHONPATH", "")
-            return Target(gpu, toolchain, python_path, plain, for_inductor, request.timeout, shared)
+            workers = plain, for_inductor
+            return Target(gpu, gpus[gpu], toolchain, python_path, *workers, request.timeout, shared)
 
         yield [target(*each) for each in product(setup.toolchains, gpus)]

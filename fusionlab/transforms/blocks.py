@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 from fusionlab.ir.program import Op, Program, Ref
 from fusionlab.transforms.editing import Builder, substitute
@@ -20,20 +21,43 @@ from fusionlab.transforms.sizes import (
 
 Dim = tuple[int, int]  # a value, and one of its dimensions
 
-_BLOCKS = 8
-_LARGE = 1 << 24  # elements
+_MIN_BLOCKS = 8
+_LARGE = 1 << 22  # elements
+_BLOCK_ELEMENTS = 1 << 19  # so that a block stays in the CPU's cache
+_MAX_OPS = 4000  # of all blocks
 _COMBINED_BY = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
 def if_large(program: Program) -> Program:
-    is_large = any(prod(value.shape or ()) >= _LARGE for value in program.values)
-    return in_blocks(program, _BLOCKS) if is_large else program
+    largest = max((prod(value.shape or ()) for value in program.values), default=0)
+    if largest < _LARGE:
+        return program
+    count = min(largest // _BLOCK_ELEMENTS, _MAX_OPS // len(program.ops))
+    return in_blocks(program, max(count, _MIN_BLOCKS))
 
 
-def in_blocks(program: Program, count: int) -> Program:
+def parts_of_outputs(program: Program) -> dict[int, list[tuple[int, tuple[Any, ...]]]]:
+    """Return the values that make up the outputs, each with an output's position and its index."""
+    producers = program.producers()
+    parts: dict[int, list[tuple[int, tuple[Any, ...]]]] = defaultdict(list)
+    for position, output in enumerate(program.outputs):
+        op = producers[output.value]
+        if op.name != "cat" or op.line is not None:  # only `in_blocks` adds ops without lines
+            parts[output.value].append((position, (...,)))
+            continue
+        axis, start = op.arguments["dim"], 0
+        for part in op.operands:
+            end = start + _shape(program, part)[axis]
+            parts[part].append((position, (*[slice(None)] * axis, slice(start, end))))
+            start = end
+    return parts
+
+
+def in_blocks(program: Program, most: int) -> Program:
     """Return a program for the reference, with equal outputs and each block's ops together."""
     program = with_constant_sizes(program)
-    axes = _choose_axes(program, count)
+    axes = _choose_axes(program, min(most, _MIN_BLOCKS))
+    count = min([most, *(_shape(program, value)[axis] for value, axis in axes.items())])
     builder, total = Builder(program), len(program.values)
     builder.values *= count + 1  # the builder orders ops by these numbers
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from fusionlab import secrets
 from fusionlab.dumps.ir import DumpError
-from fusionlab.errors import FusionError, UsageError, unknown_name
+from fusionlab.errors import FusionError, NotComputed, UsageError, unknown_name
 from fusionlab.ir import dtypes
 from fusionlab.ir.program import Op
 from fusionlab.results.answers import Failure
@@ -48,6 +48,8 @@ def describe(error: BaseException, file: str | None) -> Failure:
     line = frames[-1].lineno if frames else None
     if isinstance(error, FusionError):
         return Failure("error", str(error), error.line or line)
+    if isinstance(error, NotComputed):
+        return Failure("error", str(error), line)
     if isinstance(error, DumpError):
         return Failure("error", f"fusionlab cannot read what this nvFuser prints: {error}", line)
     if isinstance(error, SyntaxError) and error.filename == file:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fusionlab.analysis.findings import copies, kernels, misses, savings, traffic
+from fusionlab.analysis.findings import copies, kernels, misses, overflow, savings, traffic
 from fusionlab.analysis.findings.savings import FindingKind
-from fusionlab.results.result import HORIZONTAL_MISS, Finding, Profile, Reason
+from fusionlab.results.result import HORIZONTAL_MISS, OVERFLOW, Finding, Profile, Reason
 
 _TABLE = (
     FindingKind(HORIZONTAL_MISS, misses.horizontal_misses, needs_several_segments=True),
@@ -17,27 +17,29 @@ _TABLE = (
     FindingKind("not-vectorized", kernels.unvectorized),
     FindingKind("register-spill", kernels.register_spills),
     FindingKind("wide-output", traffic.wide_outputs),
+    FindingKind(OVERFLOW, overflow.overflows, is_about_time=False),
 )
 KINDS = {kind.name: kind for kind in _TABLE}
+ABOUT_TIME = [kind.name for kind in _TABLE if kind.is_about_time]  # what searches can work on
 
 
 def find(
     profile: Profile, refused: Mapping[tuple[int, ...], Reason | None] | None = None
 ) -> tuple[Finding, ...]:
-    """Return all findings, the largest saving first. `refused` has the reasons of misses."""
+    """Return an overflow, then the others by their savings. `refused` has the reasons of misses."""
     claims = [claim for kind in _TABLE for claim in kind.find(profile, kind)]
     findings = [
         replace(each, reason=refused.get(each.segments)) if refused and each.is_miss else each
         for each in savings.without_overlap(claims, profile)
     ]
     shared = [_with_share(each, profile) for each in findings]
-    return tuple(sorted(shared, key=lambda finding: -finding.stake_us))
+    return tuple(sorted(shared, key=lambda each: (not each.is_overflow, -each.stake_us)))
 
 
 def _with_share(finding: Finding, profile: Profile) -> Finding:
     """Cap the finding's saving at the whole time, and add its share of that time."""
     total = profile.time.us if profile.time else None
-    if not total:
+    if not total or finding.is_overflow:
         return replace(finding, stake_us=round(finding.stake_us, 2))
     saving = min(finding.stake_us, total)
     return replace(finding, stake_us=round(saving, 2), share=round(saving / total, 4))

@@ -26,6 +26,7 @@ class FindingKind:
     name: str
     find: Callable[[Profile, "FindingKind"], Iterator[Claim]]
     needs_several_segments: bool = False
+    is_about_time: bool = True
 
     def fix_options(self, *allowances: str) -> tuple[str, ...]:
         """Return the options with which `fix` works on such a finding."""

@@ -128,17 +128,20 @@ def _reduction(axes: str) -> str:
 def _finding(finding: Finding, result: Result, limit: ListLimit) -> Iterator[str]:
     name = markup.text(finding.kind.replace("-", " ").capitalize().replace("Aten", "ATen"))
     is_miss = finding.is_miss
-    where = [format_ranges("segment", finding.segments)]
+    where = [format_ranges("segment", finding.segments)] if finding.segments else []
     if finding.lines and not is_miss:
         where.append(format_ranges("line", finding.lines))
     text = f"{finding.summary}. It could save {phrases.saving(finding, result)}"
-    if is_miss:
+    if finding.is_overflow:
+        text = finding.summary
+    elif is_miss:
         launches = pluralize(finding.launches_saved, "launch", "launches")
         reads = f" and {format_bytes(finding.bytes_saved)} of reads" if finding.bytes_saved else ""
         text = f"{finding.summary}. One kernel would save {launches}{reads}, which is up to "
         text += phrases.saving(finding, result)
     remedy = f" What to do: {finding.remedy}." if finding.remedy else ""
-    yield f"**{name}** ({', '.join(where)}). {markup.figures(f'{text}.{remedy}')}"
+    place = f" ({', '.join(where)})" if where else ""
+    yield f"**{name}**{place}. {markup.figures(f'{text}.{remedy}')}"
     if is_miss:
         yield _reason(finding.reason, finding.segments, result)
         yield baselines.of_miss(finding, result)

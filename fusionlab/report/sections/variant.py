@@ -112,7 +112,7 @@ def _summary(result: Result) -> str:
     if result.against:
         sentences.append(markup.figures(baselines.compiled(result.against)))
     if result.check:
-        sentences.append(markup.text(values.sentence(result.check)))
+        sentences.append(markup.text(values.paragraph(result)))
     if result.peak_bytes is not None:
         sentences.append(f"Peak memory is {format_bytes(result.peak_bytes)}.")
     if result.compile_s is not None:

@@ -1,6 +1,5 @@
 """Finding the variants of a case file: each combination of each case's parameters."""
 
-import contextlib
 import pickle
 import re
 from collections.abc import Collection, Iterator
@@ -12,12 +11,10 @@ from fusionlab.analysis import expectations
 from fusionlab.errors import SourceError, UsageError, unknown_name
 from fusionlab.jobs import CaseChoice, JobFailed, ListCases, RecordCase, TraceModel
 from fusionlab.plans import NvFuser
-from fusionlab.probes import Values
 from fusionlab.results.answers import CaseInfo, Recording
 from fusionlab.results.result import Identity
 from fusionlab.runner.models import Model
 from fusionlab.runner.selection import Selection
-from fusionlab.runner.trial import Trial
 from fusionlab.runner.variant import Fusion, Variant, retyped
 from fusionlab.sources.files import Source
 from fusionlab.targets import recipes
@@ -98,19 +95,7 @@ def variants(file: CaseFile, selection: Selection) -> Iterator[Variant]:
 
 
 def _record(job: RecordCase, target: Target) -> Recording:
-    """Record a case, with its inputs' values where the target computes them.
-
-    For the executor it is first recorded without values, which tells their size at no cost.
-    """
-    needed = 0
-    if target.abilities.executor:
-        needed = target.shared.memory.total
-        with contextlib.suppress(JobFailed):  # it may have failed for want of values
-            plain = target.without_executor().run(replace(job, shows_output=False))
-            needed = Values.memory_bytes(Trial(plain.program, NvFuser(), target).unprobed())
-            if why := target.why_too_large(needed):
-                return retyped(replace(plain, unchecked=why), job.case.retype_to)
-    recording = target.run(replace(job, save_inputs_in=target.inputs_folder), needed)
+    recording = target.run(replace(job, save_inputs_in=target.inputs_folder))
     return retyped(recording, job.case.retype_to)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -30,9 +30,9 @@ from fusionlab.sources.blocks import find_tests
 from fusionlab.sources.files import Source
 from fusionlab.targets.target import Target
 
-_READ_VALUES = (
-    "read device values that the virtual GPU had not computed, so its later shapes and branches "
-    "may be wrong"
+_IS_STRICTER = (
+    "although the values of the fusion before it equal the torch reference's. The assertion is "
+    "stricter than rounding allows, or it expects another computation"
 )
 
 
@@ -83,11 +83,22 @@ class ScriptRun:
     def notes(self) -> list[str]:
         """Return what the report must say of the script as a whole."""
         name, notes = f"`{self.source.display_path}`", self._told_notes()
-        if self.end.read_values:
-            notes.append(f"{name} {_READ_VALUES}.")
         if uncalled := join_with_and([f"`{each}`" for each in self.end.uncalled]):
             notes.append(f"{name} never calls {uncalled}, and fusionlab has no arguments for that.")
         return [*notes, *map(self._sentence, self._stop_notes())]
+
+    def notes_on_assertions(self, results: Mapping[int, Result]) -> Iterator[str]:
+        """Tell of the failed assertions that its fusions' checks, by their numbers, contradict."""
+        for failed in self.end.assertions:
+            result = results.get(failed.fusion)
+            if (
+                result
+                and result.check
+                and result.check.outcome == "equal"
+                and not result.asked_dtype
+            ):
+                note = ScriptNote("fails an assertion", line=failed.line, rest=f", {_IS_STRICTER}.")
+                yield self._sentence(note)
 
     def failures(self) -> list[ScriptFailure]:
         """Return the failures of the script and of its tests."""

@@ -40,7 +40,7 @@ class Effort(Enum):
 
     QUICK = ("-O0",)
     OPTIMIZED = ("-O1",)
-    VECTORIZED = ("-O1", "-ftree-vectorize", "-fvect-cost-model=unlimited")
+    VECTORIZED = ("-O1", "-ftree-vectorize")
 
     @staticmethod
     def for_launch(ptx: str, regions: Iterable["MemoryRegion"]) -> "Effort":
@@ -142,7 +142,10 @@ class Libraries:
             file = built.with_name("source.c")
             file.write_text(source)
             options = [*_FLAGS, *flags, f"-I{_SOURCES}", str(file), "-o", str(built), "-lm"]
-            done = subprocess.run([*self._compiler, *options], capture_output=True, check=False)
+            in_cache = os.environ | {"TMPDIR": str(built.parent)}  # whatever a user's file has set
+            done = subprocess.run(
+                [*self._compiler, *options], capture_output=True, check=False, env=in_cache
+            )
             if done.returncode:
                 said = " ".join(done.stderr.decode(errors="replace").split())[-300:]
                 raise UsageError(f"{self._compiler[0]} could not compile for the executor: {said}")

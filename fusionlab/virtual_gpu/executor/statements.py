@@ -1,4 +1,4 @@
-"""Turning a kernel's instructions into the C of one thread, apart from where that jumps or waits."""
+"""Turning a kernel's instructions into the C of one thread, with its jumps and waits apart."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -142,8 +142,8 @@ def _body(parts: Sequence[_Part], types: Sequence[str], places: dict[int, str]) 
             yield f"{part.name}: active |= s->at_{part.name}; s->at_{part.name} = 0;"
         elif isinstance(part, Wait):
             resume += 1
-            waiting = f"active & ~executor_wait(w, active, {part.status}, {resume})"
-            yield f"if (active) {{ u32 waiting = {waiting}; active ^= waiting; running ^= waiting; }}"
+            going = f"executor_wait(w, active, {part.status}, {resume})"
+            yield f"if (active) {{ running ^= active; active = {going}; running |= active; }}"
             yield f"if (!running) return 0; resume{resume}:;"
         else:
             yield f"taken {'&=' if part.is_conditional else '='} active; active ^= taken;"
@@ -157,7 +157,7 @@ def _body(parts: Sequence[_Part], types: Sequence[str], places: dict[int, str]) 
 
 
 def _loop(run: _Run, types: Sequence[str], places: dict[int, str]) -> Iterator[str]:
-    """Yield a run's loop. A vector run computes for all lanes, and keeps the active ones' results."""
+    """Yield a run's loop. A vector run computes all lanes, and keeps the active ones' results."""
     if not run.is_vector:
         yield "EACH_LANE(active) {"
         yield from (f"  {types[n]} r{n};" for n in sorted(run.registers - places.keys()))

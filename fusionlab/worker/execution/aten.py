@@ -2,20 +2,24 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_map
 
-_NAMESPACES = ("aten", "prims")  # other ops may mean something else on the CPU
+from fusionlab.analysis import budget
+
+NAMESPACES = ("aten", "prims")  # other ops may mean something else on the CPU
 # Views aside, these launch nothing, or only copy memory.
 _NO_KERNEL = {
     *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
-    *("set_", "resize_", "resize_as_", "_unsafe_view", "record_stream", "_local_scalar_dense"),
+    *("set_", "resize_", "resize_as_", "_unsafe_view", "record_stream"),
     *("is_same_size", "is_set_to", "is_pinned", "_pin_memory", "_fused_sdp_choice"),
 }
 _PHILOX_STEP = 4
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "convolution")
 _NARROW = (torch.half, torch.bfloat16)
 
 
@@ -27,14 +31,52 @@ def is_on_gpu(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and bool(value.is_cuda)
 
 
+@dataclass(frozen=True)
+class Layout:
+    """How a tensor lies in its storage."""
+
+    dtype: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    is_conj: bool = False
+    is_neg: bool = False
+
+    @staticmethod
+    def of(tensor: Any) -> "Layout":
+        place = tensor.shape, tensor.stride(), tensor.storage_offset()
+        return Layout(tensor.dtype, *place, tensor.is_conj(), tensor.is_neg())
+
+    def over(self, address: int, size: int) -> Any:
+        """Return such a CPU tensor over some memory. It does not keep that memory alive."""
+        cpu = torch.device("cpu")
+        storage = torch._C._construct_storage_from_data_pointer(address, cpu, size)
+        tensor = torch.empty(0, dtype=self.dtype, device=cpu)
+        tensor.set_(storage, self.offset, self.shape, self.strides)
+        tensor = tensor.conj() if self.is_conj else tensor
+        return tensor._neg_view() if self.is_neg else tensor
+
+
 def cpu_view(tensor: Any) -> Any:
     """Return a CPU tensor over a CUDA tensor's memory. It does not keep that tensor alive."""
-    storage, cpu = tensor.untyped_storage(), torch.device("cpu")
-    same = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), cpu, storage.nbytes())
-    twin = torch.empty(0, dtype=tensor.dtype, device=cpu)
-    twin.set_(same, tensor.storage_offset(), tensor.shape, tensor.stride())
-    twin = twin.conj() if tensor.is_conj() else twin
-    return twin._neg_view() if tensor.is_neg() else twin
+    storage = tensor.untyped_storage()
+    return Layout.of(tensor).over(storage.data_ptr(), storage.nbytes())
+
+
+def readable(value: Any) -> Any:
+    return cpu_view(value) if is_on_gpu(value) else value
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Keep the modes, the autocast and the autograd of a user's code away from ops on the CPU."""
+    with (
+        torch.utils._python_dispatch._disable_current_modes(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableAutocast(),
+        torch.no_grad(),
+    ):
+        yield
 
 
 def _to_gpu(tensor: Any) -> Any:
@@ -49,25 +91,75 @@ def gpu_tensors(args: Any, kwargs: dict[str, Any]) -> list[Any]:
 
 
 def launches_kernel(op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    if getattr(op, "namespace", None) not in NAMESPACES:
+        return False
     if op.is_view or torch.Tag.inplace_view in op.tags or name_of(op) in _NO_KERNEL:
         return False
-    return op.namespace in _NAMESPACES and bool(gpu_tensors(args, kwargs) or _asks_for_gpu(kwargs))
+    return bool(gpu_tensors(args, kwargs) or _asks_for_gpu(kwargs))
 
 
-def run(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def mutated(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """Return the arguments that an op changes."""
+    parameters = op._schema.arguments
+    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+    names = [each.name for each in parameters if each.alias_info and each.alias_info.is_write]
+    if "batch_norm" in name_of(op):  # its schema does not tell
+        names += ["running_mean", "running_var"]
+    return [given.get(name) for name in names]
+
+
+def work(op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> int:
+    """Return an op's work, as `budget` counts it."""
+    operands, made = gpu_tensors(args, kwargs), gpu_tensors(results, {})
+    terms = 0
+    if name_of(op) in _PRODUCTS or "attention" in name_of(op):
+        terms = max(operands[-1].shape[-2:], default=1)
+    products = terms * made[0].numel() // budget.PRODUCTS_PER_UNIT if terms else 0
+    return int(max(each.numel() for each in (*operands, *made)) + products)
+
+
+def why_refused(name: str, error: Exception) -> str:
+    cause = str(error).partition("\n")[0].partition(". ")[0]
+    return f"the CPU cannot run ATen's {name.partition('.')[0]} ({cause})"
+
+
+def next_seed(op: Any, kwargs: dict[str, Any]) -> int:
+    """Return a random op's seed, from the state of CUDA's generator, and advance that."""
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return 0
+    torch.cuda.init()
+    generator = kwargs.get("generator") or torch.cuda.default_generators[0]
+    if generator.device.type != "cuda":  # the op will refuse it
+        return 0
+    offset = generator.get_offset()
+    generator.set_offset(offset + _PHILOX_STEP)
+    return hash((generator.initial_seed(), offset))
+
+
+def fill(op: Any, args: Any, kwargs: dict[str, Any], results: Any, seed: int) -> None:
+    """Compute an op into the results that its CUDA version has laid out. All are CPU tensors."""
+    if name_of(op) == "_to_copy":
+        _copy(torch.ops.aten.copy_.default, results, args[0])
+        return
+    computed = tree_flatten(_compute(op, args, kwargs, seed))[0]
+    for result, values in zip(tree_flatten(results)[0], computed, strict=False):
+        is_kept = torch.is_tensor(result) and torch.is_tensor(values) and values.numel()
+        if is_kept and result.numel() and result.data_ptr() != values.data_ptr():
+            result.copy_(values.reshape(result.shape))
+
+
+def run(op: Any, args: Any, kwargs: dict[str, Any], seed: int) -> Any:
     """Return what the op would on a GPU."""
     given = gpu_tensors(args, kwargs)
     is_to_gpu = _asks_for_gpu(kwargs) if kwargs.get("device") else bool(given)
-    if name_of(op) == "_to_copy" and is_to_gpu:  # without a copy on the CPU in between
+    if name_of(op) == "_to_copy":  # without a copy on the CPU in between
         made = torch.empty_like(args[0], **{k: v for k, v in kwargs.items() if k != "non_blocking"})
-        return run(torch.ops.aten.copy_.default, (made, args[0]), {})
+        return run(torch.ops.aten.copy_.default, (made, args[0]), {}, seed)
     _resize_outputs(op, args, kwargs)
     originals: dict[int, Any] = {}
 
     def to_cpu(value: Any) -> Any:
-        if isinstance(value, torch.device):
-            return torch.device("cpu")
-        twin = cpu_view(value) if is_on_gpu(value) else value
+        twin = readable(value)
         originals[id(twin)] = value
         return twin
 
@@ -79,9 +171,18 @@ def run(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return _to_gpu(result) if is_to_gpu else result
 
     cpu_args, cpu_kwargs = tree_map(to_cpu, (args, kwargs))
+    return tree_map(back, _compute(op, cpu_args, cpu_kwargs, seed))
+
+
+def _compute(op: Any, args: Any, kwargs: dict[str, Any], seed: int) -> Any:
+    for_cpu = {"device": torch.device("cpu"), "generator": None}
+    kwargs = {name: for_cpu.get(name, each) for name, each in kwargs.items()}
     function = partial(_LIKE_CUDA[name_of(op)], op) if name_of(op) in _LIKE_CUDA else op
-    with _seeded(op, cpu_kwargs) if is_to_gpu else contextlib.nullcontext():
-        return tree_map(back, function(*cpu_args, **cpu_kwargs))
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return function(*args, **kwargs)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return function(*args, **kwargs)
 
 
 def _asks_for_gpu(kwargs: dict[str, Any]) -> bool:
@@ -101,27 +202,6 @@ def _resize_outputs(op: Any, args: Any, kwargs: dict[str, Any]) -> None:
     op(*meta_args, **meta_kwargs)
     for name in names:
         kwargs[name].resize_(meta_kwargs[name].shape)
-
-
-@contextlib.contextmanager
-def _seeded(op: Any, kwargs: dict[str, Any]) -> Iterator[None]:
-    """Make a random op draw by the state of CUDA's generator, and advance that."""
-    if torch.Tag.nondeterministic_seeded not in op.tags:
-        yield
-        return
-    generator = kwargs.get("generator")
-    if generator is None:
-        torch.cuda.init()
-        generator = torch.cuda.default_generators[0]
-    else:
-        kwargs["generator"] = None
-    offset, state = generator.get_offset(), torch.get_rng_state()
-    generator.set_offset(offset + _PHILOX_STEP)
-    torch.default_generator.manual_seed(hash((generator.initial_seed(), offset)))
-    try:
-        yield
-    finally:
-        torch.set_rng_state(state)
 
 
 def to_integer(tensor: Any, dtype: Any) -> Any:
@@ -162,23 +242,13 @@ def _softmax(op: Any, tensor: Any, dim: int, to_float: bool, **kwargs: Any) -> A
     return op(tensor.float() if to_float else tensor, dim, False, **kwargs)
 
 
-def _randn(op: Any, *args: Any, **kwargs: Any) -> Any:
-    """Draw 16-bit numbers in float, which is several times as fast."""
-    if kwargs.get("dtype") not in _NARROW:
-        return op(*args, **kwargs)
-    return op(*args, **kwargs | {"dtype": torch.float}).to(kwargs["dtype"])
-
-
 # The ops whose CPU versions differ from CUDA's, made to give what CUDA's do.
 # Each function takes its op, and then the arguments.
 _LIKE_CUDA: dict[str, Callable[..., Any]] = {
     "copy_": _copy,
-    **dict.fromkeys(
-        ["mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "convolution"], _in_float
-    ),
+    **dict.fromkeys(_PRODUCTS, _in_float),
     **dict.fromkeys(["native_layer_norm", "_fused_rms_norm"], partial(_in_float, narrowed=1)),
     "native_layer_norm_backward": _in_float,
     "_softmax": _softmax,
     "_log_softmax": _softmax,
-    "randn": _randn,
 }

@@ -5,10 +5,9 @@ from itertools import product
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map
 
 from fusionlab.virtual_gpu.ptx.parser import Unsupported
-from fusionlab.worker.execution.aten import cpu_view, is_on_gpu, name_of
+from fusionlab.worker.execution.aten import name_of
 
 
 def is_fused(op: Any) -> bool:
@@ -17,10 +16,9 @@ def is_fused(op: Any) -> bool:
 
 
 def fill(op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> None:
-    """Compute attention into the results that its CUDA version has laid out."""
+    """Compute attention into the results that its CUDA version has laid out. All are on the CPU."""
     names = (each.name.rstrip("_") for each in op._schema.arguments)
-    on_cpu = tree_map(lambda each: cpu_view(each) if is_on_gpu(each) else each, args)
-    given = dict(zip(names, on_cpu, strict=False)) | kwargs
+    given = dict(zip(names, args, strict=False)) | kwargs
     query, key, value = (given[name] for name in ("query", "key", "value"))
     bias, scale = given.get("attn_bias"), given.get("scale")
     is_causal = bool(given.get("is_causal"))
@@ -35,12 +33,12 @@ def fill(op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> None:
         computed = backward(*tensors, bias, is_causal, scale)
         for result, values in zip(results, computed, strict=False):
             if result is not None:
-                cpu_view(result).copy_(values)
+                result.copy_(values)
         return
     output, log_sum = forward(query, key, value, bias, is_causal, scale)
-    cpu_view(results[0]).copy_(output)
+    results[0].copy_(output)
     if results[1] is not None and results[1].numel():
-        cpu_view(results[1]).flatten(2)[..., : log_sum.shape[-1]] = log_sum
+        results[1].flatten(2)[..., : log_sum.shape[-1]] = log_sum
 
 
 def forward(

@@ -36,10 +36,9 @@ def hardware() -> Hardware:
     return Hardware(capability, _attribute(_SMS), _attribute(_CLOCK_KHZ) // 1000, l2_bytes())
 
 
-def uncomputed_reads() -> int:
-    """Return how often the host has read device memory whose values were never computed."""
-    is_real = abilities.computes_values and not abilities.executor
-    return 0 if is_real else int(_process.fusionlab_device_reads())
+def calls_lacked() -> int:
+    """Return how many calls have failed because the virtual GPU lacks them."""
+    return ctypes.c_int.in_dll(_process, "fusionlab_calls_lacked").value
 
 
 def not_implemented() -> str:

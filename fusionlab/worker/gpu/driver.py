@@ -2,34 +2,49 @@
 
 import contextlib
 import ctypes
+import os
 from collections.abc import Callable, Iterator
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_size_t, c_uint32, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_uint32, c_void_p
+from enum import IntEnum
 from typing import Any
 
 _process = ctypes.CDLL(None)
 _OnLaunch = CFUNCTYPE(c_bool, c_char_p, c_char_p, POINTER(c_uint32), POINTER(c_void_p))
 _OnSample = CFUNCTYPE(None, c_char_p, c_char_p, POINTER(c_uint32), POINTER(c_void_p))
-_BeforeAllocation = CFUNCTYPE(None, c_size_t)
+_HOOKS = {
+    "on_launch": _OnLaunch,
+    "before_allocation": CFUNCTYPE(None, c_size_t),
+    "before_copy": CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t),
+}
+
+
+class Verdict(IntEnum):
+    """What the hook `before_copy` answers, as in memory.c."""
+
+    COPY = 0
+    SKIP = 1
+    FAIL = 2
+
+
+class NvrtcUse(IntEnum):
+    """As in nvrtc.c."""
+
+    COMPILE = 0
+    REUSE = 1  # what another fork of this run has compiled from the same source
+    SKIP = 2
 
 
 class Allocation(ctypes.Structure):
     """As in memory.c. Serials count up from 1."""
 
-    _fields_ = tuple((name, c_size_t) for name in ("start", "size", "serial", "guard", "next"))
+    _fields_ = tuple((name, c_size_t) for name in ("start", "size", "serial", "guard", "state"))
 
 
 class Hooks:
     """While these are on, the virtual GPU hands over its launches and keeps its memory whole."""
 
-    def __init__(
-        self,
-        on_launch: Callable[[bytes, bytes | None, Any, Any], bool],
-        before_allocation: Callable[[int], None],
-    ) -> None:
-        self._functions = {
-            "fusionlab_before_allocation": _BeforeAllocation(before_allocation),
-            "fusionlab_on_launch": _OnLaunch(on_launch),
-        }
+    def __init__(self, **hooks: Callable[..., Any]) -> None:
+        self._functions = {f"fusionlab_{name}": _HOOKS[name](each) for name, each in hooks.items()}
 
     def switch(self, is_on: bool) -> None:
         for name, function in self._functions.items():
@@ -73,6 +88,13 @@ def order_dumps() -> bool:
     return bool(_process.fusionlab_order_dumps())
 
 
+def use_nvrtc(use: NvrtcUse, folder: str | None = None) -> None:
+    c_int.in_dll(_process, "fusionlab_nvrtc_use").value = use
+    (ctypes.c_char * 4096).in_dll(_process, "fusionlab_nvrtc_folder").value = os.fsencode(
+        folder or ""
+    )
+
+
 def find_allocation(address: int) -> Allocation | None:
     found = Allocation()
     _process.fusionlab_find_allocation.restype = c_bool
@@ -86,6 +108,32 @@ def allocations_made() -> int:
 
 def allocated_bytes() -> int:
     return _size("fusionlab_allocated_bytes")
+
+
+def peak_bytes() -> int:
+    return c_size_t.in_dll(_process, "fusionlab_peak_bytes").value
+
+
+def reset_peak() -> None:
+    c_size_t.in_dll(_process, "fusionlab_peak_bytes").value = allocated_bytes()
+
+
+def hold(start: int) -> None:
+    """Keep an allocation's memory until it is released, even if it is freed before."""
+    _process.fusionlab_hold(c_void_p(start))
+
+
+def release(start: int) -> None:
+    _process.fusionlab_release(c_void_p(start))
+
+
+def next_freed() -> int:
+    """Return the start of a held allocation that has been freed, each once, or 0."""
+    return _size("fusionlab_next_freed")
+
+
+def explain_next_error(text: str) -> None:
+    _process.fusionlab_explain(text.encode())
 
 
 def _size(name: str) -> int:

@@ -1,8 +1,10 @@
 """Torch tensors: making a program's inputs, saved or random, and walking over large ones."""
 
+import pickle
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from fusionlab.ir.program import Program, ScalarInput, TensorInput
 from fusionlab.worker.gpu import device as gpu
 
 _CHUNK_ELEMENTS = 1 << 18
+DRAW_SUFFIX = ".draw"  # a file of saved values is a pickled draw, or raw and named after its dtype
 
 
 def torch_dtype(name: str) -> Any:
@@ -25,10 +28,10 @@ def dtype_name(dtype: Any) -> str:
     return dtypes.BY_TORCH[name].name
 
 
-def make_inputs(program: Program, device: str | None = None, then_move: bool = False) -> list[Any]:
+def make_inputs(program: Program, device: str | None = None) -> list[Any]:
     """Return the recorded inputs, with the same values every time.
 
-    With `device`, all are made there, and stay there unless `then_move` is set.
+    With `device`, all are made there.
     """
     torch.manual_seed(0)
     storages: dict[int, Any] = {}
@@ -42,8 +45,6 @@ def make_inputs(program: Program, device: str | None = None, then_move: bool = F
             storages[owner] = _storage(
                 recorded, program.storage_span(recorded), device or recorded.device
             )
-            if then_move:
-                storages[owner] = storages[owner].to(recorded.device)
         inputs.append(storages[owner].as_strided(recorded.shape, recorded.strides, recorded.offset))
     return inputs
 
@@ -60,7 +61,7 @@ def _storage(like: TensorInput, length: int, device: str) -> Any:
         return torch.tensor(values, dtype=dtype, device=device)
     if like.saved and (device == "cpu" or gpu.is_computing()):
         files = [like.saved] if isinstance(like.saved, str) else like.saved
-        parts = [torch.load(file, mmap=True, weights_only=True) for file in files]
+        parts = [_load(Path(file), like, length) for file in files]
         return (torch.cat(parts) if len(parts) > 1 else parts[0])[:length].to(device, dtype)
     if like.dtype == "bool" or like.dtype in dtypes.INTEGER:
         low, high = (0, 1) if like.dtype == "bool" else like.bounds or (0, 0)  # 0 is in any bounds
@@ -70,6 +71,38 @@ def _storage(like: TensorInput, length: int, device: str) -> Any:
     if dtypes.bits(like.dtype) < 16:
         return torch.zeros(length, dtype=torch.uint8, device=device).view(dtype)
     return torch.randn(length, dtype=dtype, device=device)
+
+
+def _load(file: Path, like: TensorInput, length: int) -> Any:
+    """Return saved values on the CPU. Of a draw, no more than `length` are made."""
+    if file.suffix == DRAW_SUFFIX:
+        draw, saved_length = pickle.loads(file.read_bytes())
+        return draw.fill(torch.empty(min(length, saved_length), dtype=draw.dtype, device="cpu"))
+    dtype, size = getattr(torch, file.suffix[1:]), file.stat().st_size
+    if not size:
+        return torch.empty(0, dtype=dtype, device="cpu")
+    saved = torch.from_file(str(file), size=size, dtype=torch.uint8, device="cpu").view(dtype)
+    if like.saved_strides in (None, like.strides):
+        return saved
+    shape = [size if stride else 1 for size, stride in zip(like.shape, like.strides, strict=True)]
+    smaller = saved[:length].clone()
+    corner = saved.as_strided(shape, like.saved_strides, like.offset)
+    smaller.as_strided(shape, like.strides, like.offset).copy_(corner)
+    return smaller
+
+
+def copies(program: Program, inputs: Sequence[Any]) -> list[Any]:
+    """Return copies of the inputs, each on its recorded device."""
+    storages: dict[int, Any] = {}
+    made = list(inputs)
+    for position, recorded in enumerate(program.inputs):
+        if isinstance(recorded, TensorInput):
+            if (owner := program.storage_owner(position)) not in storages:
+                storage = whole_storage(program, recorded, inputs[position])
+                storages[owner] = storage.to(recorded.device, copy=True)
+            place = recorded.shape, recorded.strides, recorded.offset
+            made[position] = storages[owner].as_strided(*place)
+    return made
 
 
 def chunks(shape: Sequence[int]) -> Iterator[tuple[Any, ...]]:

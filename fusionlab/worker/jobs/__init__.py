@@ -12,9 +12,9 @@ from fusionlab.jobs import IMPORT_INDUCTOR, Batch, DescribeMachine, FileJob, For
 from fusionlab.results.answers import Machine
 from fusionlab.results.result import Gpu, Toolchain
 from fusionlab.worker import failures, fork
-from fusionlab.worker.execution import session
+from fusionlab.worker.execution import eager, lazy
 from fusionlab.worker.fork import handles
-from fusionlab.worker.gpu import device
+from fusionlab.worker.gpu import device, driver
 from fusionlab.worker.nvfuser import loading
 from fusionlab.worker.pytorch import inductor
 from fusionlab.worker.record import reads
@@ -42,8 +42,12 @@ def handle(connection: Connection) -> None:
         reads.report_to(lambda name: fork.send("read", name))
     try:
         with fork.cleanup:
+            if request.kernels_folder:  # other jobs tell of the compiler, and so must run it
+                is_check = job.needs_values and not file
+                use = driver.NvrtcUse.REUSE if is_check else driver.NvrtcUse.COMPILE
+                driver.use_nvrtc(use, request.kernels_folder)
             if request.abilities.executor:
-                session.start(request.abilities.executor)
+                (lazy if file else eager).start(request.abilities.executor)
             answer = fork.do(job)
         fork.send("answer", answer)
     except BaseException as error:  # a user's exit() included

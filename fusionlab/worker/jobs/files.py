@@ -12,6 +12,7 @@ from fusionlab.jobs import (
 )
 from fusionlab.results.answers import CaseInfo, Recording, ScriptEnd
 from fusionlab.worker import fork
+from fusionlab.worker.execution import lazy
 from fusionlab.worker.fork import handles
 from fusionlab.worker.plans import inductor
 from fusionlab.worker.record import case_file, user_file
@@ -37,6 +38,7 @@ def trace_model(job: TraceModel) -> Directions:
 
 @handles(CompileModel)
 def compile_model(job: CompileModel) -> tuple[CompiledRuns, ...]:
+    lazy.require_launches()
     call = torch_case.call_of(case_file.load_cases(job)[job.case.index], job.case)
     return tuple(inductor.of_call(torch_case.without_thunder(call)))
 

@@ -16,9 +16,9 @@ from fusionlab.results.answers import RewriteCheck
 from fusionlab.results.result import Check
 from fusionlab.transforms import randomness
 from fusionlab.worker import plans
-from fusionlab.worker.execution import session
+from fusionlab.worker.execution import eager
 from fusionlab.worker.fork import handles
-from fusionlab.worker.gpu.tensors import chunks, make_inputs
+from fusionlab.worker.gpu.tensors import chunks, copies, make_inputs
 from fusionlab.worker.nvfuser import sampling
 from fusionlab.worker.nvfuser.options import set_options
 from fusionlab.worker.probes import values
@@ -56,14 +56,14 @@ def by_kernels(job: CompareKernels) -> RewriteCheck:
         return RewriteCheck(not_checked)
     where, outputs = values.prepare(old), []
     for program, held in ((old, None), (new, packing)):
-        inputs = _packed(make_inputs(old, where, then_move=True), held)
+        inputs = _packed(copies(old, make_inputs(old, where)), held)
         returned, fault = values.execute(plans.build(NvFuser(), program).executor(inputs))
-        if why := session.why_stopped() or (fault and f"a kernel has a fault: {fault.kind}"):
+        if why := eager.why_stopped() or (fault and f"a kernel has a fault: {fault.kind}"):
             return RewriteCheck(Check("not checked", why))
         found = values.all_outputs(program, inputs, returned)
         outputs.append(_unpacked([_copied(each, where) for each in found], old, held))
     wanted, got = randomness.without_random(old, outputs[0], with_seeded=False), outputs[1]
-    with session.paused():
+    with eager.paused():
         if job.versions.narrows:
             return replace(_rounded(old, got, wanted), by_kernels=True)
         check = comparison.compare(old, got, lambda rounding: wanted).check

@@ -5,7 +5,7 @@ from typing import Any
 
 from fusionlab.plans import NvFuser
 from fusionlab.probes import Observation
-from fusionlab.worker.execution import session
+from fusionlab.worker.execution import eager
 from fusionlab.worker.gpu.tensors import make_inputs
 from fusionlab.worker.nvfuser.observer import Observer
 from fusionlab.worker.nvfuser.replay import Replay
@@ -19,7 +19,7 @@ class OnNvFuser(Runnable):
     def bind(self, inputs: list[Any]) -> Execute:
         replay = Replay(self.program)
         if self.plan.earlier_call is not None:  # so that its kernels are reused
-            with session.paused():
+            with eager.paused():
                 replay.executor(make_inputs(replace(self.program, inputs=self.plan.earlier_call)))()
         return replay.executor(inputs)
 

@@ -8,11 +8,11 @@ from fusionlab.dumps import segments
 from fusionlab.dumps.capture import RECOMPILE_MARK, Execution
 from fusionlab.dumps.ir import DumpError
 from fusionlab.ir.program import Program
-from fusionlab.probes import Launches, Observation, ObserveCalls, ObservedCall, Timing
+from fusionlab.probes import KernelCode, Launches, Observation, ObserveCalls, ObservedCall, Timing
 from fusionlab.results.answers import BaselineRun, Samples
 from fusionlab.worker import failures, fork, plans
 from fusionlab.worker.fork import handles
-from fusionlab.worker.gpu import device, timing
+from fusionlab.worker.gpu import device, driver, timing
 from fusionlab.worker.gpu.tensors import make_inputs
 from fusionlab.worker.nvfuser.loading import load_frontend
 from fusionlab.worker.nvfuser.observer import Observer
@@ -24,6 +24,12 @@ from fusionlab.worker.nvfuser.replay import Replay
 def launches(job: Launches) -> Observation | BaselineRun:
     set_options(job.program)
     return plans.build(job.plan, job.program).observe()
+
+
+@handles(KernelCode)
+def kernel_code(job: KernelCode) -> Observation | BaselineRun:
+    driver.use_nvrtc(driver.NvrtcUse.SKIP)
+    return launches(job)
 
 
 @handles(Timing)

@@ -1,26 +1,28 @@
 """The probe that executes a trial on its own inputs, and checks it against the torch reference."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from fusionlab.ir import ops
-from fusionlab.ir.program import Program
+from fusionlab.ir.program import Op, Program
 from fusionlab.probes import Values
-from fusionlab.results.answers import BadIndex, Checked, Fault
+from fusionlab.results.answers import Checked, Fault
 from fusionlab.results.result import Check
 from fusionlab.transforms import randomness
 from fusionlab.worker import plans
-from fusionlab.worker.execution import aten, session
+from fusionlab.worker.execution import aten, eager
 from fusionlab.worker.fork import handles
-from fusionlab.worker.gpu.tensors import make_inputs
+from fusionlab.worker.gpu.tensors import copies, make_inputs
 from fusionlab.worker.nvfuser.options import set_options
-from fusionlab.worker.values import comparison, reference
+from fusionlab.worker.values import accuracy, comparison, reference, sorting
+from fusionlab.worker.values.rounding import Rounding
 
 _FAILED = Check("not checked", "it did not run to its end")
 # How a real GPU tells of a kernel's fault.
@@ -34,26 +36,24 @@ _KERNEL_FAILURE = re.compile(
 def check_values(job: Values) -> Checked:
     program = job.program
     where = prepare(program)
-    inputs = make_inputs(program, where, then_move=True)
-    returned, fault = execute(plans.build(job.plan, program).executor(inputs))
-    if why := session.why_stopped():
-        return Checked(Check("not checked", why))
     before = make_inputs(program, where)
+    inputs = copies(program, before)
+    returned, fault = execute(plans.build(job.plan, program).executor(inputs))
+    if why := eager.why_stopped():
+        return Checked(Check("not checked", why))
     if fault:
-        return Checked(_FAILED, fault, bad_index=_bad_index(program, before))
+        return _after_fault(program, before, fault)
     after = list(map(readable, inputs))
     got = all_outputs(program, after, list(map(readable, returned)))
     stray = comparison.stray_writes(program, before, after)
-    if (
-        session.current
-        and not stray
-        and not (program.updates or comparison.scaled_in_place(program))
-    ):
+    if eager.current and not stray and not (program.updates or comparison.scaled_in_place(program)):
         before = after  # they are equal, so one copy will do
-    checked = _compare(program, got, before, where)
+    with _disable_current_modes():
+        checked = _compare(program, got, before, where)
+    checked = replace(checked, check=replace(checked.check, covers_races=bool(eager.current)))
     if stray and checked.check.outcome == "differs":
         detail = f"{checked.check.detail}. And {stray.check.detail}"
-        return replace(checked, check=Check("differs", detail))
+        return replace(checked, check=replace(checked.check, detail=detail))
     return stray or checked
 
 
@@ -61,7 +61,7 @@ def prepare(program: Program) -> str:
     """Set the options for checking a program, and return the device on which to compare."""
     set_options(program, disable=["parallel_compile"])  # each of its threads takes much memory
     _use_exact_products()
-    return "cpu" if session.current or comparison.fits_cpu(program) else "cuda"
+    return "cpu" if eager.current or comparison.fits_cpu(program) else "cuda"
 
 
 def _use_exact_products() -> None:
@@ -75,7 +75,7 @@ def _use_exact_products() -> None:
 
 def execute(executor: Callable[[], list[Any]]) -> tuple[list[Any], Fault | None]:
     """Return the outputs, or the fault of a kernel."""
-    executing = session.current
+    executing = eager.current
     written = executing.watch_writes() if executing else None
     try:
         returned = executor()
@@ -92,7 +92,7 @@ def execute(executor: Callable[[], list[Any]]) -> tuple[list[Any], Fault | None]
 
 def readable(value: Any) -> Any:
     """Return a tensor of the virtual GPU as one of the CPU, which spares a copy."""
-    return aten.cpu_view(value) if session.current and aten.is_on_gpu(value) else value
+    return aten.cpu_view(value) if eager.current and aten.is_on_gpu(value) else value
 
 
 def all_outputs(program: Program, inputs: list[Any], returned: list[Any]) -> list[Any]:
@@ -133,20 +133,42 @@ def _compare(program: Program, got: list[Any], inputs: list[Any], where: str) ->
 
 
 def _against_reference(program: Program, got: list[Any], inputs: list[Any], where: str) -> Checked:
+    orders, non_finite = sorting.Orders(program, got), accuracy.NonFinite()
+
+    def on_first_run(op: Op, operands: list[Any], results: list[Any]) -> None:
+        orders.adopt(op, operands, results)
+        non_finite.count(op, operands, results)
+
+    def run_reference(rounding: Rounding | None) -> list[Any]:
+        on_op = orders.adopt if rounding else on_first_run
+        return reference.run(program, inputs, where, rounding, on_op)
+
     try:
-        return comparison.compare(program, got, partial(reference.run, program, inputs, where))
+        checked = comparison.compare(program, got, run_reference)
     except reference.IndexOutOfRange as error:
         return Checked(Check("not checked", "an index is out of range"), bad_index=error.bad_index)
     except Exception as error:
         return Checked(comparison.reference_failed(error))
+    if checked.check.outcome == "differs":
+        return Checked(Check("not checked", orders.why_open)) if orders.why_open else checked
+    if not reference.unsupported(program):
+        # Without float64 there is no error to give, and the report says so.
+        with contextlib.suppress(RuntimeError, IndexError):
+            check = accuracy.with_accuracy(checked.check, program, got, inputs, where, non_finite)
+            return replace(checked, check=check)
+    return checked
 
 
-def _bad_index(program: Program, inputs: list[Any]) -> BadIndex | None:
-    """Return what the reference says of an index out of range: then the inputs are at fault."""
-    if not comparison.fits_cpu(program):
-        return None
+def _after_fault(program: Program, inputs: list[Any], fault: Fault) -> Checked:
+    """Ask the reference whether the inputs are to blame: for a bad index, or a scatter's race."""
     try:
-        reference.run(program, inputs, "cpu")
-    except Exception as error:
-        return error.bad_index if isinstance(error, reference.IndexOutOfRange) else None
-    return None
+        if comparison.fits_cpu(program):
+            reference.run(program, inputs, "cpu")
+    except reference.IndexOutOfRange as error:
+        return Checked(_FAILED, fault, bad_index=error.bad_index)
+    except reference.Undefined as error:
+        if fault.is_store and fault.rival and fault.rival.is_store:
+            return Checked(comparison.reference_failed(error))
+    except Exception:  # the fault stands, whatever the reference lacks
+        pass
+    return Checked(_FAILED, fault)

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import math
 import os
+import re
 import sysconfig
 import tempfile
 from collections import Counter
@@ -17,6 +18,7 @@ import torch
 
 from fusionlab.errors import FusionError
 from fusionlab.results.hardware import SECTOR_BYTES
+from fusionlab.worker.execution import lazy
 from fusionlab.worker.gpu import device
 
 _OLDEST_TORCH = (2, 9)
@@ -38,8 +40,18 @@ class UncompiledKernel:
 
     launches = 0
 
+    def __init__(self, source: str) -> None:
+        parameters = re.search(
+            r"@triton\.jit\s+def \w+\(([^)]*)", source[source.rfind("@triton.jit") :]
+        )
+        self._parameters = parameters[1].split(",") if parameters else []
+
     def run(self, *args: Any, **kwargs: Any) -> None:
         UncompiledKernel.launches += 1
+        only_read = {
+            i for i, name in enumerate(self._parameters) if name.strip().startswith("in_ptr")
+        }
+        lazy.lose([each for i, each in enumerate(args) if i not in only_read], lazy.NO_TRITON)
 
 
 def import_before_forking() -> None:
@@ -70,7 +82,7 @@ def usable() -> Iterator[None]:
         yield
         return
     _skip_tritons_extension()
-    AsyncCompile.triton = lambda *args, **kwargs: UncompiledKernel()
+    AsyncCompile.triton = lambda self, name, source, *args, **kwargs: UncompiledKernel(source)
     config.shape_padding = False  # it decides by timing products
     with tempfile.TemporaryDirectory(prefix="fusionlab-inductor-") as folder:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder

@@ -1,18 +1,20 @@
 """Recording the tensors and numbers that a fusion is executed on, and keeping them on one GPU."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any
 
 import torch
 
+from fusionlab.analysis import budget
 from fusionlab.errors import FusionError
 from fusionlab.ir import dtypes
 from fusionlab.ir.program import Program, ScalarInput, TensorInput
 from fusionlab.worker.compat.proxies import Proxy
+from fusionlab.worker.execution import lazy
 from fusionlab.worker.gpu import device
 from fusionlab.worker.gpu.tensors import dtype_name
 
@@ -25,33 +27,6 @@ def is_cpu_scalar(tensor: Any) -> bool:
     if not tensor.is_cuda and (tensor.dim() or not tensor.is_cpu):
         raise FusionError(f"this tensor is on {tensor.device}: create it with device='cuda'")
     return bool(tensor.is_cpu)
-
-
-def watch_randint() -> None:
-    """Make `torch.randint` note its bounds, if the GPU computes no values to read them from.
-
-    This is done in the dispatcher, as torch and Thunder know `torch.randint` by its identity.
-    """
-    if not device.is_computing():
-        _randint_kernels()
-
-
-@cache
-def _randint_kernels() -> Any:
-    """Register them once. They last as long as the library that is returned."""
-    library = torch.library.Library("aten", "IMPL")
-    for overload in ("randint", "randint.generator"):
-        library.impl(overload, partial(_randint, 0), "CUDA")
-    for overload in ("randint.low", "randint.low_generator"):
-        library.impl(overload, _randint, "CUDA")
-    return library
-
-
-def _randint(low: int, high: int, size: Any, *, generator: Any = None, **options: Any) -> Any:
-    options["dtype"] = options.get("dtype") or torch.int64
-    tensor = torch.ops.aten.empty.memory_format(size, **options)
-    tensor.untyped_storage().fusionlab_bounds = (low, high - 1)
-    return tensor.random_(low, high, generator=generator)
 
 
 def describe(given: Sequence[Any]) -> tuple[TensorInput | ScalarInput, ...]:
@@ -104,8 +79,16 @@ def _describe(given: Any, position: int, shared: list[Any]) -> TensorInput | Sca
 
 
 def _bounds(tensor: Any) -> tuple[int, int] | None:
-    if tensor.is_cuda and not device.is_computing():
-        return getattr(tensor.untyped_storage(), "fusionlab_bounds", None)
+    """Return the range of an integer tensor, unless a virtual GPU would take long to compute it."""
+    if (session := lazy.current) and tensor.is_cuda:
+        if (draw := session.draw_of(tensor)) and draw.bounds:
+            return draw.bounds
+        buffers = session.buffers(tensor)
+        limit = budget.FOR_BOUNDS if device.abilities.has_budget else math.inf
+        if tensor.numel() + session.pending.work_for(buffers) > limit or session.compute(buffers):
+            return None
+    elif tensor.is_cuda and not device.is_computing():
+        return None
     return int(tensor.min()), int(tensor.max())
 
 

@@ -16,7 +16,6 @@ def prepare(file: str, source: str, name: str) -> types.ModuleType:
     """Return an empty module for the file. In a package, it may import relatively."""
     global path  # noqa: PLW0603
     path = file
-    inputs.watch_randint()
     saving.seed()
     inputs.redirect_named_gpu(source)
     sys.argv = [file]

@@ -18,7 +18,7 @@ from fusionlab.worker.values.rounding import Rounding
 Reference = Callable[[Rounding | None], list[Any]]
 
 _MAX_ELEMENTS_ON_CPU = 1 << 28  # in one tensor
-_FLOAT_TOLERANCE, _DOUBLE_TOLERANCE = 1e-5, 1e-13
+_FLOAT_TOLERANCE, _SUM_TOLERANCE, _DOUBLE_TOLERANCE = 1e-5, 3e-6, 1e-13
 _FLOAT_DTYPES = ("half", "bfloat16", "float", "complex64", *dtypes.SIGNED_FLOAT8)
 _MARGIN = 4  # an element may be off by so many times what a disturbed run moves it
 _MAX_DISTURBED_RUNS = 16
@@ -128,6 +128,9 @@ class _Output:
         self._most_unstable = 0
         has_floats = any(value.dtype in _FLOAT_DTYPES for value in program.values)
         self._tolerance = _FLOAT_TOLERANCE if has_floats else _DOUBLE_TOLERANCE
+        if program.producers()[program.outputs[position].value].name == "sum":
+            self._tolerance = min(self._tolerance, _SUM_TOLERANCE)
+        self._flushed = torch.finfo(torch.float).tiny if "fast_math" in program.enable else 0
         self._floor = 0.0
 
     @property
@@ -139,13 +142,15 @@ class _Output:
 
     def find_suspects(self) -> None:
         """Mark the elements that are further off than any program's rounding would put them."""
-        self._floor = self._tolerance * _small_magnitude(self.wanted)
-        self._suspects = torch.empty_like(self.wanted, dtype=torch.bool).contiguous()
+        self._floor = self._tolerance * _small_magnitude(self.wanted) + self._flushed
+        self._suspects = self.wanted.new_zeros(self.wanted.shape, dtype=torch.bool)
         for index in chunks(self.wanted.shape):
             found, wanted = self._wide(self.found[index]), self._wide(self.wanted[index])
+            if self._is_plainly_near(found, wanted):
+                continue
             self._suspects[index] = ~self._is_near(found, wanted, 0)
+            self.suspect_count += int(self._suspects[index].count_nonzero())
             self.nans += int(wanted.isnan().count_nonzero())
-        self.suspect_count = int(self._suspects.count_nonzero())
 
     def excuse(self, disturbed: Any) -> None:
         disturbed, unstable = _as_tensor(disturbed), 0
@@ -202,6 +207,14 @@ class _Output:
         if not _is_inexact(part):
             return part.long()
         return part.float() if part.element_size() < 4 else part
+
+    def _is_plainly_near(self, found: Any, wanted: Any) -> bool:
+        """Tell in few passes that all are finite and near, as they nearly always are."""
+        if not (found.is_floating_point() and found.numel()):
+            return False
+        relative = self._tolerance + torch.finfo(self.found.dtype).eps
+        excess = (found - wanted).abs_().sub_(wanted.abs(), alpha=relative)
+        return bool(excess.max() <= self._floor)
 
     def _is_near(self, found: Any, wanted: Any, slack: Any) -> Any:
         if not _is_inexact(found):

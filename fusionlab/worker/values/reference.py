@@ -1,6 +1,9 @@
 """Running a program in plain torch, op by op: the torch reference."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from math import prod
 from typing import Any
 
 import torch
@@ -8,17 +11,25 @@ from torch.utils._pytree import tree_flatten, tree_map
 
 from fusionlab.errors import FusionError
 from fusionlab.formatting import join_with_and
-from fusionlab.ir import ops
-from fusionlab.ir.program import Arg, DType, Op, Program, Ref
+from fusionlab.ir import dtypes, ops
+from fusionlab.ir.program import Arg, DType, Op, Program, Ref, Value
 from fusionlab.results.answers import BadIndex
 from fusionlab.transforms import blocks
+from fusionlab.transforms.editing import ops_needed_for
 from fusionlab.worker.gpu.tensors import torch_dtype
 from fusionlab.worker.values.rounding import Rounding
-from fusionlab.worker.values.torch_ops import COMPARISONS, POINTWISE, TABLE
+from fusionlab.worker.values.torch_ops import COMPARISONS, FOR_CHECK, POINTWISE, TABLE, Function
 
 OnOp = Callable[[Op, list[Any], list[Any]], None]
+OnPart = Callable[[int, tuple[Any, ...], Any], None]  # an output's position, an index, the values
 
 _COMPUTED_IN_FLOAT = {*POINTWISE, *ops.REDUCTIONS, *ops.SCANS, "matmul", "linear"} - {"where"}
+_KEEP_DTYPE = {*ops.VIEWS, *ops.LOOKUPS, "size"}  # they only move values, so need not widen them
+_FLOAT64 = {
+    **dict.fromkeys([*dtypes.FLOATING, *dtypes.SIGNED_FLOAT8], "double"),
+    "complex64": "complex128",
+}
+_HUGE = 1 << 26  # elements
 
 _INDEXED = {  # the parameters that are the table and its indices
     **dict.fromkeys(["gather", "take_along_axis", "index_select", "scatter"], ("arg", "index")),
@@ -53,21 +64,28 @@ def run_eager(program: Program, inputs: Sequence[Any], on_op: OnOp | None = None
 
 
 def run(
-    program: Program, inputs: Sequence[Any], device: str, rounding: Rounding | None = None
+    program: Program,
+    inputs: Sequence[Any],
+    device: str,
+    rounding: Rounding | None = None,
+    on_op: OnOp | None = None,
 ) -> list[Any]:
     """Return all outputs, those that update inputs too, with arithmetic as wide as nvFuser's.
 
-    The inputs are not changed. An output that has no defined values is None.
+    The inputs are not changed. An output that has no defined values is None. `on_op` gets each op
+    with its index for its line, and gets it once for each block of a large program.
     """
 
     def apply(op: Op, arguments: tuple[Any, Any], types: list[Any]) -> list[Any]:
         if op.name in _COMPUTED_IN_FLOAT:
-            arguments = tree_map(_widened, arguments)
+            arguments = tree_map(partial(_widened, dtype=torch.float), arguments)
         if op.name in COMPARISONS and any(type(each) is float for each in arguments[0]):
             arguments = tree_map(_integers_in_double, arguments)
         if op.name in _INDEXED:
             _check_indices(op, dict(zip(op.arguments, arguments[0], strict=False)) | arguments[1])
-        results = _apply(op, arguments, types)
+        if rounding:
+            arguments = rounding.flushed(op, arguments)
+        results = _apply(op, arguments, types, FOR_CHECK)
         if rounding:
 
             def on_others(tensors: list[Any]) -> list[Any]:
@@ -75,13 +93,75 @@ def run(
                 others = tree_map(
                     lambda each: next(rest) if torch.is_tensor(each) else each, arguments
                 )
-                return _apply(op, others, types)
+                return _apply(op, others, types, FOR_CHECK)
 
             tensors = list(filter(torch.is_tensor, tree_flatten(arguments)[0]))
             rounding.disturb(op, tensors, results, types, on_others)
         return results
 
-    return _run(blocks.if_large(program), inputs, device, apply, None)
+    return _run(_in_blocks(program), inputs, device, apply, on_op)
+
+
+def run_in_float64(
+    program: Program, inputs: Sequence[Any], device: str, on_part: OnPart, on_op: OnOp | None
+) -> None:
+    """Run a program with every float in float64, and hand over its outputs part by part."""
+    blocked = _in_blocks(program)
+    parts = blocks.parts_of_outputs(blocked)
+
+    def apply(op: Op, arguments: tuple[Any, Any], types: list[Any]) -> list[Any]:
+        if op.name not in _KEEP_DTYPE:
+            dtype = torch.float if types[0] == torch.float else torch.double
+            arguments = tree_map(partial(_widened, dtype=dtype), arguments)
+        return _apply(op, arguments, types, FOR_CHECK)
+
+    def hand_over(value: int, result: Any) -> None:
+        for position, index in parts.get(value, ()):
+            on_part(position, index, result)
+
+    def after_op(op: Op, operands: list[Any], results: list[Any]) -> None:
+        if on_op:
+            on_op(op, operands, results)
+        for value, result in zip(op.defines, results, strict=True):
+            hand_over(value, result)
+
+    for value, given in zip(blocked.input_values, inputs, strict=True):
+        hand_over(value, given)
+    needed = ops_needed_for(blocked.ops, parts, keep_inputs=True)
+    exact = replace(blocked, ops=tuple(_in_float64(blocked, needed)), outputs=())
+    _run(replace(exact, values=_float64_values(exact)), inputs, device, apply, after_op)
+
+
+def _wide_dtype(value: Value) -> str | None:
+    """Return what stands for float64. A huge tensor of 16 bits is in float, to save memory."""
+    if value.dtype in ("half", "bfloat16") and prod(value.shape or ()) >= _HUGE:
+        return "float"
+    return _FLOAT64.get(value.dtype or "", value.dtype)
+
+
+def _float64_values(program: Program) -> tuple[Value, ...]:
+    moved = {value for op in program.ops if op.name in _KEEP_DTYPE for value in op.defines}
+    return tuple(
+        replace(value, dtype=None if number in moved else _wide_dtype(value))
+        for number, value in enumerate(program.values)
+    )
+
+
+def _in_float64(program: Program, needed: Sequence[Op]) -> Iterator[Op]:
+    for op in needed:
+        made = program.values[op.defines[0]]
+
+        def widened(arg: Arg, made: Value = made) -> Arg:
+            is_dtype = isinstance(arg, DType)
+            return DType(_wide_dtype(replace(made, dtype=arg.name)) or "") if is_dtype else arg
+
+        yield op.map_args(widened)
+
+
+def _in_blocks(program: Program) -> Program:
+    """Return a program that fits the memory. The ops' lines tell which op each comes from."""
+    numbered = (replace(op, line=index) for index, op in enumerate(program.ops))
+    return blocks.if_large(replace(program, ops=tuple(numbered)))
 
 
 def _run(
@@ -94,7 +174,11 @@ def _run(
     """Apply each op, and cast its results to nvFuser's dtypes, as torch promotes otherwise."""
     values: dict[int, Any] = dict(zip(program.input_values, inputs, strict=True))
     outputs = {output.value for output in program.outputs}
-    last_use = {value: index for index, op in enumerate(program.ops) for value in op.operands}
+    last_use = {
+        value: index
+        for index, op in enumerate(program.ops)
+        for value in (*op.defines, *op.operands)
+    }
 
     def to_torch(arg: Arg) -> Any:
         if isinstance(arg, tuple):
@@ -118,24 +202,27 @@ def _run(
             values.update(zip(op.defines, evaluate(op), strict=False))
             if on_op:
                 on_op(op, [values[v] for v in op.operands], [values[v] for v in op.defines])
-            for value in set(op.operands) - outputs:
+            for value in {*op.operands, *op.defines} - outputs:
                 if last_use[value] == index:
-                    del values[value]
+                    values.pop(value, None)
     return [values[output.value] for output in program.outputs]
 
 
-def _apply(op: Op, arguments: tuple[Any, Any], types: list[Any]) -> list[Any]:
-    args, kwargs = arguments
+def _apply(
+    op: Op, arguments: tuple[Any, Any], types: list[Any], own: Mapping[str, Function] = {}
+) -> list[Any]:
+    """Call an op's function: the one in `own` if there is one, and else that of `TABLE`."""
+    (args, kwargs), function = arguments, own.get(op.name) or TABLE[op.name]
     if op.name in POINTWISE and not any(map(torch.is_tensor, args)):
         scalars = [
             torch.tensor(arg, dtype=exact_dtype(arg), device="cpu")
             for arg in args
             if arg is not None
         ]
-        return [TABLE[op.name](*scalars, **kwargs).item()]
+        return [function(*scalars, **kwargs).item()]
     if op.name in POINTWISE:
         args = list(_promoted(args, types[0], keep_first=op.name == "where"))
-    returned = TABLE[op.name](*args, **kwargs)
+    returned = function(*args, **kwargs)
     return list(returned) if op.returns_sequence else [returned]
 
 
@@ -143,11 +230,12 @@ def _dtype(name: str | None) -> Any:
     return None if name in (None, "null") else torch_dtype(name or "")
 
 
-def _widened(value: Any) -> Any:
-    """Return a narrow tensor in float. An expanded dimension stays one."""
-    if not (torch.is_tensor(value) and value.is_floating_point() and value.element_size() < 4):
+def _widened(value: Any, dtype: Any) -> Any:
+    """Return a tensor of narrower floats in this dtype. An expanded dimension stays one."""
+    is_float = torch.is_tensor(value) and value.is_floating_point()
+    if not is_float or value.element_size() >= dtype.itemsize:
         return value
-    return _stored(value).float().expand(value.shape)
+    return stored(value).to(dtype).expand(value.shape)
 
 
 def _integers_in_double(value: Any) -> Any:
@@ -155,7 +243,7 @@ def _integers_in_double(value: Any) -> Any:
     return value.double() if is_integer else value
 
 
-def _stored(tensor: Any, but: int | None = None) -> Any:
+def stored(tensor: Any, but: int | None = None) -> Any:
     """Return a view with one element of each expanded dimension, other than `but`."""
     for dim, stride in enumerate(tensor.stride()):
         if not stride and tensor.shape[dim] and but not in (dim, dim - tensor.dim()):
@@ -166,14 +254,17 @@ def _stored(tensor: Any, but: int | None = None) -> Any:
 def _check_indices(op: Op, given: dict[str, Any]) -> None:
     """Refuse the indices that give no defined result. torch would wrap some, and nvFuser none."""
     table, indices = (given[name] for name in _INDEXED[op.name])
-    indices, dim = _stored(indices, but=given.get("dim")), given.get("dim", 0)
+    indices, dim = stored(indices, but=given.get("dim")), given.get("dim", 0)
     size = table.shape[dim] if table.dim() else 1
     for index in map(int, indices.aminmax()) if indices.numel() else ():
         if not 0 <= index < size:
             raise IndexOutOfRange(BadIndex(op.name, op.defines[0], index, size))
     is_scatter = op.name == "scatter" and torch.is_tensor(given["src"])
     if is_scatter and (indices.sort(dim).values.diff(dim=dim) == 0).any():
-        raise Undefined("scatter's result is undefined, as its indices repeat")
+        raise Undefined(
+            "scatter's result is undefined, as its indices repeat: several threads write one "
+            "element, which is a race in your inputs and no fault of nvFuser's"
+        )
 
 
 def _promoted(args: list[Any], dtype: Any, keep_first: bool) -> Iterator[Any]:

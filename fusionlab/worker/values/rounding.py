@@ -10,9 +10,11 @@ from random import Random
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map
 
 from fusionlab.ir import ops
 from fusionlab.ir.program import Op, Program
+from fusionlab.transforms.sizes import removed_dims
 from fusionlab.worker.gpu.tensors import chunks
 
 _OP_UNITS = 32  # for any inexact op: CUDA's worst functions are off by about 10
@@ -20,13 +22,16 @@ _SERIAL_UNITS = 4  # times the root of the terms that are taken one after anothe
 _MIN_THREADS, _MIN_SERIAL = 16_384, 64  # a sum is spread over threads, so each has few terms
 _CANCELLING_UNITS = 256  # of the terms' norm, which a sum may be far below
 _PARTIAL_SUM_UNITS = 2  # of the sum of the terms' magnitudes, which a partial sum may reach
+_RANDOM_SUM_UNITS = 16  # of the terms' norm, for a plain sum whose signs are mixed
 _COARSE_OPTIONS = {"fast_math": 2.0**-11, "io_to_lower_precision": 2.0**-8}
+_LARGEST_DIVISOR = 2.0**126  # `fast_math` takes the reciprocal of a larger one for 0
 _NOISE_LENGTH = 1 << 19
 
 _EXACT = {
     *(*ops.VIEWS, *ops.LOOKUPS, "cast", "cat", "pad", "triu", "scatter", "full", "where", "abs"),
     *("neg", "sign", "relu", "clamp", "threshold", "max", "min", "maximum", "minimum", "cummax"),
     *("cummin", "ceil", "floor", "round", "trunc", "real", "imag", "complex", "nextafter"),
+    *("topk", "argsort"),
 }
 _SUMS = {"sum", "cumsum", "matmul", "linear"}
 _COMPOUND = {"addcmul": 1, "lerp": 2}  # so many of their first operands may cancel
@@ -43,13 +48,29 @@ class Rounding:
         uniform = torch.rand(_NOISE_LENGTH, generator=generator, device="cpu") * 2 - 1
         self._noise = (uniform + uniform.sign() / 2) * (-1) ** run  # from 0.5 to 1.5 in size
         self._least = max([0, *(_COARSE_OPTIONS.get(option, 0) for option in program.enable)])
+        self._is_even = run % 2 == 0
+        self._flushes = "fast_math" in program.enable and self._is_even
+
+    def flushed(self, op: Op, arguments: Any) -> Any:
+        """Return an op's arguments without subnormal floats, as `fast_math` takes them."""
+        return (
+            tree_map(_flushed, arguments)
+            if self._flushes and op.name not in ops.VIEWS
+            else arguments
+        )
 
     def disturb(
         self, op: Op, tensors: list[Any], results: list[Any], types: list[Any], apply: Apply
     ) -> None:
         """Change an op's results in place, before they are rounded to their `types`."""
+        if op.name == "cast" and tensors and types[0] in (torch.int32, torch.int64):
+            # C does not define NaN as an integer, and a GPU gives one of these.
+            undefined = 0 if self._is_even else torch.iinfo(types[0]).min
+            results[0] = results[0].masked_fill(tensors[0].isnan(), undefined)
         if op.name in _EXACT:
             return
+        if self._flushes and op.name in ("div", "truediv") and len(tensors) == 2:
+            results[0] = results[0].where(~(tensors[1].abs() > _LARGEST_DIVISOR), tensors[0] * 0)
         sizes = apply([each.abs() for each in tensors]) if op.name in _SUMS else None
         own = {each.untyped_storage().data_ptr() for each in tensors}
         for index, result in enumerate(results):
@@ -64,7 +85,19 @@ class Rounding:
             # A GPU's 16-bit products round partial results, and its attention the weights, too.
             narrow = torch.finfo(types[index]).eps / 2 if op.name in ops.PRODUCTS else 0
             absolute = None
-            if sizes:
+            if sizes and op.name == "sum" and terms > 1:
+                # Terms of one sign drift, and those of mixed signs only wander.
+                partial_sums = _partial_sums(op, tensors[0]).view(result.shape)
+                drift = (partial_sums / sizes[index].real).nan_to_num(0, 0, 0)
+                absolute = drift * (
+                    partial_sums * unit * _PARTIAL_SUM_UNITS + result.abs() * relative
+                )
+                wandering = unit * (_RANDOM_SUM_UNITS + sqrt(serial)) / sqrt(terms)
+                absolute, relative = (
+                    absolute + sizes[index].real * wandering,
+                    max(unit, self._least),
+                )
+            elif sizes:
                 cancelling = (unit * _CANCELLING_UNITS + narrow) / sqrt(terms)
                 absolute = sizes[index].real.mul_(unit * _PARTIAL_SUM_UNITS + cancelling)
             elif op.name in _MOMENTS:
@@ -85,6 +118,22 @@ class Rounding:
             start = self._random.randrange(_NOISE_LENGTH - part.numel())
             noise = self._noise[start : start + part.numel()].view(part.shape).to(part.device)
             part += size.nan_to_num(0, 0, 0) * noise * (1 + 1j if part.is_complex() else 1)
+
+
+def _flushed(value: Any) -> Any:
+    if not (isinstance(value, torch.Tensor) and value.dtype in (torch.float, torch.bfloat16)):
+        return value
+    return value.where(~(value.abs() < torch.finfo(torch.float).tiny), value * 0)
+
+
+def _partial_sums(op: Op, operand: Any) -> Any:
+    """Return the total size of a sum's partial sums, of adjacent or of strided terms."""
+    dims = sorted(removed_dims(op, operand.dim()))
+    terms = operand.movedim(dims, list(range(-len(dims), 0))).flatten(-len(dims))
+    width = 1 << terms.shape[-1].bit_length() // 2
+    whole = terms.shape[-1] // width * width
+    table, rest = terms[..., :whole].unflatten(-1, (-1, width)), terms[..., whole:].abs().sum(-1)
+    return torch.maximum(table.sum(-1).abs().sum(-1), table.sum(-2).abs().sum(-1)) + rest
 
 
 def _in_another_order(op: Op, index: int, tensors: list[Any], result: Any, apply: Apply) -> None:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from fusionlab.ir.program import memory_order
 from fusionlab.worker.execution import aten, attention
+from fusionlab.worker.values import sorting
 
 Function = Callable[..., Any]
 
@@ -69,12 +70,21 @@ def _clamp(arg: Any, min: Any = None, max: Any = None) -> Any:
     return arg if min is None and max is None else torch.clamp(arg, min, max)
 
 
+def _logical_right_shift(left: Any, right: Any) -> Any:
+    """Shift zeros in, by clearing the bits that an arithmetic shift has set."""
+    left, right = _as_tensors(left, right)
+    width = 8 * left.element_size()
+    shifted_in = torch.where(right > 0, torch.full_like(left, -1) << (width - right).clamp(0), 0)
+    return (left >> right) & ~shifted_in
+
+
 POINTWISE: dict[str, Function] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
     **{name: _binary(name) for name in _SAME_NAME_BINARY.split()},
     "div": _div,
     "truediv": torch.true_divide,
     "mod": _binary("fmod"),
+    "logical_right_shift": _logical_right_shift,
     "silu": F.silu,
     "erfcinv": lambda arg: -torch.special.ndtri(arg / 2) / math.sqrt(2),
     "where": _where,
@@ -263,6 +273,8 @@ TABLE: dict[str, Function] = {
     "var_mean": _var_mean,
     "welford": _welford,
     **{name: _scan(getattr(torch, name)) for name in ("cumsum", "cumprod", "cummax", "cummin")},
+    "topk": sorting.topk,
+    "argsort": sorting.argsort,
     # Shapes
     "size": lambda arg, dim: arg.shape[dim],
     "reshape": lambda arg, new_shape: arg.reshape(_sizes(new_shape)),
@@ -299,4 +311,49 @@ TABLE: dict[str, Function] = {
     "normal": lambda mean, std, shape, dtype=torch.float32, **_: torch.empty(
         _sizes(shape), dtype=dtype
     ).normal_(mean, std),
+}
+
+
+def _in_double(name: str) -> Function:
+    """torch's remainders of floats are NaN on a CPU where the quotient overflows."""
+
+    def apply(left: Any, right: Any) -> Any:
+        dtype = torch.result_type(left, right)
+        if dtype != torch.float:
+            return TABLE[name](left, right)
+        return TABLE[name](*(each.to(dtype).double() for each in _as_tensors(left, right))).to(
+            dtype
+        )
+
+    return apply
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """torch takes a root for these numbers, which differs from C's `pow` at -inf and -0."""
+    is_root = type(exponent) is float and abs(exponent) == 0.5
+    return TABLE["pow"](*(_as_tensors(base, exponent) if is_root else (base, exponent)))
+
+
+def _lerp_from_nearer_end(start: Any, end: Any, weight: Any) -> Any:
+    difference = end - start
+    return _where(weight < 0.5, start + weight * difference, end - difference * (1 - weight))
+
+
+def _exact_pad(arg: Any, pad_widths: list[Any], value: Any = None) -> Any:
+    """torch takes the value as a double, which loses a large integer's last bits."""
+    if type(value) is not int or arg.is_floating_point():
+        return TABLE["pad"](arg, pad_widths, value)
+    is_inside = F.pad(torch.ones_like(arg, dtype=torch.bool), _sizes(pad_widths))
+    return F.pad(arg, _sizes(pad_widths)).masked_fill(~is_inside, value)
+
+
+# What the check computes in place of the functions above, which are what a PyTorch user would call.
+FOR_CHECK: dict[str, Function] = {
+    **{name: _in_double(name) for name in ("fmod", "mod", "remainder")},
+    "pow": _power,
+    "lerp": _lerp_from_nearer_end,
+    "pad": _exact_pad,
+    "full": lambda shape, fill_value, dtype: TABLE["full"]([], fill_value, dtype).expand(
+        _sizes(shape)
+    ),
 }

@@ -4,11 +4,16 @@
 #include "virtual_gpu.h"
 
 static __thread cudaError_t last_error;
-static char lacking[160];
+static char lacking[400];
+int fusionlab_calls_lacked;
 
 void not_implemented(const char *call) {
   snprintf(lacking, sizeof lacking, "the virtual GPU does not implement %s", call);
+  fusionlab_calls_lacked++;
 }
+
+/* For the worker, before it makes a call fail. */
+void fusionlab_explain(const char *text) { snprintf(lacking, sizeof lacking, "%s", text); }
 
 /* For the stubs of a slim toolchain. */
 void fusionlab_stub_called(const char *call) { not_implemented(call); }

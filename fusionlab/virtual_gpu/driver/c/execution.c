@@ -1,9 +1,4 @@
 /* Handing launches to the executor and the sampler, with their PTX. The worker sets the hooks. */
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "../../executor/c/tensor_map.h"
 #include "virtual_gpu.h"
 
@@ -28,43 +23,6 @@ CUresult execute(const Kernel *kernel, const Launch *launch, uint32_t resident) 
 
 void execute_library_call(const char *name) {
   if (is_executing()) fusionlab_on_launch(name, NULL, NULL, NULL);
-}
-
-/* A cubin holds no PTX. But it is loaded by the thread that has just asked NVRTC for it. */
-static __thread char *last_ptx;
-
-char *take_ptx(void) {
-  char *ptx = last_ptx;
-  last_ptx = NULL;
-  return ptx;
-}
-
-typedef int (*NvrtcCall)(void *program, void *result);
-
-static void *library_at(const void *address) {
-  Dl_info found;
-  return dladdr(address, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-}
-
-/* Returns the NVRTC that the caller's other calls go to: the global one, the one that it links, or the one
- * that it has opened. nvFuser's wheel may bring its own. */
-static void *nvrtc_of(const void *caller) {
-  void *call = dlsym(RTLD_DEFAULT, "nvrtcCreateProgram");
-  if (call || (call = dlsym(library_at(caller), "nvrtcCreateProgram"))) return library_at(call);
-  char name[32];
-  snprintf(name, sizeof name, "libnvrtc.so.%d", CUDA_VERSION / 1000);
-  return dlopen(name, RTLD_LAZY);
-}
-
-static NvrtcCall nvrtc(void *library, const char *name) { return (NvrtcCall)dlsym(library, name); }
-
-int nvrtcGetCUBIN(void *program, char *cubin) {
-  void *library = nvrtc_of(__builtin_return_address(0));
-  size_t size;
-  free(take_ptx());
-  if (!nvrtc(library, "nvrtcGetPTXSize")(program, &size) && size > 1)
-    nvrtc(library, "nvrtcGetPTX")(program, last_ptx = malloc(size));
-  return nvrtc(library, "nvrtcGetCUBIN")(program, cubin);
 }
 
 CUresult cuTensorMapEncodeTiled(CUtensorMap *encoded, CUtensorMapDataType type, cuuint32_t rank, void *address,

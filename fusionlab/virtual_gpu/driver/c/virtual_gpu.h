@@ -65,6 +65,8 @@ INTERNAL CUresult launch_kernel(const Kernel *kernel, const Launch *launch);
 INTERNAL bool is_executing(void);
 INTERNAL CUresult execute(const Kernel *kernel, const Launch *launch, uint32_t resident);
 INTERNAL void execute_library_call(const char *name);
+
+/* nvrtc.c */
 INTERNAL char *take_ptx(void);
 
 /* cupti.c */

@@ -11,7 +11,7 @@ from fusionlab.ir.program import Program, definition_key
 from fusionlab.jobs import Directions, TraceModel
 from fusionlab.results.answers import TracedDirection, TracedRegion
 from fusionlab.worker import failures
-from fusionlab.worker.gpu import device
+from fusionlab.worker.execution import lazy
 from fusionlab.worker.nvfuser.loading import load_frontend
 from fusionlab.worker.pytorch import calls, inductor
 from fusionlab.worker.pytorch.aten_log import AtenLog
@@ -57,7 +57,8 @@ class RegionDefinition(Recorder):
                 program = self._program_of_call(inputs, options)
                 self._first_call = self.log.add(self, program, inputs), program
             real, program = self._first_call
-            return load_frontend().execute(real, list(inputs), program)
+            with lazy.updating([inputs[position] for position in program.updates.values()]):
+                return load_frontend().execute(real, list(inputs), program)
 
     def _current_line(self) -> int | None:
         return traces.current_line()
@@ -70,9 +71,10 @@ def run(job: TraceModel, send: Callable[[TracedRegion], None]) -> Directions:
     with traces.watching_modules():
         case = case_file.load_cases(job, RegionDefinition)[job.case.index]
         plain = torch_case.call_of(case, job.case)
+    lazy.require_launches()
     call = replace(plain, function=_jitted(plain.function))
     with inductor.usable():  # Thunder gives it some ops, such as cross entropy
-        if device.abilities.executor:
+        if job.avoids_triton:
             inductor.replace_by_eager()
         try:
             planned = calls.first_pass(call, lambda name: setattr(log, "direction", name))
@@ -80,7 +82,7 @@ def run(job: TraceModel, send: Callable[[TracedRegion], None]) -> Directions:
             if log.calls or isinstance(error, FusionError):
                 raise
             raise _not_traced(error, plain) from None
-        if device.abilities.executor:
+        if job.avoids_triton:
             return ()
         last = traces.last(call.function)
         line_of |= traces.lines_by_result(last)

@@ -15,7 +15,7 @@ from fusionlab.results.result import variant_label
 from fusionlab.worker import failures
 from fusionlab.worker.compat.proxies import require_automatic_schedule, schedule_error
 from fusionlab.worker.compat.shims import FusionCache, OldFusion
-from fusionlab.worker.execution import session
+from fusionlab.worker.execution import lazy
 from fusionlab.worker.gpu import device
 from fusionlab.worker.gpu.tensors import torch_dtype
 from fusionlab.worker.nvfuser.loading import load_frontend, old_version
@@ -28,10 +28,6 @@ from fusionlab.worker.record.recorder import Recorder
 from fusionlab.worker.record.scripts.call_log import History, call_key
 from fusionlab.worker.record.scripts.state import FusionFailed, ScriptState
 
-_UNCOMPUTED_VALUES = (
-    "Before this fusion, the script read device values that the virtual GPU had not computed. "
-    "So its shapes, and the branches that led to it, may be wrong."
-)
 _UNUSED_SIZES = "`--input` was not used: it is for definitions that are never executed."
 
 
@@ -83,7 +79,7 @@ class FusionDefinition(Recorder):
             self._report_definition_error(raised)
 
     def execute(self, inputs: Any, *args: Any, profile: bool = False, **options: Any) -> Any:
-        """Report the fusion, then execute it. If it fails, return zeros so the script goes on."""
+        """Report the fusion, then execute it. If it fails, the script goes on until it reads."""
         self._finish_definition()
         self._is_executed = True
         inputs = _flatten_vectors(inputs)
@@ -93,10 +89,11 @@ class FusionDefinition(Recorder):
         except FusionError as mismatch:
             self._report_failure(mismatch)
             self._raise_if_expected(RuntimeError(str(mismatch)))
-            return self._zero_outputs(inputs)
+            return self._lost_outputs(inputs)
         number = self._report_call(
             program, [_UNUSED_SIZES] if self._script_state.job.input_sizes else [], inputs
         )
+        self._script_state.last_fusion = number
         if number not in self._script_state.job.skip:
             try:
                 with self._script_state.log.executing(number):
@@ -104,12 +101,12 @@ class FusionDefinition(Recorder):
             except (RuntimeError, IndexError) as error:  # its own variant will say why
                 self._tell_late_fault(number)
                 self._raise_if_expected(error)
-        return self._zero_outputs(inputs)
+        return self._lost_outputs(inputs, _updated(program, inputs))
 
     def validate(self, inputs: Any, reference_outputs: Any = None, *_: Any, **options: Any) -> Any:
-        """Execute, and let nvFuser validate the outputs if they have values."""
+        """Execute, and let nvFuser validate the outputs."""
         outputs, real = self.execute(inputs, **options), self._cache().fd
-        if device.is_computing() and hasattr(real, "_validate") and hasattr(real, "fec"):
+        if hasattr(real, "_validate") and hasattr(real, "fec"):
             real._validate(real.fec.fusion(), outputs, reference_outputs, inputs)
         else:
             self._script_state.tell(
@@ -184,8 +181,7 @@ class FusionDefinition(Recorder):
 
         def describe() -> ScriptFusion:
             recording = self._recording(program)
-            caveats = [_UNCOMPUTED_VALUES] if script.has_read_values() else []
-            recording = Recording(recording.program, (*recording.notes, *notes, *caveats))
+            recording = Recording(recording.program, (*recording.notes, *notes))
             if given is not None:
                 recording = saving.save(recording, given, script.job.save_inputs_in)
             line = user_file.current_line() or self._fusionlab_name.line
@@ -203,12 +199,11 @@ class FusionDefinition(Recorder):
         test = self._script_state.test
         return variant_label(test.name, test.params) if test else ""
 
-    def _tell_late_fault(self, number: int) -> None:
+    def _tell_late_fault(self, number: int, why: str = "") -> None:
         """Tell of a failure on other values than the first call's, which its variant is run on."""
         script = self._script_state
         if script.log.calls[number] > 1 and number not in script.failed_at_once:
-            fault = session.current and session.current.fault
-            cause = f" ({fault.kind})" if fault else ""
+            cause = f": {why}" if why else ""
             script.tell(
                 "has a fusion",
                 user_file.current_line(),
@@ -242,31 +237,49 @@ class FusionDefinition(Recorder):
         cache = self._cache()
         if len(cache.history.numbers) == 1:  # a loop that defines it anew need not wait for NVRTC
             cache.fd = self._script_state.compiled.setdefault(number, cache.fd)
-        if not profile:
-            return load_frontend().execute(cache.fd, inputs, program)
-        outputs, self._profile = load_frontend().execute_profiled(cache.fd, inputs)
+        updated = _updated(program, inputs)
+        with lazy.updating(updated):
+            if profile:
+                outputs, self._profile = load_frontend().execute_profiled(cache.fd, inputs)
+            else:
+                outputs = load_frontend().execute(cache.fd, inputs, program)
+        if (session := lazy.current) and not device.abilities.has_budget:
+            self._compute_later_call(number, session, session.buffers([outputs, updated]))
         return outputs
 
-    def _zero_outputs(self, inputs: list[Any]) -> list[Any]:
-        """Return zeros like the outputs, so that a failed fusion does not hide the later ones."""
-        if device.is_computing():
-            line = user_file.current_line()
+    def _compute_later_call(self, number: int, session: lazy.LazySession, made: list[Any]) -> None:
+        """Under `--values`, look for faults in the calls that no check will run."""
+        if self._script_state.log.calls[number] > 1:
+            why = session.compute(made) or ""
+            if lazy.HAS_FAULT in why:
+                self._tell_late_fault(number, why)
+
+    def _lost_outputs(self, inputs: list[Any], updated: Sequence[Any] = ()) -> list[Any]:
+        """Return tensors like the outputs, so that a failed fusion does not hide the later ones."""
+        line = user_file.current_line()
+        if not lazy.current:
             self._script_state.tell("got zeros from the fusion that failed", line)
         try:
             program = replace(self._program_without_inputs(), inputs=describe_inputs(inputs))
             values = infer_types(program).values
-            return [
+            outputs = [
                 torch.zeros(value.shape, dtype=torch_dtype(value.dtype or ""), device="cuda")
                 for value in (values[each] for each in program.returned)
             ]
         except Exception as error:  # their shapes are not known
             raise FusionFailed from error
+        lazy.lose([outputs, updated], f"the fusion{f' at line {line}' if line else ''} failed")
+        return outputs
 
 
 class OldFusionDefinition(FusionDefinition):
     """The definition of the module `nvfuser`, where equal ones share their compiled kernels."""
 
     _shares_cache = True
+
+
+def _updated(program: Program, inputs: Sequence[Any]) -> list[Any]:
+    return [inputs[position] for position in program.updates.values()]
 
 
 def _flatten_vectors(inputs: Sequence[Any]) -> list[Any]:

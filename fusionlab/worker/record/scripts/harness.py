@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 
-from fusionlab.worker.gpu import device
 from fusionlab.worker.record.scripts.definition import FusionDefinition
 
 PARAMETERS = ("self", "nvfuser_direct_test")  # the names under which tests take it
@@ -39,7 +38,7 @@ class Harness:
             define(fd)
         for name in ("enable_options", "disable_options"):
             options.setdefault(f"_{name}", options.get(name))
-        validates = options.get("validate_results") and device.is_computing()
+        validates = options.get("validate_results")
         return (fd.validate if validates else fd.execute)(inputs, **options), fd
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -47,7 +46,7 @@ class Harness:
             return lambda *args, **kwargs: contextlib.nullcontext()
         if name.startswith("assert"):
             # fusionlab's errors are not in nvFuser's words, which such an assertion may look for.
-            if "Raises" in name or not device.is_computing():
+            if "Raises" in name:
                 return _skip_assertion
             return _assert_equal if name == "assertEqual" else getattr(unittest.TestCase(), name)
         raise AttributeError(f"a test is run without nvFuser's own harness, and has no self.{name}")

@@ -4,10 +4,8 @@ import inspect
 import os
 import tempfile
 import types
-import unittest
 from collections import Counter
 from collections.abc import Callable, Generator
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -18,14 +16,13 @@ from fusionlab.formatting import join_with_and
 from fusionlab.results.result import variant_label
 from fusionlab.sources.blocks import Tests
 from fusionlab.worker import failures
-from fusionlab.worker.execution import session
-from fusionlab.worker.gpu import device
 from fusionlab.worker.record.naming import displayed
 from fusionlab.worker.record.scripts import harness
 from fusionlab.worker.record.scripts.state import RunningTest, ScriptState, stop_for
 
+# A traceback would read tensors to show them.
 # A project's `addopts` may start other processes, or stop at the first failure.
-_OPTIONS = ("-s", "--assert=plain", "-o", "addopts=", "-o", "log_cli=false")
+_OPTIONS = ("-s", "--assert=plain", "--tb=no", "-o", "addopts=", "-o", "log_cli=false")
 _WITHOUT_PLUGINS = ("terminal", "cacheprovider", "faulthandler", "doctest", "fusionlab")
 
 
@@ -101,24 +98,18 @@ class _Plugin:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, Any]:
         if item.instance is not None:
-            _add_harness(item.instance, self._script)
-        stopped_before = session.why_stopped()
+            _add_harness(item.instance)
         code = getattr(inspect.unwrap(item.function), "__code__", None)
         expects_error = any("raises" in name.lower() for name in getattr(code, "co_names", ()))
-        self._script.test = RunningTest(
-            *self._names[item], expects_error, device.uncomputed_reads()
-        )
+        self._script.test = RunningTest(*self._names[item], expects_error)
+        self._script.last_fusion = None
         try:
             return (yield)
         finally:
             self._script.test = None
-            self._script.tell_if_values_stopped()
-            if session.current and not stopped_before:  # tests seldom share their tensors
-                session.current.resume()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, Any]:
-        read_values = self._script.has_read_values()  # pytest's report reads tensors to show them
         report = yield
         name, params = self._names[item]
         label, error = variant_label(name, params), call.excinfo and call.excinfo.value
@@ -130,35 +121,24 @@ class _Plugin:
         elif report.skipped:
             self._script.tell(f"expects `{label}` to fail, so it did not run to its end")
         elif report.failed:
-            stop = stop_for(error or RuntimeError(report.longrepr), read_values)
+            stop = stop_for(error or RuntimeError(report.longrepr))
             self._script.tell_stop(label, stop)
         return report
 
     def pytest_exception_interact(self, node: Any, call: Any) -> None:
         if isinstance(node, pytest.Collector):
             error = call.excinfo.value
-            self._script.tell_stop("pytest's collection", stop_for(error, read_uncomputed=False))
+            self._script.tell_stop("pytest's collection", stop_for(error))
 
 
 def _new_harness() -> harness.Harness:
     return harness.Harness()
 
 
-def _add_harness(instance: Any, script: ScriptState) -> None:
-    """Give a test's object what nvFuser's harness has, and let it pass over uncomputed values."""
-
-    def lenient(assertion: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        try:
-            assertion(*args, **kwargs)
-        except Exception:
-            if not script.has_read_values():
-                raise
-
+def _add_harness(instance: Any) -> None:
+    """Give a test's object what nvFuser's harness has."""
     if not hasattr(type(instance), "__getattr__"):
         type(instance).__getattr__ = lambda self, name: getattr(harness.Harness(), name)
-    if isinstance(instance, unittest.TestCase):
-        for name in ("assertEqual", "assertTrue"):
-            setattr(instance, name, partial(lenient, getattr(instance, name)))
 
 
 def _top_name(item: Any) -> str:

@@ -15,6 +15,7 @@ from fusionlab.jobs import InputSizes, RunScript, ScriptEvent
 from fusionlab.results.answers import ScriptEnd
 from fusionlab.sources.blocks import EXECUTE_METHODS, Block, find_tests
 from fusionlab.worker.compat import proxies, shims
+from fusionlab.worker.execution import lazy
 from fusionlab.worker.gpu import device
 from fusionlab.worker.pytorch import inductor
 from fusionlab.worker.record import user_file
@@ -23,7 +24,7 @@ from fusionlab.worker.record.declared_inputs import (
     for_symbolic_inputs,
     require_match,
 )
-from fusionlab.worker.record.scripts import harness
+from fusionlab.worker.record.scripts import harness, profiling
 from fusionlab.worker.record.scripts.call_log import CallLog
 from fusionlab.worker.record.scripts.definition import FusionDefinition, OldFusionDefinition
 from fusionlab.worker.record.scripts.state import (
@@ -36,6 +37,7 @@ from fusionlab.worker.record.scripts.state import (
 )
 
 _TIMES = "calls `do_bench`, which returned NaN, as a virtual GPU measures no time"
+_PROFILES = "reads a profiler's GPU times, which are not real: a virtual GPU measures no time"
 _COMPILES = "uses torch.compile, whose graphs ran op by op, as a virtual GPU runs no Triton kernel"
 
 Function = Callable[..., Any]
@@ -50,6 +52,9 @@ def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
         inductor.replace_by_eager(lambda: script.tell(_COMPILES))
         if "do_bench" in job.source:  # importing Triton takes time
             inductor.replace_do_bench(lambda: script.tell(_TIMES))
+        profiling.hide_times(lambda: script.tell(_PROFILES))
+    if lazy.current:  # so that it is told even if the script catches it
+        lazy.current.on_refusal = lambda error: proxies.refused.add(str(error))
     unseen = Unseen(script)
     unseen.watch()
     stop, tested = _run_with_tests(script, module)
@@ -64,13 +69,14 @@ def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
         try:
             _report_definitions(script, module)
         except FusionError as error:
-            refusal = stop_for(error, read_uncomputed=False)
+            refusal = stop_for(error)
             stop = stop or refusal
     elif stop is None:
         _tell_unexecuted(script)
     for message in sorted(proxies.refused):
         script.tell(f"went on after a refusal: {message.rstrip('.')}", is_failure=True)
-    script.tell_if_values_stopped()
+    if stop:
+        script.note_assertion(stop)
     if shims.FusionCache.uses_disk:
         script.tell("saves or loads nvFuser's cache, which was skipped")
     return ScriptEnd(
@@ -78,8 +84,8 @@ def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
         first_calls=tuple(script.log.first_calls),
         stop=stop.failure if stop else None,
         failed=stop is not None and stop.is_scripts_fault,
-        read_values=bool(device.uncomputed_reads()),
         uncalled=tuple(dict.fromkeys(script.uncalled)),
+        assertions=tuple(script.assertions),
     )
 
 

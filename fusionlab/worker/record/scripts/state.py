@@ -7,17 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fusionlab.errors import FusionError
 from fusionlab.jobs import RunScript
-from fusionlab.results.answers import Failure, ScriptNote
+from fusionlab.results.answers import FailedAssertion, Failure, ScriptNote
 from fusionlab.worker import failures
 from fusionlab.worker.compat import proxies
-from fusionlab.worker.execution import session
-from fusionlab.worker.gpu import device
 from fusionlab.worker.record import user_file
 from fusionlab.worker.record.scripts.call_log import CallLog
 
 _STARTS_COMMAND = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn"}  # audit events
+_NVFUSERS_VALIDATION = "Validation error"
 _MAY_RUN_PYTHON = re.compile(r"python[\d.]*['\s]|\.(py|sh)\b|torchrun|mpirun|mpiexec|srun|pytest")
 
 
@@ -35,7 +33,6 @@ class RunningTest:
     name: str
     params: dict[str, Any]
     expects_error: bool
-    earlier_reads: int  # of device values that nothing computed, before it began
 
 
 @dataclass(frozen=True)
@@ -44,6 +41,7 @@ class Stop:
 
     failure: Failure
     is_scripts_fault: bool
+    is_assertion: bool = False
 
 
 @dataclass
@@ -55,11 +53,9 @@ class ScriptState:
     test: RunningTest | None = None
     uncalled: list[str] = field(default_factory=list)  # functions that need arguments
     failed_at_once: set[int] = field(default_factory=set)  # the fusions whose first call failed
+    last_fusion: int | None = None  # that the script, or the running test, has executed
+    assertions: list[FailedAssertion] = field(default_factory=list)
     _told: set[ScriptNote] = field(default_factory=set)
-
-    def has_read_values(self) -> bool:
-        """Whether the running test, or else the script, has read values that nothing computed."""
-        return device.uncomputed_reads() > (self.test.earlier_reads if self.test else 0)
 
     def tell(
         self, text: str, line: int | None = None, rest: str = ".", is_failure: bool = False
@@ -69,12 +65,13 @@ class ScriptState:
             self._told.add(note)
             self.log.send(note)
 
-    def tell_if_values_stopped(self) -> None:
-        if why := session.why_stopped():
-            self.tell(f"went on without values, as {why}")
+    def note_assertion(self, stop: Stop) -> None:
+        if stop.is_assertion and self.last_fusion is not None:
+            self.assertions.append(FailedAssertion(self.last_fusion, stop.failure.line))
 
     def tell_stop(self, name: str, stop: Stop) -> None:
         """Send a note on a test or a function that ended early."""
+        self.note_assertion(stop)
         cause = stop.failure.message.partition("\n")[0].replace("`", "'")
         what, line = "failed" if stop.is_scripts_fault else "stopped", stop.failure.line
         self.tell(f"ran `{name}`, which {what}", line, f": `{cause}`.", stop.is_scripts_fault)
@@ -82,21 +79,21 @@ class ScriptState:
 
 def attempt(code: Callable[[], Any]) -> Stop | None:
     """Run some of the user's code, and return why it stopped early, if it did."""
-    reads = device.uncomputed_reads()
     try:
         code()
     except BaseException as error:
         is_clean_exit = isinstance(error, SystemExit) and not error.code
-        return None if is_clean_exit else stop_for(error, device.uncomputed_reads() > reads)
+        return None if is_clean_exit else stop_for(error)
     return None
 
 
-def stop_for(error: BaseException, read_uncomputed: bool) -> Stop:
+def stop_for(error: BaseException) -> Stop:
     proxies.refused.discard(str(error))  # it is told here
     failure = failures.describe(error, user_file.path)
     if is_reported(error):
         return Stop(replace(failure, message="the fusion there failed", details=None), False)
-    return Stop(failure, isinstance(error, FusionError) or not read_uncomputed)
+    is_assertion = isinstance(error, AssertionError) or _NVFUSERS_VALIDATION in str(error)
+    return Stop(failure, True, is_assertion)
 
 
 class Unseen:

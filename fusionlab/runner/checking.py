@@ -1,0 +1,109 @@
+"""Checking a trial's values within the budget, at smaller sizes if it is too large."""
+
+import re
+from dataclasses import replace
+
+from fusionlab.analysis import budget
+from fusionlab.ir.program import Program, TensorInput
+from fusionlab.jobs import JobFailed
+from fusionlab.plans import NvFuser
+from fusionlab.probes import KernelCode, Values
+from fusionlab.results.answers import Checked, Failure, Recording
+from fusionlab.results.result import Check, Profile, program_of
+from fusionlab.runner.trial import Trial, ask, profile
+from fusionlab.transforms import scaling
+
+_MAX_TRIES = 10
+_MAX_SHARE_LEFT = 0.9  # of the work; a smaller program with more is of no use
+_NUMBER = re.compile(r"\d+")
+_TOO_LARGE = (
+    "it is too large for the default budget, and no size within it was found at which nvFuser "
+    "makes the same kernels; add --values to check it at full size"
+)
+
+
+def with_check(trial: Trial, found: Profile, recording: Recording) -> Profile:
+    """Add the check of values to a trial's profile, if the target is to make one."""
+    if found.status != "ok" or not Values.applies(trial.target.abilities):
+        return found
+    if recording.unsaved:
+        return Failure("error", recording.unsaved).added_to(found)
+    if recording.unchecked:
+        return replace(found, check=Check("not checked", recording.unchecked))
+    program = whole = program_of(found)
+    if trial.target.abilities.has_budget:
+        program = _smallest_alike(trial, found)
+        if budget.of_check(program) > budget.MOST:
+            return replace(found, check=Check("not checked", _TOO_LARGE))
+    try:
+        checked = (
+            ask(trial, Values, found) if program is whole else ask(_alone(trial, program), Values)
+        )
+    except JobFailed as error:
+        return error.failure.added_to(found)
+    if program is not whole:
+        shapes = tuple(i.shape if isinstance(i, TensorInput) else None for i in program.inputs)
+        checked = replace(checked, check=replace(checked.check, shapes=shapes))
+        found = replace(found, checked_program=program)
+    return Values.add(found, _on_stand_ins(checked) if recording.has_stand_ins else checked)
+
+
+def _on_stand_ins(checked: Checked) -> Checked:
+    """Random inputs test the kernels, but tell nothing of the user's own numbers or indices."""
+    if checked.bad_index:
+        return Checked(Check("not checked", "random inputs in place of its own give a bad index"))
+    check = replace(checked.check, on_random_inputs=True, error=None, errors=(), overflow=None)
+    return replace(checked, check=check)
+
+
+def _alone(trial: Trial, program: Program) -> Trial:
+    """Return the trial of another program as a first call, under the same options."""
+    plan = replace(trial.plan, earlier_call=None) if isinstance(trial.plan, NvFuser) else trial.plan
+    return Trial(program, plan, trial.target)
+
+
+def _smallest_alike(trial: Trial, found: Profile) -> Program:
+    """Return the program at the smallest size found that has its kernels, or else itself."""
+    whole = program_of(found)
+    if budget.of_check(whole) <= budget.AT_FULL_SIZE:
+        return whole
+    wanted, free, tries = _kernels(found), scaling.axes(whole), 0
+    best: scaling.Sizes = {}
+    while tries < _MAX_TRIES and (steps := _steps(whole, free, best)):
+        # The last step is tried first. If it has other kernels, the first such step is bisected.
+        good, bad, index = -1, len(steps), len(steps) - 1
+        while good + 1 < bad and tries < _MAX_TRIES:
+            tries += 1
+            smaller = profile(_alone(trial, scaling.scaled(whole, steps[index])), (KernelCode,))
+            good, bad = (index, bad) if _kernels(smaller) == wanted else (good, index)
+            index = (good + bad) // 2
+        best = steps[good] if good >= 0 else best
+        if bad == len(steps) or budget.of_check(scaling.scaled(whole, best)) <= budget.AT_FULL_SIZE:
+            break
+        free = [axis for axis in free if steps[bad].get(axis) == best.get(axis)]
+    return scaling.scaled(whole, best) if best else whole
+
+
+def _steps(whole: Program, free: list[scaling.Axis], start: scaling.Sizes) -> list[scaling.Sizes]:
+    """Return the halvings that lead towards the wanted work, for as long as they lower it."""
+    steps, work = [], budget.of_check(scaling.scaled(whole, start))
+    for sizes in scaling.halvings(whole, free, start):
+        left = budget.of_check(scaling.scaled(whole, sizes))
+        if work <= budget.WANTED or left > _MAX_SHARE_LEFT * work:
+            break
+        steps.append(sizes)
+        work = left
+    return steps
+
+
+def _kernels(found: Profile) -> list[object]:
+    """Return what two sizes must share: schedulers, parameters, blocks and unnumbered CUDA."""
+    return [
+        (
+            each.scheduler,
+            each.parameters,
+            [(k.block, k.vector_width) for k in each.launches if k.origin == "generated"],
+            _NUMBER.sub("", each.cuda or ""),
+        )
+        for each in found.segments
+    ]

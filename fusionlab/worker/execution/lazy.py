@@ -1,0 +1,279 @@
+"""Running a user's code on the virtual GPU, and computing only the values that it reads.
+
+Each of ATen's ops first has a *dry run*: its CUDA version lays out the results, or refuses as a GPU
+would, and its launches do nothing. What it computes is kept as a pending step, as is each generated
+kernel. An op whose dry run reads device memory, such as `item` or `nonzero`, is computed at once.
+"""
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_map
+
+from fusionlab.analysis import budget
+from fusionlab.errors import NotComputed
+from fusionlab.jobs import ExecutorSettings
+from fusionlab.virtual_gpu.executor.runtime import KernelCall, MemoryRegion
+from fusionlab.worker.execution import aten, attention, session
+from fusionlab.worker.execution.pending import Buffer, CannotCompute, Pending, Step
+from fusionlab.worker.gpu import device, draws, driver
+from fusionlab.worker.gpu.draws import Draw
+from fusionlab.worker.gpu.driver import Verdict
+
+_MAX_FREED_BUFFERS = 10_000  # each takes two of the 65,530 mappings that Linux allows
+_TOO_LONG = f"they depend on more than {_MAX_FREED_BUFFERS:,} large tensors that were freed unread"
+_ONLY_SHAPE = ("_like", "new_zeros", "new_ones", "new_full")  # the ends of ops' names
+HAS_FAULT = "has a fault"
+NO_TRITON = "a virtual GPU runs no Triton kernel"
+
+current: "LazySession | None" = None  # of this fork
+
+
+def start(settings: ExecutorSettings) -> None:
+    """It must come before the first CUDA tensor."""
+    global current  # noqa: PLW0603
+    current = LazySession(settings)
+    current.start()
+    _stay_on_while_printing(current)
+    _count_memory()
+
+
+def _stay_on_while_printing(lazy: "LazySession") -> None:
+    """Keep the session on while torch formats a tensor, for which it turns dispatch modes off."""
+    torch._tensor_str._str_intern = lazy.within(torch._tensor_str._str_intern)
+
+
+def _count_memory() -> None:
+    """Answer from the driver, as torch counts no memory when it caches none."""
+    torch.cuda.memory_allocated = lambda device=None: driver.allocated_bytes()
+    torch.cuda.max_memory_allocated = lambda device=None: driver.peak_bytes()
+    torch.cuda.reset_peak_memory_stats = lambda device=None: driver.reset_peak()
+
+
+def lose(values: Any, why: str) -> None:
+    """Note that these tensors hold nothing that was computed, if there is a session."""
+    if current:
+        current.pending.lose(current.buffers(values), why)
+
+
+def require_launches() -> None:
+    """Make an op fail if the virtual GPU cannot launch it, as its launches are to be counted."""
+    if current:
+        current.needs_launches = True
+
+
+def updating(tensors: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+    """Promise that the block's kernels write only to these tensors and to new ones."""
+    return current.updating(tensors) if current else contextlib.nullcontext()
+
+
+@dataclass(frozen=True)
+class _View:
+    """A CUDA tensor, without the storage that would keep its memory from being freed."""
+
+    buffer: Buffer | None  # None if it is empty
+    layout: aten.Layout
+
+    def on_cpu(self) -> Any:
+        return self.layout.over(*((self.buffer.start, self.buffer.size) if self.buffer else (0, 0)))
+
+
+class LazySession(session.Session):
+    supports_higher_order_operators = True
+
+    def __init__(self, settings: ExecutorSettings) -> None:
+        super().__init__(settings, finds_races=False, before_copy=self._before_copy)
+        self.pending = Pending(settings.memory_bytes)
+        self.needs_launches = False
+        self.on_refusal: Callable[[NotComputed], None] = lambda error: None
+        self._is_dry = self._has_read = False
+        self._updated: tuple[int, list[Buffer]] | None = None  # after the last old allocation
+
+    def buffers(self, values: Any) -> list[Buffer]:
+        tensors = filter(aten.is_on_gpu, tree_flatten(values)[0])
+        return list(dict.fromkeys(filter(None, map(self._buffer, tensors))))
+
+    def draw_of(self, tensor: Any) -> Draw | None:
+        buffer = self._buffer(tensor) if tensor.is_cuda else None
+        return buffer.draw if buffer and buffer.draw and buffer.draw.dtype == tensor.dtype else None
+
+    def compute(self, buffers: Sequence[Buffer]) -> str | None:
+        """Give these buffers their values, or return why that cannot be done."""
+        with aten.undisturbed():
+            return self.pending.compute(buffers)
+
+    @contextlib.contextmanager
+    def updating(self, tensors: Sequence[Any]) -> Iterator[None]:
+        self._updated = driver.allocations_made(), self.buffers(tensors)
+        try:
+            yield
+        finally:
+            self._updated = None
+
+    def within(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a function that runs with this session on, although its caller turns it off."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        return call
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Let torch.compile, and Thunder on it, trace as they would without this mode."""
+        return True
+
+    def run_other(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Run an op that launches nothing itself. A custom op or `cond` may call some that do."""
+        if isinstance(op, torch._ops.HigherOrderOperator):
+            return op(*(self.within(each) if callable(each) else each for each in args), **kwargs)
+        if op.namespace not in aten.NAMESPACES:
+            key = "CUDA" if aten.gpu_tensors(args, kwargs) else "CPU"
+            if torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key):
+                return self.within(op._op_dk)(getattr(torch._C.DispatchKey, key), *args, **kwargs)
+        return op(*args, **kwargs)
+
+    def run_aten(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        seed, lacked = aten.next_seed(op, kwargs), device.calls_lacked()
+        self._is_dry, self._has_read = True, False
+        try:
+            results = op(*args, **kwargs)
+        except Exception:
+            if not (self._has_read or (device.calls_lacked() > lacked and not self.needs_launches)):
+                raise
+            self._has_read = True
+        finally:
+            self._is_dry = False
+        if self._has_read:
+            return self._run_at_once(op, args, kwargs, seed)
+        self._defer(op, args, kwargs, results, seed)
+        return results
+
+    def run_kernel(self, kernel: str, call: KernelCall) -> bool:
+        regions: dict[Buffer, MemoryRegion] = {}
+        for parameter, word in call.words():
+            if buffer := self.pending.buffer_at(word):
+                regions.setdefault(buffer, MemoryRegion(buffer.start, buffer.size, parameter))
+        last_old, updated = self._updated or (0, [])
+        writes = [each for each in regions if each.serial > last_old or each in updated]
+
+        def run() -> None:
+            with session.explained(kernel):
+                fault = self.executor.launch(call, list(regions.values()))
+            if fault:
+                raise CannotCompute(f"the kernel {kernel} {HAS_FAULT} ({fault.kind})")
+
+        work = budget.of_kernel(sum(each.size for each in regions))
+        self._add(Step(run, list(regions), writes, work))
+        return False
+
+    def cannot_run(self, why: str) -> None:
+        """Nothing tells which memory such a launch writes, unless it belongs to a dry run."""
+        if not self._is_dry:
+            self.pending.lose_all(why)
+
+    def _buffer(self, tensor: Any) -> Buffer | None:
+        return self.pending.buffer_at(tensor.untyped_storage().data_ptr())
+
+    def _add(self, step: Step) -> None:
+        self.pending.add(step)
+        if self.pending.freed_buffers > _MAX_FREED_BUFFERS:
+            waiting = self.pending.waiting
+            if self.pending.work_for(waiting) <= budget.LONG_CHAIN:
+                self.compute(waiting)
+            else:
+                self.pending.lose(waiting, _TOO_LONG)
+
+    def _defer(self, op: Any, args: Any, kwargs: dict[str, Any], results: Any, seed: int) -> None:
+        given = self.buffers((args, kwargs))
+        made = [each for each in self.buffers(results) if each not in given]
+        if not (writes := made + self.buffers(aten.mutated(op, args, kwargs))):
+            return
+        if len(writes) == 1 and (draw := self._draw(op, args, kwargs, results, seed)):
+            whole = _View(writes[0], aten.Layout(draw.dtype, (draw.length,), (1,), 0))
+            self._add(Step(partial(_fill, whole, draw), (), writes, draw.ops * draw.length, draw))
+            return
+        if aten.name_of(op).endswith(_ONLY_SHAPE):
+            given = given[1:]
+        views = tree_map(self._kept, (args, kwargs, results))
+        run = partial(self._replay, op, views, seed)
+        self._add(Step(run, given, writes, aten.work(op, args, kwargs, results)))
+
+    def _draw(self, op: Any, args: Any, kwargs: Any, result: Any, seed: int) -> Draw | None:
+        def as_draw(value: Any) -> Any:
+            is_whole = aten.is_on_gpu(value) and draws.is_whole(value)
+            return (is_whole and self.draw_of(value)) or value
+
+        if not (aten.is_on_gpu(result) and draws.is_whole(result)):
+            return None
+        return draws.of_op(op, list(map(as_draw, args)), kwargs, result, seed)
+
+    def _kept(self, value: Any) -> Any:
+        """Return an argument as a step keeps it. The user's code may change a CPU tensor later."""
+        if aten.is_on_gpu(value):
+            return _View(self._buffer(value), aten.Layout.of(value))
+        return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+    def _replay(self, op: Any, views: Any, seed: int) -> None:
+        args, kwargs, results = tree_map(
+            lambda each: each.on_cpu() if isinstance(each, _View) else each, views
+        )
+        with self.on_cpu(op, Buffer.resident_bytes):
+            if attention.is_fused(op):
+                attention.fill(op, args, kwargs, results)
+            else:
+                aten.fill(op, args, kwargs, results, seed)
+
+    def _run_at_once(self, op: Any, args: Any, kwargs: dict[str, Any], seed: int) -> Any:
+        given = self.buffers((args, kwargs))
+        self._before_write(self.buffers(aten.mutated(op, args, kwargs)))
+        try:
+            if why := self.compute(given):
+                raise CannotCompute(why)
+            with self.on_cpu(op, Buffer.resident_bytes, own_errors=True):
+                results = aten.run(op, args, kwargs, seed)
+        except CannotCompute as error:
+            raise self._refusal(str(error)) from None
+        for buffer in self.buffers(results):
+            buffer.make_resident(is_filled=True)
+        return results
+
+    def _before_write(self, buffers: Sequence[Buffer]) -> None:
+        """Make the steps that read these buffers come before their next computation."""
+        if buffers:
+            self.pending.add(Step(lambda: None, (), buffers, work=0))
+
+    def _before_copy(self, to: int, source: int | None, size: int) -> Verdict:
+        """Decide on a copy or a fill that the driver is asked for."""
+        written, read = self.pending.buffer_at(to), self.pending.buffer_at(source or 0)
+        if self._is_dry:
+            if read and not written:
+                self._has_read = True
+                ctypes.memset(to, 0, size)
+            return Verdict.SKIP
+        self._before_write([written] if written else [])
+        why = self.compute([each for each in (read, written) if each])
+        if why and written:
+            self.pending.lose([written], why)
+            return Verdict.SKIP
+        if why:
+            driver.explain_next_error(str(self._refusal(why)))
+        return Verdict.FAIL if why else Verdict.COPY
+
+    def _refusal(self, why: str) -> NotComputed:
+        error = NotComputed(f"it reads values that the virtual GPU cannot compute, as {why}")
+        self.on_refusal(error)
+        return error
+
+
+def _fill(whole: _View, draw: Draw) -> None:
+    try:
+        draw.fill(whole.on_cpu())
+    except RuntimeError as error:
+        raise CannotCompute(aten.why_refused(draw.function, error)) from None
