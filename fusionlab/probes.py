@@ -126,7 +126,8 @@ class Values(Probe[Checked]):
 
     @staticmethod
     def add(profile: Profile, answer: Checked) -> Profile:
-        check = replace(answer.check, has_fault=bool(answer.fault or answer.bad_index))
+        has_fault = bool(answer.fault or answer.bad_index) and answer.check.outcome != "differs"
+        check = replace(answer.check, has_fault=has_fault)
         profile = replace(profile, check=check)
         if check.overflow:
             profile = _with_findings_again(profile)

@@ -7,6 +7,8 @@ from fusionlab.ir import dtypes
 from fusionlab.results.answers import BadIndex, Checked, Failure, Fault
 from fusionlab.results.result import Profile, Segment, Tensor
 
+_DIFFER = "nvFuser's values differ from the torch reference"
+
 
 def failure(checked: Checked, profile: Profile) -> Failure | None:
     """Return the failure that a check amounts to, if any."""
@@ -15,6 +17,8 @@ def failure(checked: Checked, profile: Profile) -> Failure | None:
         segment = None if index is None else profile.segments[index]
         kernel = f"the kernel {fault.kernel}" if fault.kernel else "a kernel"
         message = f"{kernel}{_of_segment(index, profile)} {_what_it_did(fault, segment)}"
+        if checked.check.outcome == "differs":
+            message += f". {_DIFFER}: {checked.check.detail}"
         if checked.bad_index:
             message += f". The {_out_of_range(checked.bad_index, profile)}"
     elif checked.bad_index:
@@ -22,7 +26,7 @@ def failure(checked: Checked, profile: Profile) -> Failure | None:
         return Failure("error", message, value=checked.bad_index.value)
     elif checked.check.outcome == "differs":
         index = _segment_of_output(checked.output, profile)
-        message = f"nvFuser's values differ from the torch reference: {checked.check.detail}"
+        message = f"{_DIFFER}: {checked.check.detail}"
         if index is not None:
             message += f". It is a result{_of_segment(index, profile)}"
     else:

@@ -13,6 +13,7 @@ _WORDS = {
     "not checked": "not checked",
 }
 _MAX_OUTPUTS = 8
+_SHORTER = "shorter reductions, which may hide an overflow"
 _STAND_INS = "random inputs in place of some of its own, which only --values computes"
 
 
@@ -34,6 +35,8 @@ def paragraph(result: Result) -> str:
     if check.shapes:
         sizes = format_shapes(check.shapes)
         sentences.append(f"The check ran at smaller inputs that get the same kernels: {sizes}.")
+    if check.has_shorter_reductions:
+        sentences.append(f"Those have {_SHORTER}.")
     if check.on_random_inputs:
         sentences.append(f"It used {_STAND_INS}.")
     errors = [
@@ -61,6 +64,8 @@ def summary(results: Sequence[Result]) -> str:
             f"{_how_many(smaller, checks)} checked at smaller sizes with the same kernels; "
             "--values checks the full size."
         )
+    if shorter := sum(check.has_shorter_reductions for check in checks):
+        sentences.append(f"{_how_many(shorter, checks)} checked with {_SHORTER}.")
     if random := sum(check.on_random_inputs for check in checks):
         sentences.append(f"{_how_many(random, checks)} checked on {_STAND_INS}.")
     return " ".join(sentences)
@@ -81,8 +86,12 @@ def verdict(result: Result) -> tuple[str, bool]:
         return "not checked", False
     if check.error is None:
         return "equal, error not known", False
-    is_right = check.error <= ALL_RIGHT_ERROR
-    return f"{'all right' if is_right else 'inexact'}, error {format_error(check.error)}", is_right
+    error = f"error {format_error(check.error)}{' at smaller sizes' if check.shapes else ''}"
+    if check.error > ALL_RIGHT_ERROR:
+        return f"inexact, {error}", False
+    if check.has_shorter_reductions:
+        return f"not known at full size; {error}", False
+    return f"all right, {error}", True
 
 
 def unchecked(results: Sequence[Result]) -> Iterator[tuple[int, str]]:

@@ -221,7 +221,8 @@ class Checked:
         """What stays the same of a failure as its program shrinks. None if it is none."""
         if not (self.fault or self.bad_index or self.check.outcome == "differs"):
             return None
-        return self.fault and self.fault.kind, self.bad_index and self.bad_index.index < 0
+        fault = None if self.check.outcome == "differs" else self.fault  # it may have a race too
+        return fault and fault.kind, self.bad_index and self.bad_index.index < 0
 
 
 @dataclass(frozen=True)

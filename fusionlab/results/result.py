@@ -248,6 +248,7 @@ class Check:
     detail: str = ""
     has_fault: bool = False  # a kernel's fault or a bad index ended the check
     shapes: tuple[tuple[int, ...] | None, ...] | None = None  # of the inputs, if they were smaller
+    has_shorter_reductions: bool = False  # at those shapes, so an overflow may be missed
     covers_races: bool = False  # the kernels were watched for races, as only the executor can
     on_random_inputs: bool = False  # in place of some of the user's own
     error: float | None = None  # the largest of `errors`

@@ -30,21 +30,20 @@ def with_check(trial: Trial, found: Profile, recording: Recording) -> Profile:
         return Failure("error", recording.unsaved).added_to(found)
     if recording.unchecked:
         return replace(found, check=Check("not checked", recording.unchecked))
-    program = whole = program_of(found)
-    if trial.target.abilities.has_budget:
-        program = _smallest_alike(trial, found)
-        if budget.of_check(program) > budget.MOST:
-            return replace(found, check=Check("not checked", _TOO_LARGE))
+    has_budget = trial.target.abilities.has_budget
+    sizes = _smallest_alike(trial, found) if has_budget else {}
+    program = scaling.scaled(program_of(found), sizes)
+    if has_budget and budget.of_check(program) > budget.MOST:
+        return replace(found, check=Check("not checked", _TOO_LARGE))
     try:
-        checked = (
-            ask(trial, Values, found) if program is whole else ask(_alone(trial, program), Values)
-        )
+        checked = ask(_alone(trial, program), Values) if sizes else ask(trial, Values, found)
     except JobFailed as error:
         return error.failure.added_to(found)
-    if program is not whole:
+    if sizes:
         shapes = tuple(i.shape if isinstance(i, TensorInput) else None for i in program.inputs)
-        checked = replace(checked, check=replace(checked.check, shapes=shapes))
-        found = replace(found, checked_program=program)
+        is_shorter = any(axis.is_reduced for axis in sizes)
+        check = replace(checked.check, shapes=shapes, has_shorter_reductions=is_shorter)
+        checked, found = replace(checked, check=check), replace(found, checked_program=program)
     return Values.add(found, _on_stand_ins(checked) if recording.has_stand_ins else checked)
 
 
@@ -62,13 +61,26 @@ def _alone(trial: Trial, program: Program) -> Trial:
     return Trial(program, plan, trial.target)
 
 
-def _smallest_alike(trial: Trial, found: Profile) -> Program:
-    """Return the program at the smallest size found that has its kernels, or else itself."""
+def _smallest_alike(trial: Trial, found: Profile) -> scaling.Sizes:
+    """Return the smallest sizes found at which a program has the same kernels.
+
+    A shorter reduction may hide an overflow, so those are shortened only if nothing else will do.
+    """
     whole = program_of(found)
     if budget.of_check(whole) <= budget.AT_FULL_SIZE:
-        return whole
-    wanted, free, tries = _kernels(found), scaling.axes(whole), 0
-    best: scaling.Sizes = {}
+        return {}
+    axes = scaling.axes(whole)
+    sizes = _search(trial, found, [axis for axis in axes if not axis.is_reduced], {})
+    if budget.of_check(scaling.scaled(whole, sizes)) <= budget.MOST:
+        return sizes
+    return _search(trial, found, [axis for axis in axes if axis.is_reduced], sizes)
+
+
+def _search(
+    trial: Trial, found: Profile, free: list[scaling.Axis], best: scaling.Sizes
+) -> scaling.Sizes:
+    """Ask nvFuser about smaller sizes of the free axes. An axis that changes a kernel is left."""
+    whole, wanted, tries = program_of(found), _kernels(found), 0
     while tries < _MAX_TRIES and (steps := _steps(whole, free, best)):
         # The last step is tried first. If it has other kernels, the first such step is bisected.
         good, bad, index = -1, len(steps), len(steps) - 1
@@ -81,7 +93,7 @@ def _smallest_alike(trial: Trial, found: Profile) -> Program:
         if bad == len(steps) or budget.of_check(scaling.scaled(whole, best)) <= budget.AT_FULL_SIZE:
             break
         free = [axis for axis in free if steps[bad].get(axis) == best.get(axis)]
-    return scaling.scaled(whole, best) if best else whole
+    return best
 
 
 def _steps(whole: Program, free: list[scaling.Axis], start: scaling.Sizes) -> list[scaling.Sizes]:

@@ -33,7 +33,8 @@ class Axis:
 
     dims: frozenset[Dim]
     size: int
-    rank: int  # 0 is halved first. A last dimension has 1, and a reduced one 2
+    is_last: bool  # in some tensor; such an axis is halved after the others
+    is_reduced: bool
 
 
 Sizes = Mapping[Axis, int]  # the new size of each axis that has one
@@ -66,7 +67,7 @@ def axes(program: Program) -> list[Axis]:
         if dims and fixed.isdisjoint(dims):
             is_last = any(dim == len(_shape(program, value)) - 1 for value, dim in dims)
             size = gcd(*(_shape(program, value)[dim] for value, dim in dims))
-            found.append(Axis(frozenset(dims), size, 2 if dims & reduced else int(is_last)))
+            found.append(Axis(frozenset(dims), size, is_last, bool(dims & reduced)))
     return found
 
 
@@ -90,7 +91,7 @@ def halvings(program: Program, free: Collection[Axis], start: Sizes) -> Iterator
         chosen: set[Axis] = set()
         for value in sorted(elements, key=lambda value: (-elements[value], value)):
             if 2 * elements[value] > largest and chosen.isdisjoint(choices[value]):
-                chosen.add(min(choices[value], key=lambda axis: (axis.rank, -size_of(axis))))
+                chosen.add(min(choices[value], key=lambda axis: (axis.is_last, -size_of(axis))))
         sizes = sizes | {axis: _halved(size_of(axis)) for axis in chosen}
         yield sizes
 

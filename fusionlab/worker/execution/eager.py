@@ -51,6 +51,7 @@ class EagerSession(Session):
         self.stopped: str | None = None
         self.machine_error: Exception | None = None
         self.fault: Fault | None = None  # the last
+        self.race: Fault | None = None  # the first; it stops no launch
         self._written: WrittenBytes | None = None
         self._launches = 0
 
@@ -65,7 +66,7 @@ class EagerSession(Session):
 
     def watch_writes(self) -> WrittenBytes:
         """Count launches from here, and track the stores to all memory that is allocated later."""
-        self._launches, self._written = 0, WrittenBytes()
+        self._launches, self._written, self.race = 0, WrittenBytes(), None
         return self._written
 
     def run_aten(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -103,6 +104,9 @@ class EagerSession(Session):
             raise
         if written:
             written.forget_whole()
+        if fault and fault.kind == "race":
+            self.race = self.race or replace(fault, launch=launch, kernel=kernel)
+            return False
         if fault and fault.kind == "never written" and written:
             start = next(at for at, each in regions.items() if each.parameter == fault.parameter)
             self.fault = written.gap_at(start + fault.offset)

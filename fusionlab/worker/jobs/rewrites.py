@@ -58,6 +58,7 @@ def by_kernels(job: CompareKernels) -> RewriteCheck:
     for program, held in ((old, None), (new, packing)):
         inputs = _packed(copies(old, make_inputs(old, where)), held)
         returned, fault = values.execute(plans.build(NvFuser(), program).executor(inputs))
+        fault = fault or (eager.current.race if eager.current and program is new else None)
         if why := eager.why_stopped() or (fault and f"a kernel has a fault: {fault.kind}"):
             return RewriteCheck(Check("not checked", why))
         found = values.all_outputs(program, inputs, returned)

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from fusionlab.ir import ops
 from fusionlab.ir.program import Op, Program
 from fusionlab.probes import Values
-from fusionlab.results.answers import Checked, Fault
+from fusionlab.results.answers import BadIndex, Checked, Fault
 from fusionlab.results.result import Check
 from fusionlab.transforms import randomness
 from fusionlab.worker import plans
@@ -25,6 +25,7 @@ from fusionlab.worker.values import accuracy, comparison, reference, sorting
 from fusionlab.worker.values.rounding import Rounding
 
 _FAILED = Check("not checked", "it did not run to its end")
+_RACES = Check("not checked", "a kernel has a race, so they may change from run to run")
 # How a real GPU tells of a kernel's fault.
 _KERNEL_FAILURE = re.compile(
     r"illegal (?:memory access|address|instruction)|misaligned address|device-side assert"
@@ -42,7 +43,7 @@ def check_values(job: Values) -> Checked:
     if why := eager.why_stopped():
         return Checked(Check("not checked", why))
     if fault:
-        return _after_fault(program, before, fault)
+        return Checked(_FAILED, fault, bad_index=_bad_index(program, before))
     after = list(map(readable, inputs))
     got = all_outputs(program, after, list(map(readable, returned)))
     stray = comparison.stray_writes(program, before, after)
@@ -50,11 +51,21 @@ def check_values(job: Values) -> Checked:
         before = after  # they are equal, so one copy will do
     with _disable_current_modes():
         checked = _compare(program, got, before, where)
-    checked = replace(checked, check=replace(checked.check, covers_races=bool(eager.current)))
     if stray and checked.check.outcome == "differs":
         detail = f"{checked.check.detail}. And {stray.check.detail}"
-        return replace(checked, check=replace(checked.check, detail=detail))
-    return stray or checked
+        checked = replace(checked, check=replace(checked.check, detail=detail))
+    elif stray:
+        checked = stray
+    return _with_race(checked, eager.current.race) if eager.current else checked
+
+
+def _with_race(checked: Checked, race: Fault | None) -> Checked:
+    """Add a race, unless it is that of a scatter whose indices repeat."""
+    has_two_writers = race and race.is_store and race.rival and race.rival.is_store
+    if race is None or (has_two_writers and checked.check.detail == reference.REPEATED_INDICES):
+        return replace(checked, check=replace(checked.check, covers_races=True))
+    check = checked.check if checked.check.outcome == "differs" else _RACES
+    return replace(checked, check=replace(check, covers_races=True), fault=race)
 
 
 def prepare(program: Program) -> str:
@@ -159,16 +170,12 @@ def _against_reference(program: Program, got: list[Any], inputs: list[Any], wher
     return checked
 
 
-def _after_fault(program: Program, inputs: list[Any], fault: Fault) -> Checked:
-    """Ask the reference whether the inputs are to blame: for a bad index, or a scatter's race."""
+def _bad_index(program: Program, inputs: list[Any]) -> BadIndex | None:
+    """Return what the reference says of an index out of range: then the inputs are at fault."""
+    if not comparison.fits_cpu(program):
+        return None
     try:
-        if comparison.fits_cpu(program):
-            reference.run(program, inputs, "cpu")
-    except reference.IndexOutOfRange as error:
-        return Checked(_FAILED, fault, bad_index=error.bad_index)
-    except reference.Undefined as error:
-        if fault.is_store and fault.rival and fault.rival.is_store:
-            return Checked(comparison.reference_failed(error))
-    except Exception:  # the fault stands, whatever the reference lacks
-        pass
-    return Checked(_FAILED, fault)
+        reference.run(program, inputs, "cpu")
+    except Exception as error:
+        return error.bad_index if isinstance(error, reference.IndexOutOfRange) else None
+    return None

@@ -23,6 +23,11 @@ from fusionlab.worker.values.torch_ops import COMPARISONS, FOR_CHECK, POINTWISE,
 OnOp = Callable[[Op, list[Any], list[Any]], None]
 OnPart = Callable[[int, tuple[Any, ...], Any], None]  # an output's position, an index, the values
 
+REPEATED_INDICES = (
+    "scatter's result is undefined, as its indices repeat. Several threads then write one element, "
+    "which comes from your inputs and is no fault of nvFuser's"
+)
+
 _COMPUTED_IN_FLOAT = {*POINTWISE, *ops.REDUCTIONS, *ops.SCANS, "matmul", "linear"} - {"where"}
 _KEEP_DTYPE = {*ops.VIEWS, *ops.LOOKUPS, "size"}  # they only move values, so need not widen them
 _FLOAT64 = {
@@ -261,10 +266,7 @@ def _check_indices(op: Op, given: dict[str, Any]) -> None:
             raise IndexOutOfRange(BadIndex(op.name, op.defines[0], index, size))
     is_scatter = op.name == "scatter" and torch.is_tensor(given["src"])
     if is_scatter and (indices.sort(dim).values.diff(dim=dim) == 0).any():
-        raise Undefined(
-            "scatter's result is undefined, as its indices repeat: several threads write one "
-            "element, which is a race in your inputs and no fault of nvFuser's"
-        )
+        raise Undefined(REPEATED_INDICES)
 
 
 def _promoted(args: list[Any], dtype: Any, keep_first: bool) -> Iterator[Any]:

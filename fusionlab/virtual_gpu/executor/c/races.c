@@ -143,7 +143,7 @@ void judge_last_store(Cluster *cluster) {
   Suspect *suspect = &cluster->suspect;
   const Warp *w = suspect->warp;
   suspect->warp = NULL;
-  if (w && memcmp(suspect->at, suspect->before, suspect->fault.size)) fail(w, suspect->lane, suspect->fault);
+  if (w && memcmp(suspect->at, suspect->before, suspect->fault.size)) note_race(w, suspect->lane, suspect->fault);
 }
 
 static bool is_global(Attempt attempt) { return *attempt.space == 'g'; }
@@ -158,7 +158,8 @@ static RARE Fault race(const Cluster *cluster, Attempt attempt, Stamp rival, Acc
 }
 
 static inline void check_load(Warp *w, u32 l, Cell *cell, Stamp own, const Seen *seen, Attempt attempt) {
-  if (races_with(cell->write, own.who, seen)) fail(w, l, race(w->block->cluster, attempt, cell->write, STORE));
+  if (races_with(cell->write, own.who, seen) && !has_told_race(w->block->cluster))
+    note_race(w, l, race(w->block->cluster, attempt, cell->write, STORE));
   if (cell->write.is_signal) {
     Seen all = up_to(cell->write.when, is_global(attempt) ? IN_GRID : IN_CLUSTER);
     join_meeting(&all, w, 1u << l);
@@ -175,10 +176,10 @@ static void check_store(Warp *w, u32 l, const Cell *cell, u32 who, const Seen *s
   const Stamp *rival = races_with(cell->write, who, seen)  ? &cell->write
                        : races_with(cell->read, who, seen) ? &cell->read
                                                            : &cell->rival_read;
-  if (!races_with(*rival, who, seen)) return;
   Cluster *cluster = w->block->cluster;
+  if (!races_with(*rival, who, seen) || has_told_race(cluster)) return;
   Fault fault = race(cluster, attempt, *rival, rival == &cell->write ? STORE : LOAD);
-  if (attempt.size > WIDEST_ACCESS) fail(w, l, fault);
+  if (attempt.size > WIDEST_ACCESS) return note_race(w, l, fault);
   cluster->suspect = (Suspect){w, l, at, .fault = fault};
   memcpy(cluster->suspect.before, at, attempt.size);
 }

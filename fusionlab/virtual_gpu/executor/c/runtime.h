@@ -61,8 +61,10 @@ static inline u32 lanes_with(const u32 *values, u32 wanted) {
   return lanes;
 }
 
-/* scheduler.c. `fail` ends the launch, and fills in the thread and the block. */
+/* scheduler.c. `fail` ends the launch, and a race does not. Both fill in the thread and the block. */
 __attribute__((noreturn)) RARE void fail(const Warp *w, u32 l, Fault fault);
+RARE void note_race(const Warp *w, u32 l, Fault fault);
+bool has_told_race(const Cluster *cluster);
 void locate_thread(u32 index, u32 id[3]);
 void locate_block(u64 cluster, u32 rank, u32 id[3]);
 

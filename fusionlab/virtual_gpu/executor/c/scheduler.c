@@ -13,9 +13,15 @@ static u32 per_block, per_cluster, warps;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local jmp_buf on_fault;
-static Fault first_fault;
-static _Atomic u64 faulty_cluster; /* the earliest, so that the same fault is told every time */
+
+/* The first of the earliest cluster is told, so that it is the same every time. */
+typedef struct {
+  _Atomic u64 cluster;
+  Fault fault;
+} First;
+
 #define NO_CLUSTER UINT64_MAX
+static First first_fault, first_race;
 
 void locate_thread(u32 index, u32 id[3]) {
   for (u32 d = 0; d < 3; index /= executor_launch.block[d++]) id[d] = index % executor_launch.block[d];
@@ -29,21 +35,22 @@ void locate_block(u64 cluster, u32 rank, u32 id[3]) {
   }
 }
 
-static void record(const Warp *w, u32 l, Fault fault) {
+static void record(First *first, const Warp *w, u32 l, Fault fault) {
   locate_thread(w->first + l, fault.thread);
   memcpy(fault.block, w->block->id, sizeof w->block->id);
   pthread_mutex_lock(&lock);
-  if (w->block->cluster->number < faulty_cluster) {
-    faulty_cluster = w->block->cluster->number;
-    first_fault = fault;
-  }
+  if (w->block->cluster->number < first->cluster) first->cluster = w->block->cluster->number, first->fault = fault;
   pthread_mutex_unlock(&lock);
 }
 
 void fail(const Warp *w, u32 l, Fault fault) {
-  record(w, l, fault);
+  record(&first_fault, w, l, fault);
   longjmp(on_fault, 1);
 }
+
+void note_race(const Warp *w, u32 l, Fault fault) { record(&first_race, w, l, fault); }
+
+bool has_told_race(const Cluster *cluster) { return first_race.cluster <= cluster->number; }
 
 void executor_abort(Warp *w, u32 l, const char *why, u32 line) { fail(w, l, (Fault){"abort", why, .line = line}); }
 
@@ -79,7 +86,7 @@ static void record_deadlock(const Cluster *cluster) {
   while (!warp_that(cluster, status)) status++;
   const Warp *w = warp_that(cluster, status);
   u32 l = __builtin_ctz(w->lanes[status]), line = executor_launch.kernel->lines[w->resume[l]];
-  record(w, l, (Fault){"deadlock", WAITS_FOR[status], status == SLEEPING ? w->polled : 0, .line = line});
+  record(&first_fault, w, l, (Fault){"deadlock", WAITS_FOR[status], status == SLEEPING ? w->polled : 0, .line = line});
 }
 
 /* Runs a cluster until it ends, or waits for another. Tells whether anything happened in it. */
@@ -151,7 +158,7 @@ static atomic_bool progressed;
 /* Goes on with a slot's cluster, and starts others there until one must wait. */
 static void run_slot(Cluster **slot) {
   if (*slot && (*slot)->alive && run_cluster(*slot)) progressed = true;
-  while (!(*slot && (*slot)->alive) && faulty_cluster == NO_CLUSTER) {
+  while (!(*slot && (*slot)->alive) && first_fault.cluster == NO_CLUSTER) {
     u64 number = next_cluster++;
     if (number >= cluster_count) return;
     if (!*slot) *slot = new_cluster();
@@ -163,7 +170,7 @@ static void run_slot(Cluster **slot) {
 
 static void *run_slots(void *unused) {
   if (setjmp(on_fault)) return NULL;
-  for (u64 index; faulty_cluster == NO_CLUSTER && (index = next_slot++) < slot_count;) run_slot(&slots[index]);
+  for (u64 index; first_fault.cluster == NO_CLUSTER && (index = next_slot++) < slot_count;) run_slot(&slots[index]);
   return NULL;
 }
 
@@ -188,11 +195,11 @@ static const Cluster *first_waiting(void) {
 static const Fault *run_pass(u64 *stored_bytes) {
   slots = calloc(slot_count, sizeof *slots);
   next_cluster = 0;
-  faulty_cluster = NO_CLUSTER;
-  for (int idle = 0; faulty_cluster == NO_CLUSTER;) {
+  first_fault.cluster = first_race.cluster = NO_CLUSTER;
+  for (int idle = 0; first_fault.cluster == NO_CLUSTER;) {
     run_round();
     const Cluster *waiting = first_waiting();
-    if (!waiting || faulty_cluster != NO_CLUSTER) break;
+    if (!waiting || first_fault.cluster != NO_CLUSTER) break;
     idle = progressed ? 0 : idle + 1;
     if (idle == IDLE_ROUNDS) record_deadlock(waiting);
   }
@@ -203,10 +210,10 @@ static const Fault *run_pass(u64 *stored_bytes) {
     free(*slot);
   }
   free(slots);
-  return faulty_cluster == NO_CLUSTER ? NULL : &first_fault;
+  return first_fault.cluster == NO_CLUSTER ? NULL : &first_fault.fault;
 }
 
-/* Returns NULL if all went well. One launch runs at a time. */
+/* Returns NULL if all went well, and a race only if the launch ran to its end. One launch runs at a time. */
 EXPORTED const Fault *executor_run(const Launch *launch) {
   executor_launch = *launch;
   per_block = volume(launch->block);
@@ -220,5 +227,5 @@ EXPORTED const Fault *executor_run(const Launch *launch) {
   do fault = run_pass(stored_bytes);
   while (needs_another_pass(fault, stored_bytes));
   end_races();
-  return fault;
+  return fault || first_race.cluster == NO_CLUSTER ? fault : &first_race.fault;
 }

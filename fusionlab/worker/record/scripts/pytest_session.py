@@ -20,9 +20,8 @@ from fusionlab.worker.record.naming import displayed
 from fusionlab.worker.record.scripts import harness
 from fusionlab.worker.record.scripts.state import RunningTest, ScriptState, stop_for
 
-# A traceback would read tensors to show them.
 # A project's `addopts` may start other processes, or stop at the first failure.
-_OPTIONS = ("-s", "--assert=plain", "--tb=no", "-o", "addopts=", "-o", "log_cli=false")
+_OPTIONS = ("-s", "--assert=plain", "-o", "addopts=", "-o", "log_cli=false")
 _WITHOUT_PLUGINS = ("terminal", "cacheprovider", "faulthandler", "doctest", "fusionlab")
 
 
@@ -66,6 +65,9 @@ class _Plugin:
             cause = failures.describe(error.__cause__ or error, None).message.partition("\n")[0]
             self.why_not_loaded = f" in a conftest.py: `{cause}`"
             raise
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.option.tbstyle = "line"  # a longer one would compute tensors only to show them
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makemodule(self, module_path: Path, parent: pytest.Collector) -> Any:
