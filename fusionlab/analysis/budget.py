@@ -8,7 +8,7 @@ from math import prod
 from fusionlab.ir import ops
 from fusionlab.ir.program import Op, Program, TensorInput
 
-AT_FULL_SIZE = 1 << 26  # a check of up to this much is not worth making smaller
+AT_FULL_SIZE = 1 << 26  # for each kernel: up to this, compiling a smaller one takes longer
 WANTED = 1 << 24  # what a larger one is made smaller to, if nvFuser's kernels stay the same
 MOST = 1 << 30  # for a check that cannot be made smaller
 FOR_INPUTS = 1 << 28  # for computing the inputs of one variant

@@ -67,7 +67,8 @@ def _smallest_alike(trial: Trial, found: Profile) -> scaling.Sizes:
     A shorter reduction may hide an overflow, so those are shortened only if nothing else will do.
     """
     whole = program_of(found)
-    if budget.of_check(whole) <= budget.AT_FULL_SIZE:
+    kernels = max(1, sum(each.is_generated for each in found.segments))
+    if budget.of_check(whole) <= min(kernels * budget.AT_FULL_SIZE, budget.MOST):
         return {}
     axes = scaling.axes(whole)
     sizes = _search(trial, found, [axis for axis in axes if not axis.is_reduced], {})

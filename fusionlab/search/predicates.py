@@ -210,7 +210,11 @@ class WrongValues(SameFailure):
         if self.first.bad_index:
             return "an index out of range"
         is_wrong = self.first.check.outcome == "differs"
-        return _FAULTS[self.first.fault.kind] if self.first.fault and not is_wrong else "a wrong result"
+        return (
+            _FAULTS[self.first.fault.kind]
+            if self.first.fault and not is_wrong
+            else "a wrong result"
+        )
 
     def quick_test(self, original: Result, target: Target) -> Test:
         return lambda program, on: check(program, on).cause == self.first.cause

@@ -23,8 +23,8 @@ Dim = tuple[int, int]  # a value, and one of its dimensions
 
 _MIN_BLOCKS = 8
 _LARGE = 1 << 22  # elements
-_BLOCK_ELEMENTS = 1 << 19  # so that a block stays in the CPU's cache
-_MAX_OPS = 4000  # of all blocks
+_BLOCK_ELEMENTS = 1 << 20  # so that a block stays in the CPU's cache
+_MAX_OPS = 1200  # of all blocks
 _COMBINED_BY = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 

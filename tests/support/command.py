@@ -127,8 +127,13 @@ def in_process(folder, *arguments, env=None):
     return Ran(ended.value.code, out.getvalue(), err.getvalue(), Path(folder))
 
 
-def run(folder, *arguments, gpu="h100", **options):
-    """Call `fusionlab run`, on a virtual GPU even where there is a real one."""
+def run(folder, *arguments, gpu="h100", checks=False, **options):
+    """Call `fusionlab run`, on a virtual GPU even where there is a real one.
+
+    It spares the default check of values, unless `checks` is set.
+    """
+    if not (checks or gpu.startswith("cuda") or "--values" in arguments):
+        arguments = (*arguments, "--no-values")
     return fusionlab(folder, "run", *arguments, "--gpu", gpu, "--json", "-", **options)
 
 

@@ -31,7 +31,7 @@ _FLAGS = (
 )
 _CPU_FEATURES = ("avx2", "fma", "bmi2", "popcnt")
 # A kernel is compiled for speed if its tensors have so many bytes for each character of its PTX.
-_BYTES_TO_OPTIMIZE, _BYTES_TO_VECTORIZE = 100, 1_000
+_BYTES_TO_OPTIMIZE, _BYTES_TO_VECTORIZE = 300, 3_000
 _CACHE_BYTES = 200_000_000
 
 

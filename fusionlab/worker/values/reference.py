@@ -20,6 +20,7 @@ from fusionlab.worker.gpu.tensors import torch_dtype
 from fusionlab.worker.values.rounding import Rounding
 from fusionlab.worker.values.torch_ops import COMPARISONS, FOR_CHECK, POINTWISE, TABLE, Function
 
+Apply = Callable[[Op, tuple[Any, Any], list[Any]], list[Any]]  # an op, its arguments, its dtypes
 OnOp = Callable[[Op, list[Any], list[Any]], None]
 OnPart = Callable[[int, tuple[Any, ...], Any], None]  # an output's position, an index, the values
 
@@ -104,15 +105,26 @@ def run(
             rounding.disturb(op, tensors, results, types, on_others)
         return results
 
-    return _run(_in_blocks(program), inputs, device, apply, on_op)
+    outputs: list[Any] = [None] * len(program.outputs)
+
+    def collect(position: int, index: tuple[Any, ...], part: Any) -> None:
+        if index == (...,):
+            outputs[position] = part
+            return
+        if outputs[position] is None:
+            outputs[position] = part.new_empty(
+                program.values[program.outputs[position].value].shape
+            )
+        outputs[position][index] = part
+
+    _run_in_parts(_in_blocks(program), inputs, device, apply, collect, on_op)
+    return outputs
 
 
 def run_in_float64(
     program: Program, inputs: Sequence[Any], device: str, on_part: OnPart, on_op: OnOp | None
 ) -> None:
     """Run a program with every float in float64, and hand over its outputs part by part."""
-    blocked = _in_blocks(program)
-    parts = blocks.parts_of_outputs(blocked)
 
     def apply(op: Op, arguments: tuple[Any, Any], types: list[Any]) -> list[Any]:
         if op.name not in _KEEP_DTYPE:
@@ -120,21 +132,7 @@ def run_in_float64(
             arguments = tree_map(partial(_widened, dtype=dtype), arguments)
         return _apply(op, arguments, types, FOR_CHECK)
 
-    def hand_over(value: int, result: Any) -> None:
-        for position, index in parts.get(value, ()):
-            on_part(position, index, result)
-
-    def after_op(op: Op, operands: list[Any], results: list[Any]) -> None:
-        if on_op:
-            on_op(op, operands, results)
-        for value, result in zip(op.defines, results, strict=True):
-            hand_over(value, result)
-
-    for value, given in zip(blocked.input_values, inputs, strict=True):
-        hand_over(value, given)
-    needed = ops_needed_for(blocked.ops, parts, keep_inputs=True)
-    exact = replace(blocked, ops=tuple(_in_float64(blocked, needed)), outputs=())
-    _run(replace(exact, values=_float64_values(exact)), inputs, device, apply, after_op)
+    _run_in_parts(_in_float64(_in_blocks(program)), inputs, device, apply, on_part, on_op)
 
 
 def _wide_dtype(value: Value) -> str | None:
@@ -144,23 +142,18 @@ def _wide_dtype(value: Value) -> str | None:
     return _FLOAT64.get(value.dtype or "", value.dtype)
 
 
-def _float64_values(program: Program) -> tuple[Value, ...]:
+def _in_float64(program: Program) -> Program:
+    def widened(made: Value, arg: Arg) -> Arg:
+        is_dtype = isinstance(arg, DType)
+        return DType(_wide_dtype(replace(made, dtype=arg.name)) or "") if is_dtype else arg
+
     moved = {value for op in program.ops if op.name in _KEEP_DTYPE for value in op.defines}
-    return tuple(
+    values = (
         replace(value, dtype=None if number in moved else _wide_dtype(value))
         for number, value in enumerate(program.values)
     )
-
-
-def _in_float64(program: Program, needed: Sequence[Op]) -> Iterator[Op]:
-    for op in needed:
-        made = program.values[op.defines[0]]
-
-        def widened(arg: Arg, made: Value = made) -> Arg:
-            is_dtype = isinstance(arg, DType)
-            return DType(_wide_dtype(replace(made, dtype=arg.name)) or "") if is_dtype else arg
-
-        yield op.map_args(widened)
+    wide = (op.map_args(partial(widened, program.values[op.defines[0]])) for op in program.ops)
+    return replace(program, ops=tuple(wide), values=tuple(values))
 
 
 def _in_blocks(program: Program) -> Program:
@@ -169,11 +162,37 @@ def _in_blocks(program: Program) -> Program:
     return blocks.if_large(replace(program, ops=tuple(numbered)))
 
 
+def _run_in_parts(
+    program: Program,
+    inputs: Sequence[Any],
+    device: str,
+    apply: Apply,
+    on_part: OnPart,
+    on_op: OnOp | None,
+) -> None:
+    """Hand over each block of an output as soon as it is made, and keep none."""
+    parts = blocks.parts_of_outputs(program)
+
+    def hand_over(values: Sequence[int], results: Sequence[Any]) -> None:
+        for value, result in zip(values, results, strict=True):
+            for position, index in parts.get(value, ()):
+                on_part(position, index, result)
+
+    def after_op(op: Op, operands: list[Any], results: list[Any]) -> None:
+        if on_op:
+            on_op(op, operands, results)
+        hand_over(op.defines, results)
+
+    hand_over(program.input_values, inputs)
+    needed = tuple(ops_needed_for(program.ops, parts, keep_inputs=True))
+    _run(replace(program, ops=needed, outputs=()), inputs, device, apply, after_op)
+
+
 def _run(
     program: Program,
     inputs: Sequence[Any],
     device: str,
-    apply: Callable[[Op, tuple[Any, Any], list[Any]], list[Any]],
+    apply: Apply,
     on_op: OnOp | None,
 ) -> list[Any]:
     """Apply each op, and cast its results to nvFuser's dtypes, as torch promotes otherwise."""

@@ -19,7 +19,7 @@ from fusionlab.probes import Values
 from fusionlab.results.result import Profile
 from fusionlab.virtual_gpu.driver import build
 from fusionlab.virtual_gpu.executor.runtime import Executor
-from fusionlab.worker.execution import session
+from fusionlab.worker.execution import eager
 from fusionlab.worker.gpu import device
 from fusionlab.worker.nvfuser.loading import load_frontend
 from fusionlab.worker.plans import nvfuser
@@ -96,13 +96,15 @@ def check(profile, edits):
     os.environ["LD_PRELOAD"] = ""
     settings = ExecutorSettings(tuple(build.compiler()), KERNELS.name, 1 << 32)
     device.abilities = Abilities(computes_values=True, executor=settings)
-    session.start(settings)
+    eager.start(settings)
     nvfuser.Replay = cache(nvfuser.Replay)  # so that nvFuser compiles once for all edits
     launch, told = Executor.launch, {}
     for name, edit in edits().items():
-        session.current.resume()
-        session.current.fault = None
-        Executor.launch = lambda self, ptx, *rest, edit=edit: launch(self, edit(ptx), *rest[:-1])
+        eager.current.stopped = eager.current.fault = None
+        eager.current.hooks.switch(is_on=True)
+        Executor.launch = lambda self, call, regions, edit=edit: launch(
+            self, replace(call, ptx=edit(call.ptx)), regions
+        )
         checked = values.check_values(Values(profile.program, NvFuser()))
         failure = wrong_values.failure(checked, profile)
         told[name] = (

@@ -202,7 +202,19 @@ static inline void check(Warp *w, u32 l, u32 block, Shadow *shadow, u8 *memory, 
   if (is_signal) *cluster->clock += 2;
 }
 
+/* Whether a cell's last write is safely past, and this warp and another thread have just read it.
+ * A store that races with one more such read races with one of those. */
+static inline bool is_read_again(const Warp *w, const Shadow *shadow, Attempt attempt) {
+  if (attempt.access != LOAD || attempt.size != 1u << shadow->shift || !shadow->cells || w->ahead) return false;
+  const Cell *cell = &shadow->cells[attempt.address >> shadow->shift];
+  u32 now = *w->block->cluster->clock, first = w->block->rank << THREAD_BITS | w->first;
+  bool is_past = cell->write.who >> THREAD_BITS == w->block->rank && cell->write.when < w->seen.until[IN_BLOCK];
+  bool has_rival = cell->rival_read.when == now && cell->rival_read.who != cell->read.who;
+  return is_past && !cell->write.is_signal && has_rival && cell->read.when == now && cell->read.who - first < WARP_SIZE;
+}
+
 void check_shared(Warp *w, u32 l, Block *owner, Attempt attempt) {
+  if (is_read_again(w, &owner->shadow, attempt)) return;
   check(w, l, w->block->rank, &owner->shadow, owner->shared, executor_launch.shared_bytes, attempt.address, attempt);
 }
 
