@@ -6,21 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from fusionlab.worker.execution import session
-
 
 class Outcomes:
-    """Notes why each test failed. One fails too if the executor left any of its kernels out."""
+    """Notes why each test failed."""
 
     def __init__(self):
         self.by_test = {}
 
-    def pytest_runtest_setup(self):
-        session.current.resume()
-
     def pytest_runtest_logreport(self, report):
         if report.when == "call" or not report.passed:
-            why = session.why_stopped() or ("failed" if report.failed else report.outcome)
+            why = "failed" if report.failed else report.outcome
             crash = getattr(report.longrepr, "reprcrash", None)
             self.by_test[report.head_line] = why + (f": {crash.message[:200]}" if crash else "")
 

@@ -209,12 +209,8 @@ class WrongValues(SameFailure):
     def describe(self, original: Result) -> str:
         if self.first.bad_index:
             return "an index out of range"
-        is_wrong = self.first.check.outcome == "differs"
-        return (
-            _FAULTS[self.first.fault.kind]
-            if self.first.fault and not is_wrong
-            else "a wrong result"
-        )
+        fault = None if self.first.check.outcome == "differs" else self.first.fault
+        return _FAULTS[fault.kind] if fault else "a wrong result"
 
     def quick_test(self, original: Result, target: Target) -> Test:
         return lambda program, on: check(program, on).cause == self.first.cause

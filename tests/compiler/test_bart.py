@@ -109,7 +109,7 @@ def test_no_path_of_this_machine_is_saved(bart):
 
 
 def test_report_renders_the_same_from_the_json(bart, tmp_path):
-    saved = bart.folder / "reports" / "bart_attn-h100.json"
+    saved = bart.folder / "reports" / "bart_attn-h100-no-values.json"
     assert saved.read_text() == bart.out
     again = fusionlab(tmp_path, "report", saved, "--out", "reports")
     assert again.report == bart.report

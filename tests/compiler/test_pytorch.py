@@ -18,9 +18,11 @@ from triton.testing import do_bench
 
 x = torch.ones(8, 64, device="cuda")
 do_bench(lambda: torch.compile(lambda t: t.tanh() + 1)(x))
+given = [torch.ones(shape, dtype=torch.bfloat16, device="cuda") for shape in [(32, 64), (2, 64, 64)]]
+given.append(torch.tensor([16, 32], dtype=torch.int32, device="cuda"))
 with FusionDefinition() as fd:
-    fd.add_output(fd.ops.argsort(fd.from_pytorch(x), 1))
-fd.execute([x])
+    fd.add_output(fd.ops.grouped_mm(*map(fd.from_pytorch, given)))
+fd.execute(given)
 """
 
 
@@ -132,7 +134,7 @@ def test_an_update_that_is_returned_too_leaves_the_other_labels_right(ran):
 
 def test_a_script_runs_on_past_torch_compile_and_an_unknown_op_fails_nothing(ran):
     assert ran.status == 0
-    assert "Not compared with torch.compile: the torch reference has no argsort." in ran.report
+    assert "Not compared with torch.compile: the torch reference has no grouped_mm." in ran.report
     assert "uses torch.compile, whose graphs ran op by op" in ran.report
 
 

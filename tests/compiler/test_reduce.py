@@ -117,7 +117,7 @@ def test_ctrl_c_writes_the_best_so_far(tmp_path):
     ("case", "keep", "message"),
     [
         ("apart", "register-spill", "does not have that; its findings are horizontal-miss"),
-        ("small", "error", "for a wrong result or a bad access, add --values"),
+        ("small", "error", "it does not fail. Its values are equal"),
         ("raises", "error", "it fails before there is a fusion to reduce"),
     ],
 )

@@ -253,16 +253,6 @@ def test_a_script_that_fails_later_is_reported_with_where_it_stopped(tmp_path):
     assert "KeyError: 'oops'" in ran.err
 
 
-def test_a_value_assertion_on_a_virtual_gpu_is_no_failure(tmp_path):
-    text = (
-        "y = go(negate, x)\nn = int(y.sum() == 7)\ngo(negate, x[:8 + n])\nassert y[0].item() == 7\n"
-    )
-    ran = script(tmp_path, START + text)
-    assert ran.status == 0
-    assert [bool(result["notes"]) for result in ran.results] == [False, True]
-    assert "later shapes and branches may be wrong" in ran.report
-
-
 def test_options_take_effect_and_are_reported(tmp_path):
     text = """
 def joined(fd):
@@ -354,7 +344,7 @@ fd.execute([data])
 def test_standard_input(tmp_path):
     ran = run(tmp_path, "-", stdin=f"It is slow:\n```python\n{START}go(negate, x)\n```\n")
     assert [result["file"] for result in ran.results] == ["stdin"]
-    assert (tmp_path / "reports" / "stdin-h100.md").exists()
+    assert (tmp_path / "reports" / "stdin-h100-no-values.md").exists()
 
 
 def test_a_scripts_own_timing_shows_no_number_and_does_not_stop_it(tmp_path):

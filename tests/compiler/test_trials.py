@@ -11,9 +11,11 @@ from fusionlab.analysis.metrics import KERNELS
 from fusionlab.listener import Listener
 from fusionlab.options import Request
 from fusionlab.plans import Eager, Inductor, NvFuser
-from fusionlab.probes import COST, PROBES
+from fusionlab.probes import COST, Values
 from fusionlab.runner.trial import Trial, profile
 from fusionlab.targets.target import open_targets
+
+PROBES = (*COST, Values)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""`--values`: right fusions are equal, and wrong ones fail with their cause."""
+"""The check of values: right fusions are equal, and wrong ones fail with their cause."""
 
 import re
 import subprocess
@@ -160,7 +160,7 @@ def outcomes(ran):
 def samples(folder):
     (folder / "tmp").mkdir()
     files = SAMPLES / "right.py", SAMPLES / "wrong.py"
-    return run(folder, *files, "--values", env={"TMPDIR": str(folder / "tmp")})
+    return run(folder, *files, checks=True, env={"TMPDIR": str(folder / "tmp")})
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +170,8 @@ def others(tmp_path_factory):
 
 def test_right_cases_are_equal_on_their_own_inputs(samples):
     for name in ("ignored_labels", "logarithm", "threshold"):
-        assert samples[name]["check"] == {"outcome": "equal", "detail": "", "has_fault": False}
+        check = samples[name]["check"]
+        assert (check["outcome"], check["detail"], check["covers_races"]) == ("equal", "", True)
 
 
 def test_a_wrong_update_tells_its_elements_and_what_it_wrote_between_its_strides(samples):
@@ -256,26 +257,14 @@ def test_a_script_gets_real_outputs_from_nvfuser_and_from_pytorch(tmp_path):
     assert "note:" not in ran.err
 
 
-def test_a_scripts_assertion_and_a_later_calls_fault_count_only_with_values(tmp_path):
+def test_a_later_calls_fault_is_looked_for_only_at_full_size(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    ran = run(tmp_path, "script.py", "--values")
-    assert (ran.status, outcomes(ran)) == (1, {"script": "equal"})
-    assert (
-        "stopped at line 11, so any later fusion is missing: `AssertionError: it is neg" in ran.err
-    )
-    assert "line 10 that fails on the values of a later call (out of bounds)" in ran.err
-    assert "got zeros from the fusion that failed at line 10" in ran.err
-    plain = run(tmp_path, "script.py")
-    assert (plain.status, outcomes(plain)) == (0, {"script": "not computed"})
-
-
-def test_a_script_that_outgrows_the_memory_goes_on_without_values(tmp_path):
-    huge = "torch.zeros(1 << 20, 1, device='cuda') + torch.zeros(1 << 20, device='cuda')"
-    script = SCRIPT.replace("rows =", f"try: {huge}\nexcept RuntimeError: pass\nrows =")
-    (tmp_path / "script.py").write_text(script)
-    ran = run(tmp_path, "script.py", "--values")
-    assert (ran.status, outcomes(ran)) == (0, {"script": "not checked"})
-    assert "use smaller sizes" in ran["script"]["check"]["detail"]
+    full, default = run(tmp_path, "script.py", "--values"), run(tmp_path, "script.py", checks=True)
+    for ran in (full, default):
+        assert (ran.status, outcomes(ran)) == (1, {"script": "equal"})
+        assert "line 11, so any later fusion is missing: `AssertionError: it is neg" in ran.err
+    late = r"line 10 that fails on the values of a later call, as .* \(out of bounds\)"
+    assert (bool(re.search(late, full.err)), bool(re.search(late, default.err))) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -292,16 +281,19 @@ def test_a_script_that_outgrows_the_memory_goes_on_without_values(tmp_path):
 )
 def test_reduce_shrinks_what_fails_only_as_it_executes(tmp_path, file, name, error):
     options = ["-k", name, "--keep", "error", "--gpu", "h100", "--output", "small.py"]
-    reduced = fusionlab(tmp_path, "reduce", file, *options, "--values")
+    reduced = fusionlab(tmp_path, "reduce", file, *options)
     assert re.match(r"Reduced to 1 op on \d+ B", reduced.out)
-    assert error in run(tmp_path, "small.py", "--values")[name]["error"]
+    assert error in run(tmp_path, "small.py", checks=True)[name]["error"]
 
 
 def test_the_api_and_the_pytest_plugin_have_it(tmp_path, warm):
-    (result,) = api.run(SAMPLES / "wrong.py", keyword="strided", gpu="h100", values=True)
+    (result,) = api.run(SAMPLES / "wrong.py", keyword="strided", gpu="h100")
     assert (result.passed, result.check.outcome) == (False, "differs")
     assert result.program.inputs[0].saved is None
+    (result,) = api.run(SAMPLES / "wrong.py", keyword="strided", gpu="h100", values=False)
+    assert (result.passed, result.check.outcome) == (True, "not computed")
     (tmp_path / "wrong.py").write_text((SAMPLES / "wrong.py").read_text())
-    command = [sys.executable, "-m", "pytest", "--fusionlab-gpu=h100", "--fusionlab-values"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert "2 failed" in done.stdout
+    command = [sys.executable, "-m", "pytest", "--fusionlab-gpu=h100"]
+    for more, told in (([], "2 failed"), (["--fusionlab-no-values"], "2 passed")):
+        options = {"capture_output": True, "text": True, "check": False}
+        assert told in subprocess.run([*command, *more], cwd=tmp_path, **options).stdout

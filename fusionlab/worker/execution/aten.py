@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_map
+from torch.utils._pytree import tree_map
 
 from fusionlab.analysis import budget
 
@@ -87,25 +87,42 @@ def _to_gpu(tensor: Any) -> Any:
 
 
 def gpu_tensors(args: Any, kwargs: dict[str, Any]) -> list[Any]:
-    return list(filter(is_on_gpu, tree_flatten((args, kwargs))[0]))
+    return list(filter(is_on_gpu, leaves((args, kwargs))))
+
+
+def leaves(value: Any) -> list[Any]:
+    """Return what nested arguments hold. It is several times as quick as torch's `tree_flatten`."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [leaf for each in value for leaf in leaves(each)]
+    return [value]
 
 
 def launches_kernel(op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    return _computes(op) and bool(gpu_tensors(args, kwargs) or _asks_for_gpu(kwargs))
+
+
+@cache
+def _computes(op: Any) -> bool:
     if getattr(op, "namespace", None) not in NAMESPACES:
         return False
-    if op.is_view or torch.Tag.inplace_view in op.tags or name_of(op) in _NO_KERNEL:
-        return False
-    return bool(gpu_tensors(args, kwargs) or _asks_for_gpu(kwargs))
+    return not (op.is_view or torch.Tag.inplace_view in op.tags or name_of(op) in _NO_KERNEL)
 
 
 def mutated(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     """Return the arguments that an op changes."""
-    parameters = op._schema.arguments
-    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
-    names = [each.name for each in parameters if each.alias_info and each.alias_info.is_write]
-    if "batch_norm" in name_of(op):  # its schema does not tell
-        names += ["running_mean", "running_var"]
-    return [given.get(name) for name in names]
+    return [args[i] if i < len(args) else kwargs.get(name) for i, name in _written_parameters(op)]
+
+
+@cache
+def _written_parameters(op: Any) -> list[tuple[int, str]]:
+    unmarked = ("running_mean", "running_var") if "batch_norm" in name_of(op) else ()
+    return [
+        (position, each.name)
+        for position, each in enumerate(op._schema.arguments)
+        if (each.alias_info and each.alias_info.is_write) or each.name in unmarked
+    ]
 
 
 def work(op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> int:
@@ -141,8 +158,8 @@ def fill(op: Any, args: Any, kwargs: dict[str, Any], results: Any, seed: int) ->
     if name_of(op) == "_to_copy":
         _copy(torch.ops.aten.copy_.default, results, args[0])
         return
-    computed = tree_flatten(_compute(op, args, kwargs, seed))[0]
-    for result, values in zip(tree_flatten(results)[0], computed, strict=False):
+    computed = leaves(_compute(op, args, kwargs, seed))
+    for result, values in zip(leaves(results), computed, strict=False):
         is_kept = torch.is_tensor(result) and torch.is_tensor(values) and values.numel()
         if is_kept and result.numel() and result.data_ptr() != values.data_ptr():
             result.copy_(values.reshape(result.shape))

@@ -7,13 +7,14 @@ kernel. An op whose dry run reads device memory, such as `item` or `nonzero`, is
 
 import contextlib
 import ctypes
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_map
+from torch.utils._pytree import tree_map
 
 from fusionlab.analysis import budget
 from fusionlab.errors import NotComputed
@@ -25,8 +26,11 @@ from fusionlab.worker.gpu import device, draws, driver
 from fusionlab.worker.gpu.draws import Draw
 from fusionlab.worker.gpu.driver import Verdict
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 _MAX_FREED_BUFFERS = 10_000  # each takes two of the 65,530 mappings that Linux allows
 _TOO_LONG = f"they depend on more than {_MAX_FREED_BUFFERS:,} large tensors that were freed unread"
+_ANY_DEVICE = "CompositeExplicitAutograd"  # the dispatch key of such a kernel
 _ONLY_SHAPE = ("_like", "new_zeros", "new_ones", "new_full")  # the ends of ops' names
 HAS_FAULT = "has a fault"
 NO_TRITON = "a virtual GPU runs no Triton kernel"
@@ -40,12 +44,36 @@ def start(settings: ExecutorSettings) -> None:
     current = LazySession(settings)
     current.start()
     _stay_on_while_printing(current)
+    _stay_on_in_threads(current)
+    _keep_dynamo_out()
     _count_memory()
 
 
 def _stay_on_while_printing(lazy: "LazySession") -> None:
     """Keep the session on while torch formats a tensor, for which it turns dispatch modes off."""
     torch._tensor_str._str_intern = lazy.within(torch._tensor_str._str_intern)
+
+
+def _stay_on_in_threads(lazy: "LazySession") -> None:
+    run = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+    def run_with_session(thread: threading.Thread) -> None:
+        torch._C._push_on_torch_dispatch_stack(lazy)
+        try:
+            run(thread)
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
+    threading.Thread._bootstrap_inner = run_with_session  # type: ignore[attr-defined]
+
+
+def _keep_dynamo_out() -> None:
+    """Keep torch.compile from tracing the session. torch's own way to do that imports Dynamo."""
+    with contextlib.suppress(AttributeError):  # an older Dynamo traces nothing under a mode
+        frames = torch._C._dynamo.eval_frame
+        skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+        for name in ("__torch_dispatch__", "_on_launch", "_before_copy"):
+            frames.set_code_exec_strategy(getattr(LazySession, name).__code__, skip)
 
 
 def _count_memory() -> None:
@@ -72,6 +100,15 @@ def updating(tensors: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
     return current.updating(tensors) if current else contextlib.nullcontext()
 
 
+def _locked(method: Method) -> Method:
+    @wraps(method)
+    def locked(self: "LazySession", *args: Any) -> Any:
+        with self._lock:
+            return method(self, *args)
+
+    return cast(Method, locked)
+
+
 @dataclass(frozen=True)
 class _View:
     """A CUDA tensor, without the storage that would keep its memory from being freed."""
@@ -91,11 +128,12 @@ class LazySession(session.Session):
         self.pending = Pending(settings.memory_bytes)
         self.needs_launches = False
         self.on_refusal: Callable[[NotComputed], None] = lambda error: None
+        self._lock = threading.RLock()  # as a user's threads share one GPU
         self._is_dry = self._has_read = False
         self._updated: tuple[int, list[Buffer]] | None = None  # after the last old allocation
 
     def buffers(self, values: Any) -> list[Buffer]:
-        tensors = filter(aten.is_on_gpu, tree_flatten(values)[0])
+        tensors = filter(aten.is_on_gpu, aten.leaves(values))
         return list(dict.fromkeys(filter(None, map(self._buffer, tensors))))
 
     def draw_of(self, tensor: Any) -> Draw | None:
@@ -104,16 +142,17 @@ class LazySession(session.Session):
 
     def compute(self, buffers: Sequence[Buffer]) -> str | None:
         """Give these buffers their values, or return why that cannot be done."""
-        with aten.undisturbed():
+        with self._lock, aten.undisturbed():
             return self.pending.compute(buffers)
 
     @contextlib.contextmanager
     def updating(self, tensors: Sequence[Any]) -> Iterator[None]:
-        self._updated = driver.allocations_made(), self.buffers(tensors)
-        try:
-            yield
-        finally:
-            self._updated = None
+        with self._lock:
+            self._updated = driver.allocations_made(), self.buffers(tensors)
+            try:
+                yield
+            finally:
+                self._updated = None
 
     def within(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return a function that runs with this session on, although its caller turns it off."""
@@ -134,11 +173,13 @@ class LazySession(session.Session):
         if isinstance(op, torch._ops.HigherOrderOperator):
             return op(*(self.within(each) if callable(each) else each for each in args), **kwargs)
         if op.namespace not in aten.NAMESPACES:
-            key = "CUDA" if aten.gpu_tensors(args, kwargs) else "CPU"
-            if torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key):
-                return self.within(op._op_dk)(getattr(torch._C.DispatchKey, key), *args, **kwargs)
+            for key in ("CUDA" if aten.gpu_tensors(args, kwargs) else "CPU", _ANY_DEVICE):
+                if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
+                    dispatch_key = getattr(torch._C.DispatchKey, key)
+                    return self.within(op._op_dk)(dispatch_key, *args, **kwargs)
         return op(*args, **kwargs)
 
+    @_locked
     def run_aten(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         seed, lacked = aten.next_seed(op, kwargs), device.calls_lacked()
         self._is_dry, self._has_read = True, False
@@ -155,6 +196,7 @@ class LazySession(session.Session):
         self._defer(op, args, kwargs, results, seed)
         return results
 
+    @_locked
     def run_kernel(self, kernel: str, call: KernelCall) -> bool:
         regions: dict[Buffer, MemoryRegion] = {}
         for parameter, word in call.words():
@@ -173,12 +215,16 @@ class LazySession(session.Session):
         self._add(Step(run, list(regions), writes, work))
         return False
 
+    @_locked
     def cannot_run(self, why: str) -> None:
         """Nothing tells which memory such a launch writes, unless it belongs to a dry run."""
         if not self._is_dry:
             self.pending.lose_all(why)
 
     def _buffer(self, tensor: Any) -> Buffer | None:
+        if tensor.layout != torch.strided or tensor.is_nested:
+            self.pending.lose_all("it does not follow sparse or nested tensors")
+            return None
         return self.pending.buffer_at(tensor.untyped_storage().data_ptr())
 
     def _add(self, step: Step) -> None:
@@ -193,7 +239,8 @@ class LazySession(session.Session):
     def _defer(self, op: Any, args: Any, kwargs: dict[str, Any], results: Any, seed: int) -> None:
         given = self.buffers((args, kwargs))
         made = [each for each in self.buffers(results) if each not in given]
-        if not (writes := made + self.buffers(aten.mutated(op, args, kwargs))):
+        writes = made + self.buffers(aten.mutated(op, args, kwargs))
+        if all(each.lost for each in writes):
             return
         if len(writes) == 1 and (draw := self._draw(op, args, kwargs, results, seed)):
             whole = _View(writes[0], aten.Layout(draw.dtype, (draw.length,), (1,), 0))
@@ -249,6 +296,7 @@ class LazySession(session.Session):
         if buffers:
             self.pending.add(Step(lambda: None, (), buffers, work=0))
 
+    @_locked
     def _before_copy(self, to: int, source: int | None, size: int) -> Verdict:
         """Decide on a copy or a fill that the driver is asked for."""
         written, read = self.pending.buffer_at(to), self.pending.buffer_at(source or 0)

@@ -25,7 +25,9 @@ _M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD = -3, -1
 _LARGE_TENSOR_BYTES = 1 << 25
 _TIMING_KERNEL = "spin_kernel"  # torch.cuda._sleep, which computes nothing
 _NO_MEMORY = re.compile("can't allocate memory|out of memory|bad_alloc")
-_LACKS_OP = re.compile("not implemented for|Could not run|ZeroDivisionError|not supported on CPU")
+_LACKS_OP = re.compile(
+    "not implemented for|Could not run|ZeroDivisionError|not supported on CPU|SparseTensor"
+)
 
 
 class Session(TorchDispatchMode):  # type: ignore[misc]
@@ -95,9 +97,14 @@ class Session(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if types and set(types) != {torch.Tensor}:
             return NotImplemented  # a subclass, such as a fake tensor, takes it first
-        if device.is_computing() and aten.launches_kernel(op, args, kwargs):
-            return self.run_aten(op, args, kwargs)
-        return self.run_other(op, args, kwargs)
+        try:
+            if aten.launches_kernel(op, args, kwargs) and device.is_computing():
+                return self.run_aten(op, args, kwargs)
+            return self.run_other(op, args, kwargs)
+        except RuntimeError as error:
+            if str(error).startswith("CUDA error: out of memory"):  # as torch's cache would tell it
+                raise torch.cuda.OutOfMemoryError("CUDA out of memory.") from None
+            raise
 
     def _on_launch(self, name: bytes, ptx: bytes | None, shape: Any, arguments: Any) -> bool:
         """No exception may leave this for C."""

@@ -32,10 +32,12 @@ class NonFinite:
         if not (_is_float(tensor) and tensor.element_size() > 1):  # casts to 8 bits saturate
             return
         stored = reference.stored(tensor)
-        if stored.numel() and not all(map(math.isfinite, stored.aminmax())):
+        if stored.numel() and (
+            stored.is_complex() or not all(map(math.isfinite, stored.aminmax()))
+        ):
             repeats = tensor.numel() // stored.numel()
-            self.all[index] += repeats * (stored.numel() - int(stored.isfinite().count_nonzero()))
-            self.negative[index] += repeats * int(stored.isneginf().count_nonzero())
+            self.all[index] += repeats * int((~stored.isfinite()).count_nonzero())
+            self.negative[index] += repeats * int(stored.real.isneginf().count_nonzero())
 
 
 def with_accuracy(
@@ -52,7 +54,7 @@ def with_accuracy(
 
     is_same = all(a is b for a, b in zip(inputs, exact_inputs, strict=True))
     if not (is_same and all(op.name in _ONLY_MOVE for op in program.ops)):
-        on_op = exact_seen.count if seen.all else None
+        on_op = exact_seen.count if seen.all.total() else None
         reference.run_in_float64(program, exact_inputs, where, on_part, on_op)
     errors = tuple(each.error if each else None for each in distances)
     error = max((each for each in errors if each is not None), default=None)

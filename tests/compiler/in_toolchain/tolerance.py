@@ -102,7 +102,21 @@ def truncated(ops, x):
     return ops.cast(ops.mul(x, 10.0), torch.int32)
 
 
+def total(ops, x):
+    return ops.sum(x, [0])
+
+
+def strided_sum(x):
+    """Each of 8,192 threads adds its terms in turn, and then they are added in pairs."""
+    sums = serial_sum(x.view(-1, 8192).T)
+    while len(sums) > 1:
+        sums = sums[::2] + sums[1::2]
+    return sums[0]
+
+
 torch.manual_seed(0)
+noise = torch.randn(1 << 20)
+patterned = [noise.sort().values, noise + 100 * (-1) ** torch.arange(1 << 20), noise.abs()]
 ones, tenths = torch.ones(100_000), torch.full((8, 4096), 0.1)
 masked = changed(ones, slice(90_000), -1e9)
 squares = torch.randn(1 << 22).square()
@@ -115,6 +129,12 @@ answers = {
     ),
     "a long sum without a warp's terms": outcome(
         lambda ops, x: ops.sum(x, [0]), squares, squares[512:].sum()
+    ),
+    "long sums that are off by 0.03": sorted(
+        {outcome(total, x, x.sum() + 0.03) for x in torch.randn(8, 1 << 20)}
+    ),
+    "long sums of mixed signs in a GPU's order": sorted(
+        {outcome(total, x, strided_sum(x)) for x in [*torch.randn(8, 1 << 20), *patterned]}
     ),
     "a sum without its last term": outcome(
         lambda ops, x: ops.sum(x, [1]), tenths, tenths[:, 1:].sum(1)

@@ -1,16 +1,11 @@
-"""Naming GPUs, and what each is able to do."""
+"""Naming GPUs."""
 
-from fusionlab.jobs import Abilities
 from fusionlab.targets import devices
 
 
-def test_a_real_gpu_measures_and_computes_and_a_virtual_one_does_neither():
+def test_each_gpu_is_found_once_however_it_is_spelt():
     found = devices.find(["cuda", "H100", "CUDA:0", "cuda:1", "h100"])
-    assert [(device.name, device.abilities) for device in found] == [
-        ("cuda:0", Abilities(measures_time=True, computes_values=True)),
-        ("h100", Abilities(measures_time=False, computes_values=False)),
-        ("cuda:1", Abilities(measures_time=True, computes_values=True)),
-    ]
+    assert [device.name for device in found] == ["cuda:0", "h100", "cuda:1"]
 
 
 def test_a_real_gpu_is_counted_among_the_visible_ones(monkeypatch):

@@ -203,7 +203,7 @@ class FusionDefinition(Recorder):
         """Tell of a failure on other values than the first call's, which its variant is run on."""
         script = self._script_state
         if script.log.calls[number] > 1 and number not in script.failed_at_once:
-            cause = f": {why}" if why else ""
+            cause = f", as {why}" if why else ""
             script.tell(
                 "has a fusion",
                 user_file.current_line(),
