@@ -19,6 +19,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 import fusionlab
+from fusionlab import folders
 from fusionlab.analysis import findings, footprint, times
 from fusionlab.listener import Listener
 from fusionlab.report import markdown
@@ -77,9 +78,21 @@ def seconds(command, env=None, allowed=(0,)):
     return time.perf_counter() - began
 
 
-def run(*arguments, allowed=(0,)):
+def forget_translations():
+    """Remove the translated kernels from the cache. The executor's runtime is no kernel."""
+    for file in (folders.cache() / "kernels").glob("*.so"):
+        if b"executor_run\0" not in file.read_bytes():
+            file.unlink()
+
+
+def checked_run(*arguments, allowed=(0,)):
+    forget_translations()
     options = ["--gpu", "h100", "--timeout", "3000", "--json", RESULTS]
     return seconds([*COMMAND, "run", *arguments, *options], allowed=allowed)
+
+
+def run(*arguments, allowed=(0,)):
+    return checked_run(*arguments, "--no-values", allowed=allowed)
 
 
 def baseline():
@@ -123,7 +136,9 @@ def one():
 
 
 def thirty():
-    yield row("30 variants / baseline", run(*sweep(30)), baseline(), 0.2)
+    ours, unchecked, theirs = checked_run(*sweep(30)), run(*sweep(30)), baseline()
+    yield row("30 variants, checked / baseline", ours, theirs, 0.25)
+    yield row("30 variants / baseline", unchecked, theirs, 0.2)
 
 
 def calls():
@@ -208,7 +223,9 @@ def peak_mb(*arguments):
 
 
 def memory():
-    (own_few, all_few), (own_many, all_many) = peak_mb(*sweep(50)), peak_mb(*sweep(500))
+    (own_few, all_few), (own_many, all_many) = (
+        peak_mb(*sweep(count), "--no-values") for count in (50, 500)
+    )
     yield row("peak memory, 500 variants / 50", all_many, all_few, 1.2, "MB")
     yield row("the same, of the command's process alone", own_many, own_few, None, "MB")
 
@@ -245,7 +262,12 @@ def watch():
         original.replace(query, f"fd.ops.cast(fd.ops.mul({query}, {n}.5), dtype)" + "\n" * n)
         for n in range(1, 300)
     )
-    with watching(file, "--dtype", "half") as (process, save):
+    with watching(file, "--dtype", "half") as (_, save):
+        fresh_run = partial(checked_run, file, "--dtype", "half")
+        ours, fresh = medians(lambda: save(next(edits)), fresh_run)
+        require_equal()
+        yield row("an edit under `--watch`, checked / a fresh run, checked", ours, fresh, 0.35)
+    with watching(file, "--dtype", "half", "--no-values") as (process, save):
         ours, fresh = medians(lambda: save(next(edits)), lambda: run(file, "--dtype", "half"))
         yield row("an edit of the Bart views under `--watch` / a fresh run", ours, fresh, 0.3)
         memory = []
@@ -266,7 +288,10 @@ def searches():
     ours, plain = medians(lambda: search("fix", *BART), lambda: run(*BART), rounds=3)
     yield row("`fix` of the Bart views / their run", ours, plain, 5)
     buried = HERE / "cases" / "buried_fault.py"
-    ours, plain = search("reduce", buried, "--keep", "error"), run(buried, allowed=(1,))
+    ours, plain = (
+        search("reduce", buried, "--keep", "error", "--no-values"),
+        run(buried, allowed=(1,)),
+    )
     left = Path("found.py").read_text().count("fd.ops.")
     yield row(f"`reduce` of 200 ops to {left} / their run", ours, plain, 30)
 
@@ -277,13 +302,18 @@ def require_equal():
 
 
 def values():
-    for case in ("qkv_views", "softmax_bias"):
-        variant = [*BART[:-1], case]
-        plain, ours = medians(
-            lambda v=variant: run(*v), lambda v=variant: run(*v, "--values"), rounds=3
-        )
-        require_equal()
-        yield row(f"`{case}` with `--values` / without", ours, plain, 10)
+    readme, softmax = BART[:-2], [*BART[:-1], "softmax_bias"]
+    plain, ours = medians(partial(run, *readme), partial(checked_run, *readme))
+    require_equal()
+    yield row("the README's command / with `--no-values`", ours, plain, 2)
+    plain, ours = medians(
+        partial(run, *softmax), partial(checked_run, *softmax, "--values"), rounds=3
+    )
+    require_equal()
+    yield row("`softmax_bias` with `--values` / with `--no-values`", ours, plain, 3)
+    program = encode(saved.load(RESULTS).results[0].program)
+    taken = own_step("races", program=program)
+    yield row("its kernel on the executor / without looking for races", *taken, None)
     for name, (file, *options) in LARGEST.items():
         _, peak = peak_mb(file, "--dtype", "half", "--values", *options)
         require_equal()
@@ -303,7 +333,7 @@ if __name__ == "__main__":
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        run(*BART)  # installs, builds and warms the caches
+        checked_run(*BART)  # installs, builds and warms the caches
         rows = [each for name in sys.argv[1:] or BENCHMARKS for each in BENCHMARKS[name]()]
     print(tabulate(rows, ["Ratio", "Of", "To", "Is", "At most", ""], "pipe", disable_numparse=True))
     sys.exit(any(each[-1] == "MISSED" for each in rows))

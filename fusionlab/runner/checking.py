@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from math import prod
 
 from fusionlab.analysis import budget
 from fusionlab.ir.program import Program, TensorInput
@@ -15,7 +16,9 @@ from fusionlab.transforms import scaling
 
 _MAX_TRIES = 10
 _MAX_SHARE_LEFT = 0.9  # of the work; a smaller program with more is of no use
-_NUMBER = re.compile(r"\d+")
+_NUMBER = re.compile(r"\d+(?:LL)?")
+_WIDE_INDICES_FROM = 1 << 30  # elements of a tensor
+_NARROWER_INDICES = "at full size, its kernels may use 64-bit indices, which were not checked"
 _TOO_LARGE = (
     "it is too large for the default budget, and no size within it was found at which nvFuser "
     "makes the same kernels; add --values to check it at full size"
@@ -40,11 +43,23 @@ def with_check(trial: Trial, found: Profile, recording: Recording) -> Profile:
     except JobFailed as error:
         return error.failure.added_to(found)
     if sizes:
-        shapes = tuple(i.shape if isinstance(i, TensorInput) else None for i in program.inputs)
-        is_shorter = any(axis.is_reduced for axis in sizes)
-        check = replace(checked.check, shapes=shapes, has_shorter_reductions=is_shorter)
+        check = _at_smaller_sizes(checked.check, program_of(found), program, sizes)
         checked, found = replace(checked, check=check), replace(found, checked_program=program)
     return Values.add(found, _on_stand_ins(checked) if recording.has_stand_ins else checked)
+
+
+def _at_smaller_sizes(
+    check: Check, whole: Program, smaller: Program, sizes: scaling.Sizes
+) -> Check:
+    spans = [each.span for each in whole.inputs if isinstance(each, TensorInput)]
+    largest = max([0, *spans, *(prod(value.shape or ()) for value in whole.values)])
+    if largest >= _WIDE_INDICES_FROM and check.outcome == "equal":
+        check = replace(check, detail="; ".join(filter(None, [check.detail, _NARROWER_INDICES])))
+    return replace(
+        check,
+        shapes=tuple(i.shape if isinstance(i, TensorInput) else None for i in smaller.inputs),
+        has_shorter_reductions=any(axis.is_reduced for axis in sizes),
+    )
 
 
 def _on_stand_ins(checked: Checked) -> Checked:

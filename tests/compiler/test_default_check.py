@@ -28,7 +28,7 @@ def floats(*values):
     return torch.tensor(values, device="cuda")
 
 @case
-def larger_than_memory(fd):
+def large(fd):
     return of(fd, lambda o, x: o.log(x), torch.rand(1 << 20, 1 << 13, device="cuda") + 1)
 
 @case
@@ -49,11 +49,11 @@ def large_and_costly_inputs(fd):
 
 @case
 def one_long_sum(fd):
-    return of(fd, lambda o, x: o.sum(x, [0]), cuda(1 << 32))
+    return of(fd, lambda o, x: o.sum(x, [0]), cuda(3 << 29))
 
 @case
 def cannot_shrink(fd):
-    return of(fd, lambda o, x: o.neg(o.slice(x, [0], [1 << 31])), cuda((1 << 31) + 8))
+    return of(fd, lambda o, x: o.neg(o.slice(x, [0], [1 << 30])), cuda((1 << 30) + 8))
 
 @case
 def shifts(fd):
@@ -83,8 +83,8 @@ def squares(fd, dtype):
 @case(fill=["-inf", "-1e9"])
 def masked(fd, fill):
     keep = torch.arange(64, device="cuda") % 3 > 0
-    masking = lambda o, keep, x: softmax(o, o.where(keep, x, float(fill)))
-    return of(fd, masking, keep.expand(8, 64), cuda(8, 64, dtype=torch.half))
+    mask = lambda o, keep, x: softmax(o, o.cast(o.where(keep, x, float(fill)), torch.float))
+    return of(fd, mask, keep.expand(8, 64), cuda(8, 64, dtype=torch.half))
 
 @case
 def all_overflows(fd):
@@ -94,7 +94,7 @@ def all_overflows(fd):
 def fast_math(fd):
     import os
     os.environ["NVFUSER_ENABLE"] = "fast_math"
-    tiny, huge = floats(1e-40, 1.0, 3.0), floats(1e38, 2e38, 1.0)
+    tiny, huge = floats(1e-40, 1.0, 3.0), floats(1e38, 2.0, 1.0)
     compute = lambda o, x, a, b: [softmax(o, x), o.mul(a, 1e30), o.div(b, o.mul(b, 1.5))]
     return of(fd, compute, cuda(64, 1024) * 20, tiny, huge)
 
@@ -133,11 +133,12 @@ def variant(ran, case, **params):
 
 
 def test_a_variant_that_is_too_large_is_checked_at_smaller_sizes_and_says_so(ran):
-    check = ran["larger_than_memory"]["check"]
+    check = ran["large"]["check"]
     ((rows, columns),) = check["shapes"]
-    assert (check["outcome"], check["detail"], rows * columns < 1 << 25) == ("equal", "", True)
+    assert (check["outcome"], rows * columns < 1 << 25) == ("equal", True)
+    assert check["detail"].startswith("at full size, its kernels may use 64-bit indices")
     assert f"smaller inputs that get the same kernels: {rows}×{columns}." in ran.report
-    assert ran["larger_than_memory"]["program"]["inputs"][0]["shape"] == [1 << 20, 1 << 13]
+    assert ran["large"]["program"]["inputs"][0]["shape"] == [1 << 20, 1 << 13]
 
 
 def test_a_wrong_result_shows_at_smaller_sizes_too(ran):

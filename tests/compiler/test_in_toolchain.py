@@ -54,6 +54,8 @@ def test_the_value_check_allows_for_rounding_and_for_nothing_else(monkeypatch):
     assert in_toolchain("tolerance.py", warm=False) == {
         "reordered sums": ["equal"],
         "a drifting sum": "equal",
+        "long sums that are off by 0.03": ["differs"],
+        "long sums of mixed signs in a GPU's order": ["equal"],
         "a sum without its last term": "differs",
         "a long sum without a warp's terms": "differs",
         "wrong beside a mask": "differs",
@@ -70,6 +72,12 @@ def test_the_value_check_allows_for_rounding_and_for_nothing_else(monkeypatch):
         "BERT with large weights": ["equal"],
         "TF32": [True, False],
     }
+
+
+def test_generated_programs_have_the_predicted_shapes_at_smaller_sizes():
+    seen = in_toolchain("scaled.py")
+    assert seen["different"] == []
+    assert {"reshape", "cat", "matmul", "gather", "iota", "expand", "sum"} <= seen["shrunk"].keys()
 
 
 def test_faults_that_are_planted_in_real_kernels_are_caught_in_every_dtype():

@@ -18,7 +18,7 @@ from triton.testing import do_bench
 
 x = torch.ones(8, 64, device="cuda")
 do_bench(lambda: torch.compile(lambda t: t.tanh() + 1)(x))
-given = [torch.ones(shape, dtype=torch.bfloat16, device="cuda") for shape in [(32, 64), (2, 64, 64)]]
+given = [x.new_ones(shape).bfloat16() for shape in [(32, 64), (2, 64, 64)]]
 given.append(torch.tensor([16, 32], dtype=torch.int32, device="cuda"))
 with FusionDefinition() as fd:
     fd.add_output(fd.ops.grouped_mm(*map(fd.from_pytorch, given)))

@@ -3,6 +3,8 @@
 import pytest
 from support.command import line_of, run, run_cases
 
+from fusionlab.targets import resources
+
 START = """\
 import threading
 import torch
@@ -57,6 +59,9 @@ def branching(x):
 assert rising(ones(3)).tolist() == [2, 4, 6] and branching(ones(3)).tolist() == [3, 5, 7]
 assert torch.cond(ones(3).sum() > 0, lambda x: x.cumsum(0), torch.neg, [ones(3)])[2] == 3
 
+traced = torch.jit.trace(lambda x: x.cumsum(0) * 2 + 1, ones(3))
+assert [traced(ones(3))[2].item() for _ in range(4)] == [7] * 4
+
 found = []
 thread = threading.Thread(target=lambda: found.append(ones(3).cumsum(0)))
 thread.start(), thread.join()
@@ -90,6 +95,11 @@ def unknowable(fd):
 """
 
 
+@pytest.fixture(autouse=True)
+def little_memory(monkeypatch):
+    monkeypatch.setattr(resources, "usable_bytes", lambda: 3 << 30)
+
+
 def script(folder, text, *arguments, **options):
     (folder / "s.py").write_text(START + text)
     return run(folder, "s.py", *arguments, **options)
@@ -116,7 +126,7 @@ def test_a_cases_sizes_come_from_computed_values_or_it_fails_at_the_read(tmp_pat
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        ("y = ones(1 << 34).cumsum(0)\ny[-1].item()\n", "it needs more than the"),
+        ("y = ones(1 << 30).cumsum(0)\ny[-1].item()\n", "it needs more than the"),
         (
             "fd = doubled.last\n(y,) = fd.execute([ones(3).half()])\ny.tolist()\n",
             f"the fusion at line {last_line('') + 3} failed",
@@ -133,7 +143,7 @@ def test_a_script_stops_where_it_reads_what_cannot_be_computed(tmp_path, text, w
 
 
 def test_a_script_cannot_hide_that_by_catching_it(tmp_path):
-    ran = script(tmp_path, "try: doubled(ones(1 << 33)).sum().item()\nexcept: pass\n")
+    ran = script(tmp_path, "try: doubled(ones(1 << 30)).sum().item()\nexcept: pass\n")
     assert (ran.status, "went on after a refusal: it reads values" in ran.err) == (1, True)
 
 

@@ -295,5 +295,5 @@ def test_the_api_and_the_pytest_plugin_have_it(tmp_path, warm):
     (tmp_path / "wrong.py").write_text((SAMPLES / "wrong.py").read_text())
     command = [sys.executable, "-m", "pytest", "--fusionlab-gpu=h100"]
     for more, told in (([], "2 failed"), (["--fusionlab-no-values"], "2 passed")):
-        options = {"capture_output": True, "text": True, "check": False}
-        assert told in subprocess.run([*command, *more], cwd=tmp_path, **options).stdout
+        done = subprocess.run([*command, *more], cwd=tmp_path, capture_output=True, check=False)
+        assert told in done.stdout.decode()

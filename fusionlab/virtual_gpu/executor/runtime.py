@@ -187,7 +187,7 @@ class KernelCall:
 
 class Executor:
     def __init__(self, libraries: Libraries, finds_races: bool) -> None:
-        self._libraries, self._finds_races = libraries, finds_races
+        self._libraries, self.finds_races = libraries, finds_races
         self._run = libraries.runtime().executor_run
         self._run.restype = POINTER(_Fault)
         self._lock = threading.Lock()
@@ -203,7 +203,7 @@ class Executor:
             kernel = _CompiledKernel.in_dll(library, "kernel")
             for index, argument in enumerate(call.arguments):
                 ctypes.memmove(kernel.statics + kernel.offsets[index], argument, len(argument))
-            launch = _launch(kernel, call.shape, regions, self._finds_races)
+            launch = _launch(kernel, call.shape, regions, self.finds_races)
             fault = self._run(ctypes.byref(launch))
             return _described(fault.contents, launch, regions) if fault else None
 

@@ -110,6 +110,19 @@ def _computes(op: Any) -> bool:
     return not (op.is_view or torch.Tag.inplace_view in op.tags or name_of(op) in _NO_KERNEL)
 
 
+def with_tensors(op: Any, args: Any) -> Any:
+    """Return TorchScript's constants as tensors again. A dispatch mode gets them as numbers."""
+    if not args or type(args[0]) not in (int, float) or any(map(torch.is_tensor, args)):
+        return args
+    takes_tensor = (str(each.type) == "Tensor" for each in op._schema.arguments)
+    return [
+        torch.tensor(each, dtype=torch.double if type(each) is float else None, device="cpu")
+        if is_tensor
+        else each
+        for each, is_tensor in zip(args, takes_tensor, strict=False)
+    ]
+
+
 def mutated(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     """Return the arguments that an op changes."""
     return [args[i] if i < len(args) else kwargs.get(name) for i, name in _written_parameters(op)]

@@ -47,6 +47,7 @@ def start(settings: ExecutorSettings) -> None:
     _stay_on_in_threads(current)
     _keep_dynamo_out()
     _count_memory()
+    torch._C._jit_set_texpr_fuser_enabled(False)  # TorchScript's own kernels come without PTX
 
 
 def _stay_on_while_printing(lazy: "LazySession") -> None:
@@ -177,7 +178,7 @@ class LazySession(session.Session):
                 if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
                     dispatch_key = getattr(torch._C.DispatchKey, key)
                     return self.within(op._op_dk)(dispatch_key, *args, **kwargs)
-        return op(*args, **kwargs)
+        return op(*aten.with_tensors(op, args), **kwargs)
 
     @_locked
     def run_aten(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
