@@ -61,7 +61,7 @@ class Session(TorchDispatchMode):  # type: ignore[misc]
         )
         # Large tensors go back to the system when they are freed. Other memory is used again.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_TENSOR_BYTES)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 4 * _LARGE_TENSOR_BYTES)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_TENSOR_BYTES)
         self.__enter__()
         self.hooks.switch(is_on=True)
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from fusionlab.worker.nvfuser.options import set_options
 from fusionlab.worker.values import accuracy, comparison, reference, sorting
 from fusionlab.worker.values.rounding import Rounding
 
+_EQUAL = Checked(Check("equal"))
 _FAILED = Check("not checked", "it did not run to its end")
 _RACES = Check("not checked", "a kernel has a race, so they may change from run to run")
 # How a real GPU tells of a kernel's fault.
@@ -151,11 +153,15 @@ def _against_reference(program: Program, got: list[Any], inputs: list[Any], wher
         non_finite.count(op, operands, results)
 
     def run_reference(rounding: Rounding | None) -> list[Any]:
-        on_op = orders.adopt if rounding else on_first_run
-        return reference.run(program, inputs, where, rounding, on_op)
+        if rounding:
+            return reference.run(program, inputs, where, rounding, orders.adopt)
+        non_finite.clear()
+        return reference.run(program, inputs, where, on_op=on_first_run)
 
     try:
-        checked = comparison.compare(program, got, run_reference)
+        in_parts = partial(reference.run_in_parts, program, inputs, where, on_op=on_first_run)
+        is_equal = comparison.is_plainly_equal(program, got, in_parts)
+        checked = _EQUAL if is_equal else comparison.compare(program, got, run_reference)
     except reference.IndexOutOfRange as error:
         return Checked(Check("not checked", "an index is out of range"), bad_index=error.bad_index)
     except Exception as error:

@@ -23,6 +23,10 @@ class NonFinite:
         self.all: Counter[int] = Counter()
         self.negative: Counter[int] = Counter()  # those that are -inf
 
+    def clear(self) -> None:
+        self.all.clear()
+        self.negative.clear()
+
     def count(self, op: Op, operands: list[Any], results: list[Any]) -> None:
         if op.line is not None and op.name not in ops.VIEWS:
             for result in results:

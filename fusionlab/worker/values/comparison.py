@@ -1,5 +1,6 @@
 """Comparing outputs with the torch reference's, and the inputs' memory with what it was."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
@@ -23,6 +24,7 @@ _FLOAT_DTYPES = ("half", "bfloat16", "float", "complex64", *dtypes.SIGNED_FLOAT8
 _MARGIN = 4  # an element may be off by so many times what a disturbed run moves it
 _MAX_DISTURBED_RUNS = 16
 _CLEARLY_WRONG = 16  # so many elements, if two more runs have excused none of them
+_LARGE_OUTPUTS = 1 << 24  # elements
 _SAMPLE_SIZE = 1 << 16
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -99,6 +101,40 @@ def compare(program: Program, got: list[Any], run_reference: Reference) -> Check
     return Checked(Check("equal", "; ".join([*nans[:3], *loose[:3]])))
 
 
+class _NotPlain(Exception):
+    pass
+
+
+def is_plainly_equal(
+    program: Program, got: list[Any], run_in_parts: Callable[[reference.OnPart], None]
+) -> bool:
+    """Tell, without keeping the reference's outputs, that large ones are finite and need no excuse."""
+    tensors = {position: each for position, each in enumerate(got) if each is not None}
+    if not all(map(torch.is_tensor, tensors.values())):
+        return False
+    if sum(each.numel() for each in tensors.values()) < _LARGE_OUTPUTS:
+        return False
+    outputs = {
+        position: _Output(program, position, each, each) for position, each in tensors.items()
+    }
+    for position, output in outputs.items():
+        if output.found.shape != program.values[program.outputs[position].value].shape:
+            return False
+
+    def on_part(position: int, index: tuple[Any, ...], wanted: Any) -> None:
+        if (
+            position in outputs
+            and wanted is not None
+            and not outputs[position].matches(index, wanted)
+        ):
+            raise _NotPlain
+
+    with contextlib.suppress(_NotPlain):
+        run_in_parts(on_part)
+        return True
+    return False
+
+
 def _format_position(flat: int, shape: tuple[int, ...]) -> str:
     """Return the index of a tensor's nth element, such as "[2, 0]"."""
     return str([flat // prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape)])
@@ -130,8 +166,8 @@ class _Output:
         self._tolerance = _FLOAT_TOLERANCE if has_floats else _DOUBLE_TOLERANCE
         if program.producers()[program.outputs[position].value].name == "sum":
             self._tolerance = min(self._tolerance, _SUM_TOLERANCE)
-        self._flushed = torch.finfo(torch.float).tiny if "fast_math" in program.enable else 0
-        self._floor = 0.0
+        flushed = torch.finfo(torch.float).tiny if "fast_math" in program.enable else 0
+        self._floor = self._tolerance * _small_magnitude(self.wanted) + flushed
 
     @property
     def size(self) -> str:
@@ -140,9 +176,16 @@ class _Output:
     def verdict(self, outcome: Any, detail: str) -> Checked:
         return Checked(Check(outcome, detail), output=self.position)
 
+    def matches(self, index: tuple[Any, ...], wanted: Any) -> bool:
+        """Whether a part of the output is plainly near to these values."""
+        found = self.found[index].to(wanted.device)
+        return found.shape == wanted.shape and all(
+            self._is_plainly_near(self._wide(found[each]), self._wide(wanted[each]))
+            for each in chunks(found.shape)
+        )
+
     def find_suspects(self) -> None:
         """Mark the elements that are further off than any program's rounding would put them."""
-        self._floor = self._tolerance * _small_magnitude(self.wanted) + self._flushed
         self._suspects = self.wanted.new_zeros(self.wanted.shape, dtype=torch.bool)
         for index in chunks(self.wanted.shape):
             found, wanted = self._wide(self.found[index]), self._wide(self.wanted[index])
@@ -211,10 +254,11 @@ class _Output:
     def _is_plainly_near(self, found: Any, wanted: Any) -> bool:
         """Tell in few passes that all are finite and near, as they nearly always are."""
         if not (found.is_floating_point() and found.numel()):
-            return False
-        relative = self._tolerance + torch.finfo(self.found.dtype).eps
+            return bool(torch.equal(found, wanted))
+        limits = torch.finfo(self.found.dtype)
+        relative = self._tolerance + limits.eps
         excess = (found - wanted).abs_().sub_(wanted.abs(), alpha=relative)
-        return bool(excess.max() <= self._floor)
+        return bool(excess.max() <= self._floor + limits.tiny * limits.eps)
 
     def _is_near(self, found: Any, wanted: Any, slack: Any) -> Any:
         if not _is_inexact(found):

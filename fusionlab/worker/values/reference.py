@@ -81,6 +81,31 @@ def run(
     The inputs are not changed. An output that has no defined values is None. `on_op` gets each op
     with its index for its line, and gets it once for each block of a large program.
     """
+    outputs: list[Any] = [None] * len(program.outputs)
+
+    def collect(position: int, index: tuple[Any, ...], part: Any) -> None:
+        if index == (...,):
+            outputs[position] = part
+            return
+        if outputs[position] is None:
+            outputs[position] = part.new_empty(
+                program.values[program.outputs[position].value].shape
+            )
+        outputs[position][index] = part
+
+    run_in_parts(program, inputs, device, collect, rounding, on_op)
+    return outputs
+
+
+def run_in_parts(
+    program: Program,
+    inputs: Sequence[Any],
+    device: str,
+    on_part: OnPart,
+    rounding: Rounding | None = None,
+    on_op: OnOp | None = None,
+) -> None:
+    """Run as `run` does, but hand over the outputs part by part."""
 
     def apply(op: Op, arguments: tuple[Any, Any], types: list[Any]) -> list[Any]:
         if op.name in _COMPUTED_IN_FLOAT:
@@ -105,20 +130,7 @@ def run(
             rounding.disturb(op, tensors, results, types, on_others)
         return results
 
-    outputs: list[Any] = [None] * len(program.outputs)
-
-    def collect(position: int, index: tuple[Any, ...], part: Any) -> None:
-        if index == (...,):
-            outputs[position] = part
-            return
-        if outputs[position] is None:
-            outputs[position] = part.new_empty(
-                program.values[program.outputs[position].value].shape
-            )
-        outputs[position][index] = part
-
-    _run_in_parts(_in_blocks(program), inputs, device, apply, collect, on_op)
-    return outputs
+    _hand_over_parts(_in_blocks(program), inputs, device, apply, on_part, on_op)
 
 
 def run_in_float64(
@@ -132,7 +144,7 @@ def run_in_float64(
             arguments = tree_map(partial(_widened, dtype=dtype), arguments)
         return _apply(op, arguments, types, FOR_CHECK)
 
-    _run_in_parts(_in_float64(_in_blocks(program)), inputs, device, apply, on_part, on_op)
+    _hand_over_parts(_in_float64(_in_blocks(program)), inputs, device, apply, on_part, on_op)
 
 
 def _wide_dtype(value: Value) -> str | None:
@@ -162,7 +174,7 @@ def _in_blocks(program: Program) -> Program:
     return blocks.if_large(replace(program, ops=tuple(numbered)))
 
 
-def _run_in_parts(
+def _hand_over_parts(
     program: Program,
     inputs: Sequence[Any],
     device: str,

@@ -15,6 +15,10 @@ enum { LARGEST_WRITE = 4096 };
  * Only some allocations can have guards, as Linux limits the number of mappings that do not adjoin. */
 enum { GUARD_BYTES = 1 << 30, MAX_GUARDED = 15000 };
 
+/* A check fills new memory with NaN, so that a kernel that reads its own before writing it shows.
+ * Larger memory is a tensor, whose gaps the executor tracks. */
+enum { LARGEST_WORK_BUFFER = 1 << 26 };
+
 /* The worker holds memory that a pending step may still use. It then outlives cudaFree. */
 enum { HELD = 1, FREED = 2 };
 
@@ -74,7 +78,7 @@ cudaError_t cudaMalloc(void **pointer, size_t bytes) {
   size_t guard = is_executing() && mapped < MAX_GUARDED ? GUARD_BYTES : 0;
   char *start = bytes <= memory_bytes() - used ? map_pages(bytes, guard) : NULL;
   if (start) {
-    if (fusionlab_before_allocation) memset(start, 0xff, bytes); /* NaN, so that a read before a write shows */
+    if (fusionlab_before_allocation && bytes <= LARGEST_WORK_BUFFER) memset(start, 0xff, bytes);
     Allocation *allocation = malloc(sizeof *allocation);
     *allocation = (Allocation){start, bytes, ++made, guard};
     tsearch(allocation, &allocations, by_address);
