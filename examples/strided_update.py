@@ -1,4 +1,4 @@
-"""A wrong result of nvFuser 0.2.36 (NVIDIA/Fuser issue 5356), which only --values shows."""
+"""A wrong result of nvFuser 0.2.36 (NVIDIA/Fuser issue 5356)."""
 
 import torch
 
