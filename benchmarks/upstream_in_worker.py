@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from fusionlab.worker.execution import lazy
+
 
 class Outcomes:
     """Notes why each test failed."""
@@ -22,6 +24,7 @@ class Outcomes:
 
 def main(checkout, arguments, saved):
     os.chdir(Path(checkout, "tests"))
+    lazy.current.executor.finds_races = True  # a test that reads what a race wrote then fails
     outcomes = Outcomes()
     pytest.main(["-q", "--tb=line", "-pno:cacheprovider", "-pno:fusionlab", *arguments], [outcomes])
     Path(saved).write_text(json.dumps(outcomes.by_test))

@@ -6,6 +6,10 @@ VIEWS = {
 }
 GATHERS = {"gather", "take_along_axis"}  # these pick single elements
 LOOKUPS = {*GATHERS, "index_select", "select", "embedding_fwd"}
+INDEXED = {  # the parameters that are a table and its indices
+    **dict.fromkeys([*GATHERS, "index_select", "scatter"], ("arg", "index")),
+    "embedding_fwd": ("weight", "input"),
+}
 REDUCTIONS = {"sum", "prod", "max", "min", "var", "var_mean", "welford"}
 SCANS = {"cumsum", "cumprod", "cummax", "cummin"}
 FACTORIES = {"full", "iota", "uniform", "normal"}

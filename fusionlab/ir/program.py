@@ -8,6 +8,7 @@ from typing import Any
 from fusionlab.ir import dtypes
 from fusionlab.ir.ops import PARAMETERS, REDUCTIONS
 
+DRAW_SUFFIX = ".draw"  # of a file that tells how to make an input. Others have its raw bytes
 NOT_SAVED = {"is_saved": False}  # the metadata of a field that the JSON leaves out
 
 
@@ -117,6 +118,15 @@ class TensorInput:
     )
     # If it has been made smaller for a check: the strides that its values were saved with.
     saved_strides: tuple[int, ...] | None = field(default=None, metadata=NOT_SAVED)
+
+    @property
+    def saved_files(self) -> tuple[str, ...]:
+        return (self.saved,) if isinstance(self.saved, str) else self.saved or ()
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether all its elements are made alike, so that any part of it is like the whole."""
+        return self.values is None and all(each.endswith(DRAW_SUFFIX) for each in self.saved_files)
 
     @property
     def span(self) -> int:

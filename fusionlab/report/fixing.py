@@ -182,7 +182,7 @@ def _values(repair: Repair) -> Iterator[str]:
         )
     else:
         yield f"Values: equal, on {whose} inputs."
-    where = "CPU, where a race cannot show" if repair.after.gpu.virtual else "GPU"
+    where = "CPU without a race" if repair.after.gpu.virtual else "GPU"
     yield f"The new kernels ran on the {where}, and are right by {judge}."
     if random := list(dict.fromkeys(f"`{op.name}`" for op in ops if op.name in RANDOM)):
         yield f"For this, both versions got the same tensors in place of {join_with_and(random)}."

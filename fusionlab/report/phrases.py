@@ -14,6 +14,7 @@ from fusionlab.formatting import (
     pluralize,
 )
 from fusionlab.results.result import (
+    OVERFLOW,
     Finding,
     Identity,
     Result,
@@ -113,7 +114,7 @@ def bound_by_host(results: Sequence[Result], labels: Sequence[str]) -> str:
 
 def saving(finding: Finding, result: Result) -> str:
     """Format what a finding could save, such as "~2.0 µs, ~9%, and ~4.5 µs of host time"."""
-    if finding.is_overflow:
+    if finding.kind == OVERFLOW:
         return "–"
     if not finding.stake_us and not finding.is_miss:
         return "nothing more" if finding.launches_saved or finding.bytes_saved else "nothing"

@@ -13,8 +13,8 @@ _WORDS = {
     "not checked": "not checked",
 }
 _MAX_OUTPUTS = 8
-_SHORTER = "shorter reductions, which may hide an overflow"
-_STAND_INS = "random inputs in place of some of its own, which only --values computes"
+_MAY_HIDE = "an overflow at full size is not ruled out"
+_STAND_INS = "on random inputs and without a verdict on overflow, as the real ones need --values"
 
 
 def sentence(check: Check) -> str:
@@ -35,10 +35,10 @@ def paragraph(result: Result) -> str:
     if check.shapes:
         sizes = format_shapes(check.shapes)
         sentences.append(f"The check ran at smaller inputs that get the same kernels: {sizes}.")
-    if check.has_shorter_reductions:
-        sentences.append(f"Those have {_SHORTER}.")
+    if check.may_hide_overflow:
+        sentences.append(f"Those shorten a reduction or leave values out, so {_MAY_HIDE}.")
     if check.on_random_inputs:
-        sentences.append(f"It used {_STAND_INS}.")
+        sentences.append(f"It was checked {_STAND_INS}.")
     errors = [
         f"{format_error(error)} for {result.program.output_name(position)}"
         for position, error in enumerate(check.errors)
@@ -57,17 +57,26 @@ def summary(results: Sequence[Result]) -> str:
     counts = Counter("fault" if check.has_fault else check.outcome for check in checks)
     parts = [f"{counts[outcome]} {word}" for outcome, word in _WORDS.items() if counts[outcome]]
     sentences = [f"Values: {join_with_and(parts)}."] if parts else []
-    if errors := [check.error for check in checks if check.error is not None]:
-        sentences.append(f"The largest error against float64 is {format_error(max(errors))}.")
+    errors = [(r.check.error, r.label) for r in results if r.check and r.check.error is not None]
+    if errors:
+        error, label = max(errors)
+        is_large = error > ALL_RIGHT_ERROR
+        start = "But the" if is_large else "The"
+        where = f", in {label}" if is_large and len(checks) > 1 else ""
+        sentences.append(f"{start} largest error against float64 is {format_error(error)}{where}.")
     if smaller := sum(bool(check.shapes) for check in checks):
         sentences.append(
             f"{_how_many(smaller, checks)} checked at smaller sizes with the same kernels; "
             "--values checks the full size."
         )
-    if shorter := sum(check.has_shorter_reductions for check in checks):
-        sentences.append(f"{_how_many(shorter, checks)} checked with {_SHORTER}.")
+    if open_ones := sum(check.may_hide_overflow and not check.overflow for check in checks):
+        sentences.append(
+            f"For {open_ones} of them, {_MAY_HIDE}." if smaller > 1 else f"So {_MAY_HIDE}."
+        )
     if random := sum(check.on_random_inputs for check in checks):
-        sentences.append(f"{_how_many(random, checks)} checked on {_STAND_INS}.")
+        sentences.append(f"{_how_many(random, checks)} checked {_STAND_INS}.")
+    if any((result.calls or 0) > 1 for result in results) and counts["equal"]:
+        sentences.append("Of several calls with the same shapes, only the first was checked.")
     return " ".join(sentences)
 
 
@@ -89,7 +98,7 @@ def verdict(result: Result) -> tuple[str, bool]:
     error = f"error {format_error(check.error)}{' at smaller sizes' if check.shapes else ''}"
     if check.error > ALL_RIGHT_ERROR:
         return f"inexact, {error}", False
-    if check.has_shorter_reductions:
+    if check.may_hide_overflow:
         return f"not known at full size; {error}", False
     return f"all right, {error}", True
 

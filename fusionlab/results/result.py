@@ -10,7 +10,7 @@ from fusionlab.ir.program import NOT_SAVED, Inputs, Program
 from fusionlab.results.hardware import Hardware, Work
 
 HORIZONTAL_MISS = "horizontal-miss"
-OVERFLOW = "overflow"
+OVERFLOW, HARMLESS = "overflow", "harmless"  # a finding's kind, and one of its causes
 ALL_RIGHT_ERROR = 0.02  # against float64; bfloat16 alone gives about 0.002
 IN_PLACE = "update_aliases"  # the op that Thunder puts before each one that works in place
 EAGER, COMPILED, COMPILED_WITH_COMBOS = "eager", "torch.compile", "torch.compile+combo"
@@ -238,6 +238,7 @@ class Overflow:
 
     op: int  # its index in the program
     elements: int
+    is_harmless: bool = False  # no element of an output is far from float64's
 
 
 @dataclass(frozen=True)
@@ -248,7 +249,7 @@ class Check:
     detail: str = ""
     has_fault: bool = False  # a kernel's fault or a bad index ended the check
     shapes: tuple[tuple[int, ...] | None, ...] | None = None  # of the inputs, if they were smaller
-    has_shorter_reductions: bool = False  # at those shapes, so an overflow may be missed
+    may_hide_overflow: bool = False  # those shapes shorten a reduction, or leave unlike values out
     covers_races: bool = False  # the kernels were watched for races, as only the executor can
     on_random_inputs: bool = False  # in place of some of the user's own
     error: float | None = None  # the largest of `errors`
@@ -281,7 +282,8 @@ class Finding:
 
     @property
     def is_overflow(self) -> bool:
-        return self.kind == OVERFLOW
+        """Whether it is an overflow that reaches an output."""
+        return self.kind == OVERFLOW and self.cause != HARMLESS
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import prod
 
 from fusionlab.analysis import budget
+from fusionlab.ir import ops
 from fusionlab.ir.program import Program, TensorInput
 from fusionlab.jobs import JobFailed
 from fusionlab.plans import NvFuser
@@ -58,8 +59,37 @@ def _at_smaller_sizes(
     return replace(
         check,
         shapes=tuple(i.shape if isinstance(i, TensorInput) else None for i in smaller.inputs),
-        has_shorter_reductions=any(axis.is_reduced for axis in sizes),
+        may_hide_overflow=any(axis.is_reduced for axis in sizes)
+        or _leaves_values_out(whole, smaller),
     )
+
+
+def _leaves_values_out(whole: Program, smaller: Program) -> bool:
+    """Whether the part that is cut off may hold other values than the rest."""
+    inputs = zip(whole.inputs, smaller.inputs, strict=True)
+    is_cut = (
+        isinstance(old, TensorInput) and old != new and not old.is_drawn for old, new in inputs
+    )
+    counted = (op.defines[0] for op in whole.ops if op.name == "iota")
+    return any(is_cut) or any(whole.values[each] != smaller.values[each] for each in counted)
+
+
+def _may_index_out_of_range(program: Program) -> bool:
+    """Whether an input's range goes past a table that it indexes. A corner may lack that index."""
+    producers, inputs = (
+        program.producers(),
+        dict(zip(program.input_values, program.inputs, strict=True)),
+    )
+    for op in program.ops:
+        if op.name in ops.INDEXED:
+            table, index = (op.arguments[name].id for name in ops.INDEXED[op.name])
+            while producers[index].name in (*ops.VIEWS, "cast"):
+                index = producers[index].operands[0]
+            bounds = getattr(inputs.get(index), "bounds", None)
+            size = (program.values[table].shape or (1,))[op.arguments.get("dim", 0)]
+            if bounds and not 0 <= bounds[0] <= bounds[1] < size:
+                return True
+    return False
 
 
 def _on_stand_ins(checked: Checked) -> Checked:
@@ -85,7 +115,7 @@ def _smallest_alike(trial: Trial, found: Profile) -> scaling.Sizes:
     kernels = max(1, sum(each.is_generated for each in found.segments))
     if budget.of_check(whole) <= min(kernels * budget.AT_FULL_SIZE, budget.MOST):
         return {}
-    axes = scaling.axes(whole)
+    axes = [] if _may_index_out_of_range(whole) else scaling.axes(whole)
     sizes = _search(trial, found, [axis for axis in axes if not axis.is_reduced], {})
     if budget.of_check(scaling.scaled(whole, sizes)) <= budget.MOST:
         return sizes
@@ -102,8 +132,11 @@ def _search(
         good, bad, index = -1, len(steps), len(steps) - 1
         while good + 1 < bad and tries < _MAX_TRIES:
             tries += 1
-            smaller = profile(_alone(trial, scaling.scaled(whole, steps[index])), (KernelCode,))
-            good, bad = (index, bad) if _kernels(smaller) == wanted else (good, index)
+            smaller = scaling.scaled(whole, steps[index])
+            seen = profile(_alone(trial, smaller), (KernelCode,))
+            # One scalar may give two sizes, and then nvFuser finds other shapes than were meant.
+            is_alike = _kernels(seen) == wanted and program_of(seen).values == smaller.values
+            good, bad = (index, bad) if is_alike else (good, index)
             index = (good + bad) // 2
         best = steps[good] if good >= 0 else best
         if bad == len(steps) or budget.of_check(scaling.scaled(whole, best)) <= budget.AT_FULL_SIZE:

@@ -48,6 +48,36 @@ def large_and_costly_inputs(fd):
     return of(fd, lambda o, x: o.neg(x), cuda(8192, 8192) @ cuda(8192, 8192))
 
 @case
+def large_with_its_own_maximum(fd):
+    x = cuda(64, 512, 1024) * 200
+    return of(fd, lambda o, x, most: o.exp(o.sub(x, most)), x, x.amax(-1, keepdim=True))
+
+@case
+def large_with_a_late_outlier(fd):
+    x = cuda(1 << 15, 1024)
+    x[-1] += 12
+    return of(fd, lambda o, x: o.cast(o.exp(x), torch.half), x)
+
+@case
+def large_with_a_late_bad_index(fd):
+    rows = torch.arange(1 << 15, device="cuda") // ((1 << 12) - 1)
+    return of(fd, lambda o, t, rows: o.neg(o.index_select(t, rows, 0)), cuda(8, 1024), rows)
+
+@case
+def large_with_one_size_twice(fd):
+    x, size = cuda(8192), fd.define_scalar(None, dtype=torch.long)
+    fd.add_output(fd.ops.exp(fd.ops.broadcast_in_dim(fd.from_pytorch(x), [size, size], [1])))
+    return [8192, x]
+
+@case
+def sigmoid(fd):
+    return of(fd, lambda o, x: o.reciprocal(o.add(o.exp(o.neg(x)), 1.0)), cuda(4096) * 50)
+
+@case
+def unsorted(fd):
+    return of(fd, lambda o, x: o.topk(x, fd.define_scalar(8), 1, True, False), cuda(16, 256))
+
+@case
 def one_long_sum(fd):
     return of(fd, lambda o, x: o.sum(x, [0]), cuda(3 << 29))
 
@@ -157,10 +187,29 @@ def test_the_first_screen_tells_where_the_check_falls_short(ran):
     first_screen = ran.report.partition("\n## ")[0]
     stand_ins, shorter = ran["large_and_costly_inputs"]["check"], ran["one_long_sum"]["check"]
     assert (stand_ins["on_random_inputs"], stand_ins["error"]) == (True, None)
-    assert "1 was checked on random inputs in place of some of its own" in first_screen
-    assert (shorter["outcome"], shorter["has_shorter_reductions"]) == ("equal", True)
-    assert "1 was checked with shorter reductions, which may hide an overflow" in first_screen
+    assert "1 was checked on random inputs and without a verdict on overflow" in first_screen
+    assert (shorter["outcome"], shorter["may_hide_overflow"]) == ("equal", True)
+    assert "of them, an overflow at full size is not ruled out" in first_screen
     assert "`cannot_shrink`: values were not checked: it is too large" in first_screen
+
+
+def test_smaller_sizes_raise_no_alarm_and_claim_no_more_than_they_show(ran):
+    for name in ("large_with_its_own_maximum", "large_with_one_size_twice"):
+        assert (ran[name]["check"]["outcome"], ran[name]["check"]["overflow"]) == ("equal", None)
+    assert ran["large_with_its_own_maximum"]["check"]["shapes"]
+    assert ran["large_with_a_late_outlier"]["check"]["may_hide_overflow"]
+    assert not ran["large"]["check"]["may_hide_overflow"]
+    assert "index 8 is out of range" in ran["large_with_a_late_bad_index"]["error"]
+
+
+def test_an_overflow_that_reaches_no_output_stays_off_the_first_screen(ran):
+    (finding,) = found(ran["sigmoid"], "overflow")
+    assert "That does no harm to the outputs" in finding["summary"]
+    assert "| `sigmoid` | overflow" not in ran.report
+
+
+def test_an_open_order_is_no_error_against_float64(ran):
+    assert (ran["unsorted"]["check"]["outcome"], ran["unsorted"]["check"]["error"]) == ("equal", 0)
 
 
 def test_a_race_is_named_with_its_tensor_its_accesses_and_its_line(ran):
@@ -213,6 +262,18 @@ def scaled(fd):
     ran = run_cases(tmp_path, body, "--dtype=half", "--fail-on=overflow", checks=True)
     (finding,) = found(ran["scaled"], "overflow")
     assert (ran.status, "input 0 as half" in finding["title"]) == (1, True)
+
+
+def test_inputs_that_vanish_as_they_are_retyped_make_a_dtype_inexact(tmp_path):
+    body = """
+@case
+def tiny(fd):
+    x = cuda(64) * 1e-9
+    fd.add_output(fd.ops.mul(fd.from_pytorch(x), 1e4))
+    return [x]
+"""
+    ran = run_cases(tmp_path, body, "--dtype=float,half", checks=True)
+    assert re.search(r"`tiny` \| all right, .* \| \*\*inexact, error 100%", ran.report)
 
 
 def test_no_room_for_the_inputs_is_an_error(tmp_path):

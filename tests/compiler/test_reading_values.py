@@ -62,6 +62,15 @@ assert torch.cond(ones(3).sum() > 0, lambda x: x.cumsum(0), torch.neg, [ones(3)]
 traced = torch.jit.trace(lambda x: x.cumsum(0) * 2 + 1, ones(3))
 assert [traced(ones(3))[2].item() for _ in range(4)] == [7] * 4
 
+with torch.inference_mode():
+    assert ones(2, 3).cumsum(1).t().reshape(-1).half().tolist() == [1, 1, 2, 2, 3, 3]
+
+def peeking(graph, inputs):
+    assert inputs[0].max().item() == 3
+    return graph.forward
+
+assert torch.compile(torch.neg, backend=peeking)(ones(3).cumsum(0))[2] == -3
+
 found = []
 thread = threading.Thread(target=lambda: found.append(ones(3).cumsum(0)))
 thread.start(), thread.join()
@@ -131,8 +140,13 @@ def test_a_cases_sizes_come_from_computed_values_or_it_fails_at_the_read(tmp_pat
             "fd = doubled.last\n(y,) = fd.execute([ones(3).half()])\ny.tolist()\n",
             f"the fusion at line {last_line('') + 3} failed",
         ),
+        (
+            "w = ones(4, 2).requires_grad_()\n"
+            "F.embedding_bag(ones(2, 2).long(), w, mode='sum').sum().backward()\nw.grad.tolist()\n",
+            "the CPU's _embedding_bag lacks one of CUDA's results",
+        ),
     ],
-    ids=["too large", "after a failed fusion"],
+    ids=["too large", "after a failed fusion", "a result that only CUDA gives"],
 )
 def test_a_script_stops_where_it_reads_what_cannot_be_computed(tmp_path, text, why):
     text = f"doubled(ones(3))\n{text}"
@@ -155,10 +169,29 @@ def test_a_failed_assertion_is_set_against_the_check(tmp_path, checks):
     assert ("The assertion is stricter than rounding allows" in ran.report) == checks
 
 
+def test_thunderfx_takes_the_branch_that_a_gpu_would(tmp_path):
+    text = """from thunder.dynamo import thunderfx
+def branching(x):
+    y = x.exp()
+    return y * 2 if y.sum() > 0 else -y
+x = torch.zeros(8, 64, device="cuda", requires_grad=True)
+thunderfx(branching)(x).sum().backward()
+assert x.grad.eq(2).all()
+"""
+    ran = script(tmp_path, text, "--with", "lightning-thunder==0.2.6")
+    assert (ran.status, len(ran.results) > 1) == (0, True), ran.err
+
+
+def test_an_assertion_on_the_device_counts(tmp_path):
+    text = "torch._assert_async((doubled(ones(3)) > 5).all())\n"
+    ran = script(tmp_path, text)
+    assert (ran.status, f"stopped at line {last_line(text)}" in ran.err) == (1, True)
+
+
 def test_a_profiler_gives_no_time_of_0(tmp_path):
     text = """doubled(ones(3), profile=True)
 print("nvFuser:", doubled.last.profile().kernel_profiles[0].time_ms)
 """
     ran = script(tmp_path, text)
     assert "nvFuser: nan" in ran.err
-    assert "reads a profiler's GPU times, which are not real" in ran.err
+    assert "reads GPU times, which are not real" in ran.err

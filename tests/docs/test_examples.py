@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 # These download gigabytes, so their arguments are only parsed. nox's cuda session runs the like.
 DOWNLOADS = re.compile(r"--with |--toolchain |toolchains (install|remove)")
-FAILS = "run examples/strided_update.py --values"  # it is the example of a wrong result
+FAILS = "run examples/strided_update.py"  # it is the example of a wrong result
 
 
 def fences(page):

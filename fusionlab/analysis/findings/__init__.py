@@ -39,7 +39,7 @@ def find(
 def _with_share(finding: Finding, profile: Profile) -> Finding:
     """Cap the finding's saving at the whole time, and add its share of that time."""
     total = profile.time.us if profile.time else None
-    if not total or finding.is_overflow:
+    if not total or finding.kind == OVERFLOW:
         return replace(finding, stake_us=round(finding.stake_us, 2))
     saving = min(finding.stake_us, total)
     return replace(finding, stake_us=round(saving, 2), share=round(saving / total, 4))

@@ -6,7 +6,7 @@ from math import prod
 from fusionlab.analysis.findings.savings import Claim, FindingKind
 from fusionlab.formatting import format_error
 from fusionlab.ir.program import Op
-from fusionlab.results.result import ALL_RIGHT_ERROR, Finding, Profile
+from fusionlab.results.result import HARMLESS, Finding, Profile
 
 
 def overflows(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
@@ -18,10 +18,10 @@ def overflows(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
     share = f"{count:,} of {prod(value.shape or ()):,} elements"
     what = _what(op, value.dtype, program.input_ops)
     smaller = " at the smaller sizes that were checked" if check.shapes else ""
-    effect = ""
+    is_harmless = check.overflow.is_harmless
+    effect = ". That does no harm to the outputs" if is_harmless else ""
     if check.error is not None:
-        still = "still only " if check.error <= ALL_RIGHT_ERROR else ""
-        effect = f". The outputs' error against float64 is {still}{format_error(check.error)}"
+        effect += f". The outputs' error against float64 is {format_error(check.error)}"
     holders = (i for i, each in enumerate(profile.segments) if each.holds(check.overflow.op))
     finding = Finding(
         kind.name,
@@ -29,9 +29,9 @@ def overflows(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
         f"{what[0].upper()}{what[1:]} gives inf or NaN in {share}{smaller}, "
         f"where the same arithmetic in float64 does not{effect}",
         lines=(op.line,) if op.line else (),
-        title=f"overflow: {what} gives inf or NaN in {share}",
-        remedy=_remedy(op, value.dtype),
-        cause=op.name,
+        title=f"overflow: {what} gives inf or NaN in {share}{' checked' if check.shapes else ''}",
+        remedy="" if is_harmless else _remedy(op, value.dtype),
+        cause=HARMLESS if is_harmless else op.name,
     )
     yield Claim(finding, {})
 

@@ -15,7 +15,7 @@ from fusionlab.formatting import (
 from fusionlab.report import baselines, markup, phrases
 from fusionlab.report.pages import ListLimit
 from fusionlab.report.sections import segments
-from fusionlab.results.result import Cut, Finding, Reason, Result, Segment
+from fusionlab.results.result import OVERFLOW, Cut, Finding, Reason, Result, Segment
 
 _MAX_UNFOLDED_CUTS = 8
 _NEVER_TRIED = "The segmenter never tried to merge just these"
@@ -132,7 +132,7 @@ def _finding(finding: Finding, result: Result, limit: ListLimit) -> Iterator[str
     if finding.lines and not is_miss:
         where.append(format_ranges("line", finding.lines))
     text = f"{finding.summary}. It could save {phrases.saving(finding, result)}"
-    if finding.is_overflow:
+    if finding.kind == OVERFLOW:
         text = finding.summary
     elif is_miss:
         launches = pluralize(finding.launches_saved, "launch", "launches")

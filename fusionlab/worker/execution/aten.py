@@ -1,6 +1,7 @@
 """Running one of ATen's ops for CUDA tensors on the CPU: a virtual GPU's memory is the host's."""
 
 import contextlib
+import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -110,6 +111,15 @@ def _computes(op: Any) -> bool:
     return not (op.is_view or torch.Tag.inplace_view in op.tags or name_of(op) in _NO_KERNEL)
 
 
+@cache
+def is_composite(op: Any) -> bool:
+    """Whether an op does nothing but call others."""
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    with contextlib.suppress(RuntimeError):  # the dispatcher does not know all of TorchScript's
+        return has_kernel("CompositeImplicitAutograd") and not has_kernel("CUDA")
+    return False
+
+
 def with_tensors(op: Any, args: Any) -> Any:
     """Return TorchScript's constants as tensors again. A dispatch mode gets them as numbers."""
     if not args or type(args[0]) not in (int, float) or any(map(torch.is_tensor, args)):
@@ -166,16 +176,23 @@ def next_seed(op: Any, kwargs: dict[str, Any]) -> int:
     return hash((generator.initial_seed(), offset))
 
 
-def fill(op: Any, args: Any, kwargs: dict[str, Any], results: Any, seed: int) -> None:
-    """Compute an op into the results that its CUDA version has laid out. All are CPU tensors."""
+def fill(op: Any, args: Any, kwargs: dict[str, Any], results: Any, seed: int) -> list[int]:
+    """Compute an op into the results that its CUDA version has laid out. All are CPU tensors.
+
+    It returns the positions of the results that the CPU's version does not give.
+    """
     if name_of(op) == "_to_copy":
         _copy(torch.ops.aten.copy_.default, results, args[0])
-        return
-    computed = leaves(_compute(op, args, kwargs, seed))
-    for result, values in zip(leaves(results), computed, strict=False):
-        is_kept = torch.is_tensor(result) and torch.is_tensor(values) and values.numel()
-        if is_kept and result.numel() and result.data_ptr() != values.data_ptr():
+        return []
+    computed, missing = leaves(_compute(op, args, kwargs, seed)), []
+    for position, (result, values) in enumerate(zip(leaves(results), computed, strict=False)):
+        if not (torch.is_tensor(result) and result.numel()):
+            continue
+        if not torch.is_tensor(values) or values.numel() != result.numel():
+            missing.append(position)
+        elif result.data_ptr() != values.data_ptr():
             result.copy_(values.reshape(result.shape))
+    return missing
 
 
 def run(op: Any, args: Any, kwargs: dict[str, Any], seed: int) -> Any:
@@ -272,6 +289,11 @@ def _softmax(op: Any, tensor: Any, dim: int, to_float: bool, **kwargs: Any) -> A
     return op(tensor.float() if to_float else tensor, dim, False, **kwargs)
 
 
+def _decomposed(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Compute an op that has no version for the CPU, by torch's own formula for it."""
+    return importlib.import_module("torch._decomp").decomposition_table[op](*args, **kwargs)
+
+
 # The ops whose CPU versions differ from CUDA's, made to give what CUDA's do.
 # Each function takes its op, and then the arguments.
 _LIKE_CUDA: dict[str, Callable[..., Any]] = {
@@ -279,6 +301,8 @@ _LIKE_CUDA: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_PRODUCTS, _in_float),
     **dict.fromkeys(["native_layer_norm", "_fused_rms_norm"], partial(_in_float, narrowed=1)),
     "native_layer_norm_backward": _in_float,
+    **dict.fromkeys(["cudnn_batch_norm", "cudnn_batch_norm_backward"], _decomposed),
+    "_fused_rms_norm_backward": _decomposed,
     "_softmax": _softmax,
     "_log_softmax": _softmax,
 }

@@ -46,8 +46,12 @@ def start(settings: ExecutorSettings) -> None:
     _stay_on_while_printing(current)
     _stay_on_in_threads(current)
     _keep_dynamo_out()
+    # Dynamo turns modes off as it compiles, but a backend may compute with the real inputs.
+    torch._TorchCompileWrapper.__call__ = current.within(torch._TorchCompileWrapper.__call__)
     _count_memory()
     torch._C._jit_set_texpr_fuser_enabled(False)  # TorchScript's own kernels come without PTX
+    with contextlib.suppress(AttributeError):  # its launches would come unannounced
+        torch.utils.deterministic.fill_uninitialized_memory = False
 
 
 def _stay_on_while_printing(lazy: "LazySession") -> None:
@@ -169,10 +173,18 @@ class LazySession(session.Session):
         """Let torch.compile, and Thunder on it, trace as they would without this mode."""
         return True
 
+    def takes_whole(self, op: Any) -> bool:
+        """A composite op arrives whole only in inference mode."""
+        return not aten.is_composite(op)
+
     def run_other(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Run an op that launches nothing itself. A custom op or `cond` may call some that do."""
         if isinstance(op, torch._ops.HigherOrderOperator):
             return op(*(self.within(each) if callable(each) else each for each in args), **kwargs)
+        if aten.is_composite(op) and aten.gpu_tensors(args, kwargs):
+            return self.within(op._op_dk)(
+                torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs
+            )
         if op.namespace not in aten.NAMESPACES:
             for key in ("CUDA" if aten.gpu_tensors(args, kwargs) else "CPU", _ANY_DEVICE):
                 if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
@@ -183,17 +195,21 @@ class LazySession(session.Session):
     @_locked
     def run_aten(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         seed, lacked = aten.next_seed(op, kwargs), device.calls_lacked()
-        self._is_dry, self._has_read = True, False
+        self._is_dry, self._has_read = True, "assert" in aten.name_of(op)
+        results = not_launched = None
         try:
             results = op(*args, **kwargs)
-        except Exception:
+        except Exception as error:
             if not (self._has_read or (device.calls_lacked() > lacked and not self.needs_launches)):
                 raise
-            self._has_read = True
+            not_launched = None if self._has_read else error
         finally:
             self._is_dry = False
-        if self._has_read:
-            return self._run_at_once(op, args, kwargs, seed)
+        if self._has_read or not_launched:
+            try:
+                return self._run_at_once(op, args, kwargs, seed)
+            except CannotCompute as error:
+                raise not_launched or self._refusal(str(error)) from None
         self._defer(op, args, kwargs, results, seed)
         return results
 
@@ -250,7 +266,7 @@ class LazySession(session.Session):
         if aten.name_of(op).endswith(_ONLY_SHAPE):
             given = given[1:]
         views = tree_map(self._kept, (args, kwargs, results))
-        run = partial(self._replay, op, views, seed)
+        run = partial(self._replay, op, views, seed, torch.get_default_dtype())
         self._add(Step(run, given, writes, aten.work(op, args, kwargs, results)))
 
     def _draw(self, op: Any, args: Any, kwargs: Any, result: Any, seed: int) -> Draw | None:
@@ -268,26 +284,26 @@ class LazySession(session.Session):
             return _View(self._buffer(value), aten.Layout.of(value))
         return value.detach().clone() if isinstance(value, torch.Tensor) else value
 
-    def _replay(self, op: Any, views: Any, seed: int) -> None:
+    def _replay(self, op: Any, views: Any, seed: int, default_dtype: Any) -> None:
         args, kwargs, results = tree_map(
             lambda each: each.on_cpu() if isinstance(each, _View) else each, views
         )
-        with self.on_cpu(op, Buffer.resident_bytes):
+        with self.on_cpu(op, Buffer.resident_bytes), _default_dtype(default_dtype):
             if attention.is_fused(op):
                 attention.fill(op, args, kwargs, results)
-            else:
-                aten.fill(op, args, kwargs, results, seed)
+                return
+            missing = aten.fill(op, args, kwargs, results, seed)
+        for view in (aten.leaves(views[2])[position] for position in missing):
+            if isinstance(view, _View) and view.buffer:
+                view.buffer.lost = f"the CPU's {aten.name_of(op)} lacks one of CUDA's results"
 
     def _run_at_once(self, op: Any, args: Any, kwargs: dict[str, Any], seed: int) -> Any:
         given = self.buffers((args, kwargs))
         self._before_write(self.buffers(aten.mutated(op, args, kwargs)))
-        try:
-            if why := self.compute(given):
-                raise CannotCompute(why)
-            with self.on_cpu(op, Buffer.resident_bytes, own_errors=True):
-                results = aten.run(op, args, kwargs, seed)
-        except CannotCompute as error:
-            raise self._refusal(str(error)) from None
+        if why := self.compute(given):
+            raise CannotCompute(why)
+        with self.on_cpu(op, Buffer.resident_bytes, own_errors=True):
+            results = aten.run(op, args, kwargs, seed)
         for buffer in self.buffers(results):
             buffer.make_resident(is_filled=True)
         return results
@@ -299,7 +315,14 @@ class LazySession(session.Session):
 
     @_locked
     def _before_copy(self, to: int, source: int | None, size: int) -> Verdict:
-        """Decide on a copy or a fill that the driver is asked for."""
+        """Decide on a copy or a fill that the driver is asked for. No exception may leave for C."""
+        try:
+            return self._judge_copy(to, source, size)
+        except BaseException as error:
+            driver.explain_next_error(f"fusionlab failed to compute what is copied: {error!r}")
+            return Verdict.FAIL
+
+    def _judge_copy(self, to: int, source: int | None, size: int) -> Verdict:
         written, read = self.pending.buffer_at(to), self.pending.buffer_at(source or 0)
         if self._is_dry:
             if read and not written:
@@ -319,6 +342,16 @@ class LazySession(session.Session):
         error = NotComputed(f"it reads values that the virtual GPU cannot compute, as {why}")
         self.on_refusal(error)
         return error
+
+
+@contextlib.contextmanager
+def _default_dtype(dtype: Any) -> Iterator[None]:
+    now = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(now)
 
 
 def _fill(whole: _View, draw: Draw) -> None:

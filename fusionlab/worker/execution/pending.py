@@ -93,14 +93,14 @@ class Pending:
             buffer.readers, buffer.draw, self._last[buffer] = WeakSet(), step.draw, step
         for buffer in step.reads:
             buffer.readers.add(step)
-        while start := driver.next_freed():
-            self._last.pop(self._buffers.pop(start), None)
+        self._forget_freed()
 
     def work_for(self, buffers: Iterable[Buffer]) -> int:
         return sum(step.work for step in self._steps_for(buffers))
 
     def compute(self, buffers: Sequence[Buffer]) -> str | None:
         """Give these buffers their values. Return why one of them cannot get them, if so."""
+        self._forget_freed()
         for step in self._steps_for(buffers):
             self._run(step)
         for buffer in buffers:
@@ -117,6 +117,10 @@ class Pending:
         """Note that for all memory which has been allocated so far."""
         self._lost_until = driver.allocations_made(), why
         self.lose(self._buffers.values(), why)
+
+    def _forget_freed(self) -> None:
+        while start := driver.next_freed():
+            self._last.pop(self._buffers.pop(start), None)
 
     def _steps_for(self, buffers: Iterable[Buffer]) -> list[Step]:
         found: set[Step] = set()
@@ -136,7 +140,7 @@ class Pending:
         except CannotCompute as error:
             lost = str(error)
         for buffer in step.writes:
-            buffer.lost = lost
+            buffer.lost = buffer.lost or lost
         step.run, step.reads, step.writes, step.after, step.after_readers = None, (), (), [], []
 
     def _prepare(self, buffers: Sequence[Buffer], is_filled: bool = False) -> str | None:

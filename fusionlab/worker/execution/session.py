@@ -42,6 +42,10 @@ class Session(TorchDispatchMode):  # type: ignore[misc]
         """Return the results of an op that launches a kernel."""
         raise NotImplementedError
 
+    def takes_whole(self, op: Any) -> bool:
+        """Whether an op that launches a kernel goes to `run_aten`."""
+        return device.is_computing()
+
     def run_other(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return op(*args, **kwargs)
 
@@ -95,10 +99,12 @@ class Session(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if _is_faking():
+            return op(*args, **kwargs)
         if types and set(types) != {torch.Tensor}:
-            return NotImplemented  # a subclass, such as a fake tensor, takes it first
+            return NotImplemented  # a subclass takes it first
         try:
-            if aten.launches_kernel(op, args, kwargs) and device.is_computing():
+            if aten.launches_kernel(op, args, kwargs) and self.takes_whole(op):
                 return self.run_aten(op, args, kwargs)
             return self.run_other(op, args, kwargs)
         except RuntimeError as error:
@@ -119,6 +125,12 @@ class Session(TorchDispatchMode):  # type: ignore[misc]
         except BaseException as error:
             self.cannot_run(str(error) or type(error).__name__)
         return False
+
+
+def _is_faking() -> bool:
+    """Whether torch traces with fake tensors, which have no values."""
+    keys = getattr(torch._C, "_TorchDispatchModeKey", None)
+    return bool(keys and torch._C._get_dispatch_mode(keys.FAKE))
 
 
 _text = cache(bytes.decode)  # so that all launches of a kernel share one copy

@@ -91,6 +91,8 @@ def of_op(op: Any, args: Any, kwargs: dict[str, Any], result: Any, seed: int) ->
             return None  # a GPU saturates
         function, plain = "alias.default", {}
     elif torch.Tag.pointwise in op.tags and torch.Tag.nondeterministic_seeded not in op.tags:
+        if any(isinstance(each, Draw) and each.dtype != result.dtype for each in args):
+            return None  # the default dtype, as it is now, may have decided
         function = op.__name__
     else:
         return None

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
+from fusionlab.analysis import budget
 from fusionlab.errors import FusionError
 from fusionlab.ir import dtypes
-from fusionlab.ir.program import Program, ScalarInput, TensorInput
+from fusionlab.ir.program import DRAW_SUFFIX, Program, ScalarInput, TensorInput, span
 from fusionlab.worker.gpu import device as gpu
 
 _CHUNK_ELEMENTS = 1 << 18
-DRAW_SUFFIX = ".draw"  # a file of saved values is a pickled draw, or raw and named after its dtype
 
 
 def torch_dtype(name: str) -> Any:
@@ -36,6 +36,8 @@ def make_inputs(program: Program, device: str | None = None) -> list[Any]:
     torch.manual_seed(0)
     storages: dict[int, Any] = {}
     inputs = []
+    tensors = (each for each in program.inputs if isinstance(each, TensorInput))
+    are_all_drawn = all(each.is_drawn for each in tensors)
     for position, recorded in enumerate(program.inputs):
         if isinstance(recorded, ScalarInput):
             inputs.append(recorded.value)
@@ -43,7 +45,7 @@ def make_inputs(program: Program, device: str | None = None) -> list[Any]:
         owner = program.storage_owner(position)
         if owner not in storages:
             storages[owner] = _storage(
-                recorded, program.storage_span(recorded), device or recorded.device
+                recorded, program.storage_span(recorded), device or recorded.device, are_all_drawn
             )
         inputs.append(storages[owner].as_strided(recorded.shape, recorded.strides, recorded.offset))
     return inputs
@@ -54,14 +56,13 @@ def whole_storage(program: Program, recorded: TensorInput, tensor: Any) -> Any:
     return tensor.detach().as_strided((program.storage_span(recorded),), (1,), 0)
 
 
-def _storage(like: TensorInput, length: int, device: str) -> Any:
+def _storage(like: TensorInput, length: int, device: str, are_all_drawn: bool) -> Any:
     dtype = torch_dtype(like.dtype)
     if like.values is not None:
         values = list(islice(cycle(like.values), length))
         return torch.tensor(values, dtype=dtype, device=device)
     if like.saved and (device == "cpu" or gpu.is_computing()):
-        files = [like.saved] if isinstance(like.saved, str) else like.saved
-        parts = [_load(Path(file), like, length) for file in files]
+        parts = [_load(Path(file), like, length, are_all_drawn) for file in like.saved_files]
         return (torch.cat(parts) if len(parts) > 1 else parts[0])[:length].to(device, dtype)
     if like.dtype == "bool" or like.dtype in dtypes.INTEGER:
         low, high = (0, 1) if like.dtype == "bool" else like.bounds or (0, 0)  # 0 is in any bounds
@@ -73,20 +74,35 @@ def _storage(like: TensorInput, length: int, device: str) -> Any:
     return torch.randn(length, dtype=dtype, device=device)
 
 
-def _load(file: Path, like: TensorInput, length: int) -> Any:
-    """Return saved values on the CPU. Of a draw, no more than `length` are made."""
+def saved_dtype(like: TensorInput) -> Any:
+    """Return the dtype in which an input's values were saved, which is the user's own."""
+    file = Path(like.saved_files[0])
+    is_draw = file.suffix == DRAW_SUFFIX
+    return pickle.loads(file.read_bytes())[0].dtype if is_draw else getattr(torch, file.suffix[1:])
+
+
+def _load(file: Path, like: TensorInput, length: int, are_all_drawn: bool) -> Any:
+    """Return the first `length` saved values on the CPU, or a smaller input's corner of them.
+
+    Any values of a draw are as good as its corner, unless another input was computed from it.
+    """
+    old_strides = like.saved_strides or like.strides
     if file.suffix == DRAW_SUFFIX:
         draw, saved_length = pickle.loads(file.read_bytes())
-        return draw.fill(torch.empty(min(length, saved_length), dtype=draw.dtype, device="cpu"))
-    dtype, size = getattr(torch, file.suffix[1:]), file.stat().st_size
-    if not size:
-        return torch.empty(0, dtype=dtype, device="cpu")
-    saved = torch.from_file(str(file), size=size, dtype=torch.uint8, device="cpu").view(dtype)
-    if like.saved_strides in (None, like.strides):
+        if are_all_drawn or saved_length > budget.FOR_INPUTS:
+            old_strides = like.strides
+        needed = min(max(length, like.offset + span(like.shape, old_strides)), saved_length)
+        saved = draw.fill(torch.empty(needed, dtype=draw.dtype, device="cpu"))
+    elif size := file.stat().st_size:
+        data = torch.from_file(str(file), size=size, dtype=torch.uint8, device="cpu")
+        saved = data.view(getattr(torch, file.suffix[1:]))
+    else:
+        saved = torch.empty(0, dtype=getattr(torch, file.suffix[1:]), device="cpu")
+    if old_strides == like.strides:
         return saved
     shape = [size if stride else 1 for size, stride in zip(like.shape, like.strides, strict=True)]
     smaller = saved[:length].clone()
-    corner = saved.as_strided(shape, like.saved_strides, like.offset)
+    corner = saved.as_strided(shape, old_strides, like.offset)
     smaller.as_strided(shape, like.strides, like.offset).copy_(corner)
     return smaller
 

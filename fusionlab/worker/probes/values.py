@@ -167,11 +167,14 @@ def _against_reference(program: Program, got: list[Any], inputs: list[Any], wher
     except Exception as error:
         return Checked(comparison.reference_failed(error))
     if checked.check.outcome == "differs":
-        return Checked(Check("not checked", orders.why_open)) if orders.why_open else checked
+        why = orders.why_open(checked.output)
+        return Checked(Check("not checked", why)) if why else checked
     if not reference.unsupported(program):
         # Without float64 there is no error to give, and the report says so.
         with contextlib.suppress(RuntimeError, IndexError):
-            check = accuracy.with_accuracy(checked.check, program, got, inputs, where, non_finite)
+            check = accuracy.with_accuracy(
+                checked.check, program, got, inputs, where, non_finite, orders.adopt
+            )
             return replace(checked, check=check)
     return checked
 

@@ -14,12 +14,12 @@ from typing import Any
 import torch
 
 from fusionlab.analysis import budget
-from fusionlab.ir.program import Program, TensorInput
+from fusionlab.ir.program import DRAW_SUFFIX, Program, TensorInput
 from fusionlab.results.answers import Recording
 from fusionlab.worker.execution import aten, lazy
 from fusionlab.worker.execution.pending import CannotCompute
 from fusionlab.worker.gpu import device
-from fusionlab.worker.gpu.tensors import DRAW_SUFFIX, whole_storage
+from fusionlab.worker.gpu.tensors import whole_storage
 
 
 def seed() -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from fusionlab.ir import dtypes, ops
+from fusionlab.ir import ops
 from fusionlab.ir.program import Op, Program, TensorInput
 from fusionlab.results.result import ALL_RIGHT_ERROR, Check, Overflow
-from fusionlab.worker.gpu.tensors import chunks, make_inputs
+from fusionlab.worker.gpu.tensors import chunks, dtype_name, make_inputs, saved_dtype
 from fusionlab.worker.values import reference
 
 _ONLY_MOVE = {*ops.VIEWS, "define_tensor", "define_scalar", "size"}
@@ -45,55 +45,71 @@ class NonFinite:
 
 
 def with_accuracy(
-    check: Check, program: Program, got: list[Any], inputs: list[Any], where: str, seen: NonFinite
+    check: Check,
+    program: Program,
+    got: list[Any],
+    inputs: list[Any],
+    where: str,
+    seen: NonFinite,
+    on_op: reference.OnOp,
 ) -> Check:
     """Add each output's error and the first overflow. `seen` is of the reference that rounds."""
-    exact_seen = NonFinite()
-    exact_inputs = _before_retyping(program, inputs, where, seen, exact_seen)
-    distances = [_Distance() if _is_float(each) else None for each in got]
+    exact_seen, exact_inputs = NonFinite(), _before_retyping(program, inputs, where)
+    is_retyped = False
+    input_ops = (index for index, op in enumerate(program.ops) if op.is_input)
+    for index, given, exact in zip(input_ops, inputs, exact_inputs, strict=True):
+        if exact is not given:
+            is_retyped = True
+            seen.add(index, given)
+            exact_seen.add(index, exact)
+    has_non_finite = bool(seen.all.total())
+    distances = [_Distance(has_non_finite) if _is_float(each) else None for each in got]
 
     def on_part(position: int, index: tuple[Any, ...], exact: Any) -> None:
         if (distance := distances[position]) and exact is not None:
             distance.add(got[position][index].to(exact.device), exact)
 
-    is_same = all(a is b for a, b in zip(inputs, exact_inputs, strict=True))
-    if not (is_same and all(op.name in _ONLY_MOVE for op in program.ops)):
-        on_op = exact_seen.count if seen.all.total() else None
-        reference.run_in_float64(program, exact_inputs, where, on_part, on_op)
+    def after_op(op: Op, operands: list[Any], results: list[Any]) -> None:
+        on_op(op, operands, results)
+        if has_non_finite:
+            exact_seen.count(op, operands, results)
+
+    if is_retyped or not all(op.name in _ONLY_MOVE for op in program.ops):
+        reference.run_in_float64(program, exact_inputs, where, on_part, after_op)
     errors = tuple(each.error if each else None for each in distances)
     error = max((each for each in errors if each is not None), default=None)
-    is_harmless = (error or 0) <= ALL_RIGHT_ERROR
+    is_harmless = all(each and each.is_near_everywhere for each in distances)
     overflow = None
     for index, count in sorted((seen.all - exact_seen.all).items()):
         is_mask = is_harmless and count <= seen.negative[index] - exact_seen.negative[index]
         if not is_mask:
-            overflow = Overflow(index, count)
+            overflow = Overflow(index, count, is_harmless)
             break
     return replace(check, error=error, errors=errors, overflow=overflow)
 
 
-def _before_retyping(
-    program: Program, inputs: list[Any], where: str, seen: NonFinite, exact_seen: NonFinite
-) -> list[Any]:
-    """Return the inputs, with the user's own numbers where `--dtype` has made them infinite."""
-    exact = list(inputs)
-    indices = [index for index, op in enumerate(program.ops) if op.is_input]
-    for position, (index, given) in enumerate(zip(indices, program.inputs, strict=True)):
-        if isinstance(given, TensorInput) and given.saved and given.dtype in dtypes.FLOATING:
-            seen.add(index, inputs[position])
-            if index in seen.all:
-                wide = replace(program, inputs=(replace(given, dtype="double", storage=None),))
-                (own,) = make_inputs(wide, where)
-                exact[position] = inputs[position].double().where(inputs[position].isfinite(), own)
-                exact_seen.add(index, exact[position])
-    return exact
+def _before_retyping(program: Program, inputs: list[Any], where: str) -> list[Any]:
+    """Return the inputs, with the user's own numbers for those that `--dtype` has cast."""
+    own = [
+        replace(given, dtype=dtype_name(saved_dtype(given)))
+        if isinstance(given, TensorInput) and given.saved
+        else given
+        for given in program.inputs
+    ]
+    if tuple(own) == program.inputs:
+        return inputs
+    made = make_inputs(replace(program, inputs=tuple(own)), where)
+    pairs = zip(inputs, made, own, program.inputs, strict=True)
+    return [given if before == after else new for given, new, before, after in pairs]
 
 
 class _Distance:
     """The norm of an output's error as a share of its own, where float64 is finite."""
 
-    def __init__(self) -> None:
-        self._off = self._size = 0.0
+    def __init__(self, watches_elements: bool) -> None:
+        self._watches_elements = watches_elements
+        self._off = self._size = self._worst = 0.0
+        self._elements = 0
         self._has_lost_elements = False
 
     def add(self, found: Any, exact: Any) -> None:
@@ -104,10 +120,18 @@ class _Distance:
                 is_finite = wanted.isfinite()
                 self._has_lost_elements |= bool((is_finite & ~gaps.isfinite()).any())
                 wanted, off = wanted.where(is_finite, 0), _norm(gaps.where(gaps.isfinite(), 0))
-            self._off, self._size = (
-                math.hypot(self._off, off),
-                math.hypot(self._size, _norm(wanted)),
-            )
+            self._off = math.hypot(self._off, off)
+            self._size = math.hypot(self._size, _norm(wanted))
+            self._elements += wanted.numel()
+            if self._watches_elements and wanted.numel():
+                excess = gaps.abs().nan_to_num_(0, 0, 0) - ALL_RIGHT_ERROR * wanted.abs()
+                self._worst = max(self._worst, float(excess.max()))
+
+    @property
+    def is_near_everywhere(self) -> bool:
+        """Whether no element is off by more than a small share of itself and of a typical one."""
+        typical = self._size / math.sqrt(self._elements or 1)
+        return not self._has_lost_elements and self._worst <= ALL_RIGHT_ERROR * typical
 
     @property
     def error(self) -> float:

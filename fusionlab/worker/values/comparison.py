@@ -95,6 +95,7 @@ def compare(program: Program, got: list[Any], run_reference: Reference) -> Check
         if why := output.why_inconclusive():
             return output.verdict("not checked", why)
     nans = [f"{each.nans:,} of {each.size} are NaN in both" for each in outputs if each.nans]
+    nans += [f"{o.infinities:,} of {o.size} are inf in both" for o in outputs if o.infinities]
     loose = [
         f"rounding may make {o.unbounded:,} of {o.size} anything" for o in outputs if o.unbounded
     ]
@@ -108,7 +109,7 @@ class _NotPlain(Exception):
 def is_plainly_equal(
     program: Program, got: list[Any], run_in_parts: Callable[[reference.OnPart], None]
 ) -> bool:
-    """Tell, without keeping the reference's outputs, that large ones are finite and need no excuse."""
+    """Tell, without keeping the reference's outputs, that large ones are plainly near."""
     tensors = {position: each for position, each in enumerate(got) if each is not None}
     if not all(map(torch.is_tensor, tensors.values())):
         return False
@@ -159,7 +160,7 @@ class _Output:
         self.position, self.name = position, program.output_name(position)
         self.wanted = _as_tensor(wanted)
         self.found = _as_tensor(found).to(self.wanted.device)
-        self.nans = self.suspect_count = self.unbounded = 0
+        self.nans = self.infinities = self.suspect_count = self.unbounded = 0
         self._suspects = torch.zeros(0)
         self._most_unstable = 0
         has_floats = any(value.dtype in _FLOAT_DTYPES for value in program.values)
@@ -194,6 +195,7 @@ class _Output:
             self._suspects[index] = ~self._is_near(found, wanted, 0)
             self.suspect_count += int(self._suspects[index].count_nonzero())
             self.nans += int(wanted.isnan().count_nonzero())
+            self.infinities += int((wanted == torch.inf).count_nonzero())
 
     def excuse(self, disturbed: Any) -> None:
         disturbed, unstable = _as_tensor(disturbed), 0

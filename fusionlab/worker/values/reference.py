@@ -37,11 +37,6 @@ _FLOAT64 = {
 }
 _HUGE = 1 << 26  # elements
 
-_INDEXED = {  # the parameters that are the table and its indices
-    **dict.fromkeys(["gather", "take_along_axis", "index_select", "scatter"], ("arg", "index")),
-    "embedding_fwd": ("weight", "input"),
-}
-
 
 class Undefined(Exception):
     """The program has no one right result for its inputs."""
@@ -112,7 +107,7 @@ def run_in_parts(
             arguments = tree_map(partial(_widened, dtype=torch.float), arguments)
         if op.name in COMPARISONS and any(type(each) is float for each in arguments[0]):
             arguments = tree_map(_integers_in_double, arguments)
-        if op.name in _INDEXED:
+        if op.name in ops.INDEXED:
             _check_indices(op, dict(zip(op.arguments, arguments[0], strict=False)) | arguments[1])
         if rounding:
             arguments = rounding.flushed(op, arguments)
@@ -289,7 +284,7 @@ def stored(tensor: Any, but: int | None = None) -> Any:
 
 def _check_indices(op: Op, given: dict[str, Any]) -> None:
     """Refuse the indices that give no defined result. torch would wrap some, and nvFuser none."""
-    table, indices = (given[name] for name in _INDEXED[op.name])
+    table, indices = (given[name] for name in ops.INDEXED[op.name])
     indices, dim = stored(indices, but=given.get("dim")), given.get("dim", 0)
     size = table.shape[dim] if table.dim() else 1
     for index in map(int, indices.aminmax()) if indices.numel() else ():

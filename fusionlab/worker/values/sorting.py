@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from fusionlab.ir.program import Op, Program
+from fusionlab.transforms.editing import ops_needed_for
 
 
 def topk(arg: Any, k: Any, dim: int = -1, largest: bool = True, sorted: bool = False) -> Any:
@@ -27,7 +28,16 @@ class Orders:
         sorts = {i: op for i, op in enumerate(program.ops) if op.name in ("topk", "argsort")}
         self._found = {index: found.get(op.defines[-1]) for index, op in sorts.items()}
         self._uses_indices = {index: op.defines[-1] in used for index, op in sorts.items()}
-        self.why_open: str | None = None  # why another result than the reference's may be right
+        self._program = program
+        self._open: set[int] = set()  # the indices of the sorts that have several right results
+
+    def why_open(self, output: int | None) -> str | None:
+        """Return why an output may be right although it is not the reference's, if so."""
+        values = [] if output is None else [self._program.outputs[output].value]
+        needed = ops_needed_for(self._program.ops, values)
+        sorts = (self._program.ops[index] for index in sorted(self._open))
+        name = next((op.name for op in sorts if op in needed), None)
+        return name and f"{name} may return its elements in another order"
 
     def adopt(self, op: Op, operands: list[Any], results: list[Any]) -> None:
         if op.line not in self._found or op.arguments.get("stable"):
@@ -38,7 +48,7 @@ class Orders:
         if found is None:
             has_ties = bool((arg.sort(dim).values.diff(dim=dim) == 0).any())
             if not is_ordered or (has_ties and self._uses_indices[op.line]):
-                self.why_open = f"{op.name} may return its elements in another order"
+                self._open.add(op.line)
         elif _picks_the_same(arg, found.to(arg.device), results[-1], dim, is_ordered):
             results[-1].copy_(found)
             for values in results[:-1]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.autograd import profiler_util
 
 from fusionlab.worker.nvfuser.loading import load_frontend
@@ -18,19 +19,20 @@ _TORCHS = ("device_time_total", "self_device_time_total", "cuda_time_total", "se
 
 
 def hide_times(on_read: Callable[[], None]) -> None:
-    """Make the GPU's times in nvFuser's and torch's profiles NaN, and tell when one is read."""
+    """Make the GPU's times in nvFuser's and torch's profiles NaN, and tell when any is read."""
 
     def not_a_number(profile: Any) -> float:
         on_read()
         return math.nan
 
-    def after_telling(show: Callable[[Any], str]) -> Callable[[Any], str]:
-        def tell_and_show(profile: Any) -> str:
+    def after_telling(method: Callable[..., Any]) -> Callable[..., Any]:
+        def tell_and_call(*args: Any, **kwargs: Any) -> Any:
             on_read()
-            return show(profile)
+            return method(*args, **kwargs)
 
-        return tell_and_show
+        return tell_and_call
 
+    torch.cuda.Event.elapsed_time = after_telling(torch.cuda.Event.elapsed_time)
     fields: dict[Any, tuple[str, ...]] = {profiler_util.FunctionEvent: _TORCHS}
     for name, times in _NVFUSERS.items():
         with contextlib.suppress(AttributeError):  # the oldest nvFuser has no profiler

@@ -37,7 +37,7 @@ from fusionlab.worker.record.scripts.state import (
 )
 
 _TIMES = "calls `do_bench`, which returned NaN, as a virtual GPU measures no time"
-_PROFILES = "reads a profiler's GPU times, which are not real: a virtual GPU measures no time"
+_PROFILES = "reads GPU times, which are not real, as a virtual GPU measures no time"
 _COMPILES = "uses torch.compile, whose graphs ran op by op, as a virtual GPU runs no Triton kernel"
 
 Function = Callable[..., Any]

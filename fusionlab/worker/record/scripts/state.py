@@ -88,7 +88,7 @@ def attempt(code: Callable[[], Any]) -> Stop | None:
 
 
 def stop_for(error: BaseException) -> Stop:
-    proxies.refused.discard(str(error))  # it is told here
+    proxies.refused -= {each for each in proxies.refused if each in str(error)}  # it is told here
     failure = failures.describe(error, user_file.path)
     if is_reported(error):
         return Stop(replace(failure, message="the fusion there failed", details=None), False)
