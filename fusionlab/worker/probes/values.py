@@ -1,6 +1,5 @@
 """The probe that executes a trial on its own inputs, and checks it against the torch reference."""
 
-import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -169,14 +168,16 @@ def _against_reference(program: Program, got: list[Any], inputs: list[Any], wher
     if checked.check.outcome == "differs":
         why = orders.why_open(checked.output)
         return Checked(Check("not checked", why)) if why else checked
-    if not reference.unsupported(program):
-        # Without float64 there is no error to give, and the report says so.
-        with contextlib.suppress(RuntimeError, IndexError):
-            check = accuracy.with_accuracy(
-                checked.check, program, got, inputs, where, non_finite, orders.adopt
-            )
-            return replace(checked, check=check)
-    return checked
+    if reference.unsupported(program):  # it is random
+        return checked
+    check = checked.check
+    try:
+        check = accuracy.with_accuracy(check, program, got, inputs, where, non_finite, orders.adopt)
+    except (RuntimeError, IndexError) as error:
+        cause = comparison.reference_failed(error).detail
+        why = f"there is no verdict on overflow, as in float64 {cause}"
+        check = replace(check, detail="; ".join(filter(None, [check.detail, why])))
+    return replace(checked, check=check)
 
 
 def _bad_index(program: Program, inputs: list[Any]) -> BadIndex | None:

@@ -1,5 +1,6 @@
 """How far a fusion's outputs are from the same arithmetic in float64, and where it overflows."""
 
+import cmath
 import math
 from collections import Counter
 from dataclasses import replace
@@ -36,9 +37,7 @@ class NonFinite:
         if not (_is_float(tensor) and tensor.element_size() > 1):  # casts to 8 bits saturate
             return
         stored = reference.stored(tensor)
-        if stored.numel() and (
-            stored.is_complex() or not all(map(math.isfinite, stored.aminmax()))
-        ):
+        if not cmath.isfinite(stored.sum().item()):  # which is much quicker than counting
             repeats = tensor.numel() // stored.numel()
             self.all[index] += repeats * int((~stored.isfinite()).count_nonzero())
             self.negative[index] += repeats * int(stored.real.isneginf().count_nonzero())
