@@ -1,6 +1,7 @@
 """Any probe works on any plan, and any two profiles can be compared."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support.command import warm_workers
@@ -41,6 +42,12 @@ def test_nvfuser_and_eager_are_checked_and_compared_alike(target):
     ]
     delta = compare(fused, eager)
     assert (delta.trend(KERNELS), delta.verdict) == ("more", "slower")
+
+
+def test_a_check_finds_the_kernel_that_an_earlier_probe_has_compiled(target):
+    found = profile(Trial(chain("cos", "abs", "sin"), NvFuser(), target), PROBES)
+    compiled = list(Path(target.inputs_folder).glob("*.kernel"))
+    assert (found.check.outcome, len(compiled)) == ("equal", 1)
 
 
 def test_a_probe_that_a_plan_cannot_take_says_why_and_keeps_the_rest(target):

@@ -110,7 +110,8 @@ int nvrtcAddNameExpression(void *program, const char *name) {
 
 int nvrtcCompileProgram(void *program, int count, const char *const *options) {
   char path[PATH_MAX + 32];
-  for (int i = 0; i < count; i++) add_to_key(options[i]);
+  for (int i = 0; i < count; i++) /* the dumps turn ptxas's log on, which changes no code */
+    if (strcmp(options[i], "--ptxas-options") && strcmp(options[i], "--verbose")) add_to_key(options[i]);
   snprintf(path, sizeof path, "%s/%d-%lx.kernel", fusionlab_nvrtc_folder, CUDA_VERSION, key);
   clear_parts();
   is_answered = expression && (fusionlab_nvrtc_use == SKIP || (fusionlab_nvrtc_use == REUSE && load_parts(path)));
