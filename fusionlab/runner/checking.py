@@ -1,7 +1,7 @@
 """Checking a trial's values within the budget, at smaller sizes if it is too large."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 
 from fusionlab.analysis import budget
@@ -11,7 +11,7 @@ from fusionlab.jobs import JobFailed
 from fusionlab.plans import NvFuser
 from fusionlab.probes import KernelCode, Values
 from fusionlab.results.answers import Checked, Failure, Recording
-from fusionlab.results.result import Check, Profile, program_of
+from fusionlab.results.result import Check, Profile, Result, program_of
 from fusionlab.runner.trial import Trial, ask, profile
 from fusionlab.transforms import scaling
 
@@ -26,27 +26,42 @@ _TOO_LARGE = (
 )
 
 
-def with_check(trial: Trial, found: Profile, recording: Recording) -> Profile:
-    """Add the check of values to a trial's profile, if the target is to make one."""
+@dataclass(frozen=True)
+class Outcome:
+    answer: Checked | Failure | None = None  # None if no check was to be made
+    smaller: Program | None = None
+
+    def added_to(self, result: Result) -> Result:
+        if isinstance(self.answer, Failure):
+            return self.answer.added_to(result)
+        if self.answer is None:
+            return result
+        checked = Values.add(replace(result, checked_program=self.smaller), self.answer)
+        return replace(result, **vars(checked))
+
+
+def check_values(trial: Trial, found: Profile, recording: Recording) -> Outcome:
+    """Check the values of a trial that has been profiled, if the target is to do that."""
     if found.status != "ok" or not Values.applies(trial.target.abilities):
-        return found
+        return Outcome()
     if recording.unsaved:
-        return Failure("error", recording.unsaved).added_to(found)
+        return Outcome(Failure("error", recording.unsaved))
     if recording.unchecked:
-        return replace(found, check=Check("not checked", recording.unchecked))
+        return Outcome(Checked(Check("not checked", recording.unchecked)))
     has_budget = trial.target.abilities.has_budget
     sizes = _smallest_alike(trial, found) if has_budget else {}
     program = scaling.scaled(program_of(found), sizes)
     if has_budget and budget.of_check(program) > budget.MOST:
-        return replace(found, check=Check("not checked", _TOO_LARGE))
+        return Outcome(Checked(Check("not checked", _TOO_LARGE)))
     try:
         checked = ask(_alone(trial, program), Values) if sizes else ask(trial, Values, found)
     except JobFailed as error:
-        return error.failure.added_to(found)
+        return Outcome(error.failure)
     if sizes:
         check = _at_smaller_sizes(checked.check, program_of(found), program, sizes)
-        checked, found = replace(checked, check=check), replace(found, checked_program=program)
-    return Values.add(found, _on_stand_ins(checked) if recording.has_stand_ins else checked)
+        checked = replace(checked, check=check)
+    checked = _on_stand_ins(checked) if recording.has_stand_ins else checked
+    return Outcome(checked, program if sizes else None)
 
 
 def _at_smaller_sizes(

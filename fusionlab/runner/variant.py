@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from fusionlab.analysis import expectations
@@ -14,9 +15,10 @@ from fusionlab.results.answers import Expectation, Failure, Recording
 from fusionlab.results.result import Check, Identity, Result
 from fusionlab.runner import baselines
 from fusionlab.runner.call_tree import ScriptCall
-from fusionlab.runner.checking import with_check
+from fusionlab.runner.checking import Outcome, check_values
 from fusionlab.runner.explain import explain
 from fusionlab.runner.trial import Trial, profile
+from fusionlab.targets.resources import side_by_side
 from fusionlab.targets.target import Target
 from fusionlab.transforms.retype import retype
 from fusionlab.transforms.script import to_script
@@ -62,8 +64,13 @@ class Fusion(Variant):
     def parts(self) -> Parts:
         return Parts([self])
 
-    def probed(self, checks_values: bool) -> Result:
-        """Record it, and return its profile under nvFuser with the script that reproduces it."""
+    def probed(
+        self, checks_values: bool, meanwhile: Callable[[Result], Result] = lambda result: result
+    ) -> Result:
+        """Record it, and return its profile under nvFuser with the script that reproduces it.
+
+        `meanwhile` adds to the result while its values are checked.
+        """
         result = Result(**vars(self.identity), notes=self.notes)
         try:
             recording = self.record()
@@ -75,8 +82,6 @@ class Fusion(Variant):
             plan = replace(plan, earlier_call=reuse.inputs if reuse else None)
         trial = Trial(recording.program, plan, self.target)
         found = profile(trial, COST, answers)
-        if checks_values:
-            found = with_check(trial, found, recording)
 
         program = plan.applied_to(recording.program)
         options = [f"Run with `{name}={value}`." for name, value in program.environment.items()]
@@ -88,13 +93,20 @@ class Fusion(Variant):
                 program, result.case, result.toolchain, compiled_for=plan.earlier_call
             ),
         )
-        return with_error_line(result)
+        check = partial(check_values, trial, found, recording) if checks_values else Outcome
+        outcome, result = side_by_side(check, partial(meanwhile, result))
+        return with_error_line(outcome.added_to(result))
 
     def evaluate(self, is_against_compile: Callable[[Result], bool]) -> Result:
         """Return all that `run` reports of it."""
-        result = self.probed(checks_values=True)
+
+        def explained(result: Result) -> Result:
+            if not result.segments:
+                return result
+            return baselines.with_eager(explain(result, self.target), self.target)
+
+        result = self.probed(checks_values=True, meanwhile=explained)
         if result.segments:
-            result = baselines.with_eager(explain(result, self.target), self.target)
             if is_against_compile(result):
                 result = baselines.with_inductor(result, self.target)
             result = self.with_expectations(result)

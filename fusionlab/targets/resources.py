@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psutil
 from filelock import FileLock
@@ -70,6 +70,12 @@ def parallel_map(work: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         return list(pool.map(work, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def side_by_side(first: Callable[[], T], second: Callable[[], Item]) -> tuple[T, Item]:
+    """Return the results of two functions that run at the same time."""
+    results: list[Any] = parallel_map(lambda work: work(), [first, second])
+    return results[0], results[1]
 
 
 @contextlib.contextmanager

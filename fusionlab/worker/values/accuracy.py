@@ -64,8 +64,10 @@ def with_accuracy(
     has_non_finite = bool(seen.all.total())
     distances = [_Distance(has_non_finite) if _is_float(each) else None for each in got]
 
+    computed = set(range(len(got))) if is_retyped else _computed_outputs(program)
+
     def on_part(position: int, index: tuple[Any, ...], exact: Any) -> None:
-        if (distance := distances[position]) and exact is not None:
+        if position in computed and (distance := distances[position]) and exact is not None:
             distance.add(got[position][index].to(exact.device), exact)
 
     def after_op(op: Op, operands: list[Any], results: list[Any]) -> None:
@@ -73,7 +75,7 @@ def with_accuracy(
         if has_non_finite:
             exact_seen.count(op, operands, results)
 
-    if is_retyped or not all(op.name in _ONLY_MOVE for op in program.ops):
+    if computed:
         reference.run_in_float64(program, exact_inputs, where, on_part, after_op)
     errors = tuple(each.error if each else None for each in distances)
     error = max((each for each in errors if each is not None), default=None)
@@ -85,6 +87,15 @@ def with_accuracy(
             overflow = Overflow(index, count, is_harmless)
             break
     return replace(check, error=error, errors=errors, overflow=overflow)
+
+
+def _computed_outputs(program: Program) -> set[int]:
+    """Return the positions of the outputs that can have an error: all but moved inputs."""
+    computed: set[int] = set()
+    for op in program.ops:
+        if op.name not in _ONLY_MOVE or not computed.isdisjoint(op.operands):
+            computed.update(op.defines)
+    return {position for position, each in enumerate(program.outputs) if each.value in computed}
 
 
 def _before_retyping(program: Program, inputs: list[Any], where: str) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -167,8 +168,11 @@ class _Output:
         self._tolerance = _FLOAT_TOLERANCE if has_floats else _DOUBLE_TOLERANCE
         if program.producers()[program.outputs[position].value].name == "sum":
             self._tolerance = min(self._tolerance, _SUM_TOLERANCE)
-        flushed = torch.finfo(torch.float).tiny if "fast_math" in program.enable else 0
-        self._floor = self._tolerance * _small_magnitude(self.wanted) + flushed
+        self._flushed = torch.finfo(torch.float).tiny if "fast_math" in program.enable else 0
+
+    @cached_property
+    def _floor(self) -> float:
+        return float(self._tolerance * _small_magnitude(self.wanted) + self._flushed)
 
     @property
     def size(self) -> str:
@@ -260,7 +264,8 @@ class _Output:
         limits = torch.finfo(self.found.dtype)
         relative = self._tolerance + limits.eps
         excess = (found - wanted).abs_().sub_(wanted.abs(), alpha=relative)
-        return bool(excess.max() <= self._floor + limits.tiny * limits.eps)
+        most = float(excess.max()) - limits.tiny * limits.eps
+        return bool(most <= 0 or most <= self._floor)  # the floor takes time to find
 
     def _is_near(self, found: Any, wanted: Any, slack: Any) -> Any:
         if not _is_inexact(found):

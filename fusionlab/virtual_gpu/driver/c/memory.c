@@ -17,7 +17,7 @@ enum { GUARD_BYTES = 1 << 30, MAX_GUARDED = 15000 };
 
 /* A check fills new memory with NaN, so that a kernel that reads its own before writing it shows.
  * Larger memory is a tensor, whose gaps the executor tracks. */
-enum { LARGEST_WORK_BUFFER = 1 << 26 };
+enum { LARGEST_WORK_BUFFER = 1 << 23 };
 
 /* The worker holds memory that a pending step may still use. It then outlives cudaFree. */
 enum { HELD = 1, FREED = 2 };
