@@ -20,7 +20,7 @@ from fusionlab.analysis import budget
 from fusionlab.errors import NotComputed
 from fusionlab.jobs import ExecutorSettings
 from fusionlab.virtual_gpu.executor.runtime import KernelCall, MemoryRegion
-from fusionlab.worker.execution import aten, attention, session
+from fusionlab.worker.execution import aten, attention, patches, session
 from fusionlab.worker.execution.pending import Buffer, CannotCompute, Pending, Step
 from fusionlab.worker.gpu import device, draws, driver
 from fusionlab.worker.gpu.draws import Draw
@@ -29,7 +29,7 @@ from fusionlab.worker.gpu.driver import Verdict
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _MAX_FREED_BUFFERS = 10_000  # each takes two of the 65,530 mappings that Linux allows
-_TOO_LONG = f"they depend on more than {_MAX_FREED_BUFFERS:,} large tensors that were freed unread"
+_TOO_LONG = f"they depend on more than {_MAX_FREED_BUFFERS:,} tensors that were freed unread"
 _ANY_DEVICE = "CompositeExplicitAutograd"  # the dispatch key of such a kernel
 _ONLY_SHAPE = ("_like", "new_zeros", "new_ones", "new_full")  # the ends of ops' names
 HAS_FAULT = "has a fault"
@@ -43,49 +43,7 @@ def start(settings: ExecutorSettings) -> None:
     global current  # noqa: PLW0603
     current = LazySession(settings)
     current.start()
-    _stay_on_while_printing(current)
-    _stay_on_in_threads(current)
-    _keep_dynamo_out()
-    # Dynamo turns modes off as it compiles, but a backend may compute with the real inputs.
-    torch._TorchCompileWrapper.__call__ = current.within(torch._TorchCompileWrapper.__call__)
-    _count_memory()
-    torch._C._jit_set_texpr_fuser_enabled(False)  # TorchScript's own kernels come without PTX
-    with contextlib.suppress(AttributeError):  # its launches would come unannounced
-        torch.utils.deterministic.fill_uninitialized_memory = False
-
-
-def _stay_on_while_printing(lazy: "LazySession") -> None:
-    """Keep the session on while torch formats a tensor, for which it turns dispatch modes off."""
-    torch._tensor_str._str_intern = lazy.within(torch._tensor_str._str_intern)
-
-
-def _stay_on_in_threads(lazy: "LazySession") -> None:
-    run = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
-
-    def run_with_session(thread: threading.Thread) -> None:
-        torch._C._push_on_torch_dispatch_stack(lazy)
-        try:
-            run(thread)
-        finally:
-            torch._C._pop_torch_dispatch_stack(None)
-
-    threading.Thread._bootstrap_inner = run_with_session  # type: ignore[attr-defined]
-
-
-def _keep_dynamo_out() -> None:
-    """Keep torch.compile from tracing the session. torch's own way to do that imports Dynamo."""
-    with contextlib.suppress(AttributeError):  # an older Dynamo traces nothing under a mode
-        frames = torch._C._dynamo.eval_frame
-        skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-        for name in ("__torch_dispatch__", "_on_launch", "_before_copy"):
-            frames.set_code_exec_strategy(getattr(LazySession, name).__code__, skip)
-
-
-def _count_memory() -> None:
-    """Answer from the driver, as torch counts no memory when it caches none."""
-    torch.cuda.memory_allocated = lambda device=None: driver.allocated_bytes()
-    torch.cuda.max_memory_allocated = lambda device=None: driver.peak_bytes()
-    torch.cuda.reset_peak_memory_stats = lambda device=None: driver.reset_peak()
+    patches.apply(current)
 
 
 def lose(values: Any, why: str) -> None:
@@ -158,15 +116,6 @@ class LazySession(session.Session):
                 yield
             finally:
                 self._updated = None
-
-    def within(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Return a function that runs with this session on, although its caller turns it off."""
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with self:
-                return function(*args, **kwargs)
-
-        return call
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:

@@ -5,7 +5,7 @@ import ctypes
 import os
 import re
 import resource
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,15 @@ class Session(TorchDispatchMode):  # type: ignore[misc]
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_TENSOR_BYTES)
         self.__enter__()
         self.hooks.switch(is_on=True)
+
+    def within(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a function that runs with this session on, although its caller turns it off."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        return call
 
     @cached_property
     def executor(self) -> Executor:
