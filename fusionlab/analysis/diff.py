@@ -71,9 +71,14 @@ def _regressions(delta: Delta) -> Iterator[str]:
             yield "slower"
         elif before.gpu == after.gpu and not before.time.unknown_calls:
             yield "slower, as estimated"
-    if not _moves_less_in_no_more_time(delta):
-        major = (each.kind for each in delta.new_findings if not ranking.is_minor(each))
-        yield from (f"new {kind}" for kind in dict.fromkeys(major))
+    had_float64 = bool(before.check and before.check.errors)  # else an overflow may be old
+    is_excused = _moves_less_in_no_more_time(delta)
+    counted = (
+        each.kind
+        for each in delta.new_findings
+        if not ranking.is_minor(each) and (had_float64 if each.is_overflow else not is_excused)
+    )
+    yield from (f"new {kind}" for kind in dict.fromkeys(counted))
 
 
 def cuda_diff(before: Result, after: Result) -> str:

@@ -8,7 +8,7 @@ from support.results import measured, result, segment, tensor, virtual
 
 from fusionlab.analysis import diff
 from fusionlab.analysis.diff import cuda_diff
-from fusionlab.results.result import Launch, Time
+from fusionlab.results.result import Check, Finding, Launch, Time
 
 ONE = result(segment(reads="ab"))
 
@@ -31,6 +31,18 @@ def test_a_new_finding_is_excused_by_clearly_fewer_bytes_in_no_more_time(
 
     pair = diff.Pair(moving(100, 100, spill_bytes=0), moving(megabytes, us, spill_bytes=8))
     assert (pair.regressions(), pair.is_improvement()) == (regressions, not regressions)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "regressions"),
+    [(Check("equal", errors=(1e-7,)), ["new overflow"]), (Check("not computed"), [])],
+)
+def test_an_overflow_is_new_only_if_it_was_looked_for_and_fewer_bytes_do_not_excuse_it(
+    earlier, regressions
+):
+    narrower = result(segment(reads="a"))
+    overflowing = replace(narrower, findings=(Finding("overflow", (0,), cause="cast"),))
+    assert diff.Pair(replace(ONE, check=earlier), overflowing).regressions() == regressions
 
 
 def taking(us, **fields):
