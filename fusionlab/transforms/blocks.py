@@ -14,12 +14,13 @@ from fusionlab.ir.program import Op, Program, Ref
 from fusionlab.transforms.editing import Builder, substitute
 from fusionlab.transforms.sizes import (
     SHAPE_PARAMETERS,
+    Dim,
     dimension_pairs,
+    linked_dims,
     removed_dims,
+    shape_of,
     with_constant_sizes,
 )
-
-Dim = tuple[int, int]  # a value, and one of its dimensions
 
 _MIN_BLOCKS = 8
 _LARGE = 1 << 22  # elements
@@ -47,7 +48,7 @@ def parts_of_outputs(program: Program) -> dict[int, list[tuple[int, tuple[Any, .
             continue
         axis, start = op.arguments["dim"], 0
         for part in op.operands:
-            end = start + _shape(program, part)[axis]
+            end = start + shape_of(program, part)[axis]
             parts[part].append((position, (*[slice(None)] * axis, slice(start, end))))
             start = end
     return parts
@@ -57,7 +58,7 @@ def in_blocks(program: Program, most: int) -> Program:
     """Return a program for the reference, with equal outputs and each block's ops together."""
     program = with_constant_sizes(program)
     axes = _choose_axes(program, min(most, _MIN_BLOCKS))
-    count = min([most, *(_shape(program, value)[axis] for value, axis in axes.items())])
+    count = min([most, *(shape_of(program, value)[axis] for value, axis in axes.items())])
     builder, total = Builder(program), len(program.values)
     builder.values *= count + 1  # the builder orders ops by these numbers
 
@@ -65,7 +66,7 @@ def in_blocks(program: Program, most: int) -> Program:
         return [value + total * (block + 1) for block in range(count)]
 
     def bounds(value: int, block: int) -> tuple[list[int], list[int]]:
-        ends, axis = list(_shape(program, value)), axes[value]
+        ends, axis = list(shape_of(program, value)), axes[value]
         starts, size = [0] * len(ends), ends[axis]
         starts[axis], ends[axis] = size * block // count, size * (block + 1) // count
         return starts, ends
@@ -103,16 +104,12 @@ def _joined(builder: Builder, op: Op, value: int, parts: list[Ref], axis: int | 
     return Op("set", (so_far,), results=(value,))
 
 
-def _shape(program: Program, value: int) -> tuple[int, ...]:
-    return program.values[value].shape or ()
-
-
 def _links(program: Program, op: Op) -> Iterator[tuple[Dim, Dim]]:
     """Yield each operand's dimension that an op carries over to a result, element for element."""
     for result in op.defines:
-        after = _shape(program, result)
+        after = shape_of(program, result)
         for operand in op.operands:
-            before = _shape(program, operand)
+            before = shape_of(program, operand)
             for old, new in dimension_pairs(op, before, after) if before and after else ():
                 if before[old] == after[new] > 1:
                     yield (operand, old), (result, new)
@@ -123,7 +120,7 @@ def _works_on_blocks(program: Program, op: Op, axes: dict[int, int]) -> bool:
     if op.name in _COMBINED_BY and given and not made:
         ((value, axis),) = given
         is_wide = program.values[op.defines[0]].dtype not in ("half", "bfloat16")
-        return is_wide and axis in removed_dims(op, len(_shape(program, value)))
+        return is_wide and axis in removed_dims(op, len(shape_of(program, value)))
     carried = {old for old, new in _links(program, op) if new in made}
     is_expanded = op.name in ("expand", "broadcast_in_dim")
     return len(made) == len(op.defines) and given == carried and bool(given or is_expanded)
@@ -131,25 +128,17 @@ def _works_on_blocks(program: Program, op: Op, axes: dict[int, int]) -> bool:
 
 def _choose_axes(program: Program, count: int) -> dict[int, int]:
     """Return the dimension of each value that has the best one: that of the most elements."""
-    linked: dict[Dim, set[Dim]] = defaultdict(set)
-    for op in program.ops:
-        for old, new in _links(program, op):
-            linked[old].add(new)
-            linked[new].add(old)
     choices: list[dict[int, int]] = [{}]
-    while linked:
-        found, pending = set(), [next(iter(linked))]
-        while pending:
-            found.add(dim := pending.pop())
-            pending += linked.pop(dim, ())
+    for found in linked_dims(link for op in program.ops for link in _links(program, op)):
+        value, dim = min(found)
         is_ambiguous = len(dict(found)) < len(found)
-        if not is_ambiguous and _shape(program, dim[0])[dim[1]] >= count:
+        if not is_ambiguous and shape_of(program, value)[dim] >= count:
             choices.append(dict(found))
 
     def elements(axes: dict[int, int]) -> float:
         """Count half if an op needs all blocks, as some may then have to be kept."""
         users = (op for op in program.ops if not axes.keys().isdisjoint(op.operands))
         needs_all = any(axes.keys().isdisjoint(op.defines) for op in users)
-        return sum(prod(_shape(program, value)) for value in axes) / (2 if needs_all else 1)
+        return sum(prod(shape_of(program, value)) for value in axes) / (2 if needs_all else 1)
 
     return max(choices, key=elements)

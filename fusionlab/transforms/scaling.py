@@ -12,9 +12,15 @@ from operator import mul
 
 from fusionlab.ir import ops
 from fusionlab.ir.program import Arg, Op, Program, Ref, ScalarInput, TensorInput
-from fusionlab.transforms.sizes import SHAPE_PARAMETERS, Shape, dimension_pairs, removed_dims
-
-Dim = tuple[int, int]  # a value, and one of its dimensions
+from fusionlab.transforms.sizes import (
+    SHAPE_PARAMETERS,
+    Dim,
+    Shape,
+    dimension_pairs,
+    linked_dims,
+    removed_dims,
+    shape_of,
+)
 
 _MIN_SIZE = 2  # a size of 1 is a broadcast, and another fusion altogether
 _VECTOR = 8  # a size keeps its remainder by this, which decides on vectors and on tails
@@ -42,31 +48,25 @@ Sizes = Mapping[Axis, int]  # the new size of each axis that has one
 
 def axes(program: Program) -> list[Axis]:
     """Return the axes that can shrink. Those that an op cuts, joins or indexes cannot."""
-    linked: dict[Dim, set[Dim]] = defaultdict(set)
+    all_links: list[tuple[Dim, Dim]] = []
     fixed: set[Dim] = set()
     reduced: set[Dim] = set()
     for op in program.ops:
         links = list(_links(program, op))
-        for first, second in links:
-            linked[first].add(second)
-            linked[second].add(first)
+        all_links += links
         taken, made = _dims(program, op.operands), _dims(program, op.defines)
         if op.name in ops.REDUCTIONS:
-            rank = len(_shape(program, op.operands[0]))
+            rank = len(shape_of(program, op.operands[0]))
             reduced |= {(op.operands[0], dim) for dim in removed_dims(op, rank)}
         elif not (op.is_input or op.name in (*_MAKE_DIMS, "size")):
             fixed |= (taken | made) - {dim for link in links for dim in link}
+    alone = ((dim, dim) for dim in sorted(_dims(program, range(len(program.values)))))
     found = []
-    unvisited = _dims(program, range(len(program.values)))
-    for start in sorted(unvisited):
-        dims, pending = set(), [start] if start in unvisited else []
-        while pending:
-            dims.add(dim := pending.pop())
-            pending += linked.pop(dim, ())
-        unvisited -= dims
-        if dims and fixed.isdisjoint(dims):
-            is_last = any(dim == len(_shape(program, value)) - 1 for value, dim in dims)
-            size = gcd(*(_shape(program, value)[dim] for value, dim in dims))
+    for dims in linked_dims([*alone, *all_links]):
+        if fixed.isdisjoint(dims):
+            shapes = [(shape_of(program, value), dim) for value, dim in dims]
+            is_last = any(dim == len(shape) - 1 for shape, dim in shapes)
+            size = gcd(*(shape[dim] for shape, dim in shapes))
             found.append(Axis(frozenset(dims), size, is_last, bool(dims & reduced)))
     return found
 
@@ -109,7 +109,7 @@ def scaled(program: Program, sizes: Sizes) -> Program:
         return new if old != new and arg != -1 else arg
 
     def of_op(op: Op) -> Op:
-        old, new = _shape(program, op.defines[0]), shapes[op.defines[0]]
+        old, new = shape_of(program, op.defines[0]), shapes[op.defines[0]]
         if op.name == "iota":
             return op.with_arguments(length=resized(op.arguments["length"], *old, *new))
         name = _SIZE_PARAMETERS.get(op.name, "")
@@ -156,21 +156,17 @@ def _strides(given: TensorInput, shape: Shape) -> Shape:
     return tuple(strides)
 
 
-def _shape(program: Program, value: int) -> Shape:
-    return program.values[value].shape or ()
-
-
 def _dims(program: Program, values: Collection[int]) -> set[Dim]:
-    return {(v, dim) for v in values for dim, size in enumerate(_shape(program, v)) if size > 1}
+    return {(v, dim) for v in values for dim, size in enumerate(shape_of(program, v)) if size > 1}
 
 
 def _links(program: Program, op: Op) -> Iterator[tuple[Dim, Dim]]:
     """Yield each operand's dimension with the result's that must shrink by the same factor."""
     tensors = [value for value in op.operands if program.values[value].is_tensor]
     for result in op.defines:
-        after = _shape(program, result)
+        after = shape_of(program, result)
         for position, operand in enumerate(tensors):
-            before = _shape(program, operand)
+            before = shape_of(program, operand)
             if op.name == "reshape":
                 pairs = _outermost_pairs(before, after)
             else:

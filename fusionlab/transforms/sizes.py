@@ -3,7 +3,8 @@
 With numbers for sizes, ops can move away from the tensors that they measure.
 """
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate
 from operator import mul
@@ -13,6 +14,7 @@ from fusionlab.ir.program import Arg, DType, Op, Program, Ref, memory_order
 from fusionlab.transforms.editing import ops_needed_for
 
 Shape = tuple[int, ...]
+Dim = tuple[int, int]  # a value, and one of its dimensions
 
 SHAPE_PARAMETERS = {"reshape": "new_shape", "expand": "shape", "broadcast_in_dim": "shape"}
 
@@ -81,6 +83,24 @@ def _inline(arg: Arg, integers: dict[int, int]) -> Arg:
     if not isinstance(arg, tuple):
         return arg
     return tuple(integers.get(item.id, item) if isinstance(item, Ref) else item for item in arg)
+
+
+def shape_of(program: Program, value: int) -> Shape:
+    return program.values[value].shape or ()
+
+
+def linked_dims(links: Iterable[tuple[Dim, Dim]]) -> Iterator[set[Dim]]:
+    """Yield each group of dimensions that the links connect, in the order of their first links."""
+    linked: dict[Dim, set[Dim]] = defaultdict(set)
+    for first, second in links:
+        linked[first].add(second)
+        linked[second].add(first)
+    while linked:
+        found, pending = set(), [next(iter(linked))]
+        while pending:
+            found.add(dim := pending.pop())
+            pending += linked.pop(dim, ())
+        yield found
 
 
 def dimension_pairs(op: Op, before: Shape, after: Shape) -> list[tuple[int, int]]:
