@@ -197,6 +197,12 @@ class Program:
         )
 
     @property
+    def most_elements(self) -> int:
+        """The elements of the largest tensor, counting the gaps in an input's memory."""
+        spans = [each.span for each in self.inputs if isinstance(each, TensorInput)]
+        return max([0, *spans, *(prod(value.shape or ()) for value in self.values)])
+
+    @property
     def narrow_dtype(self) -> str | None:
         """The dtype of the largest floating input."""
         tensors = [i for i in self.inputs if isinstance(i, TensorInput)]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from fusionlab.formatting import pluralize
@@ -255,6 +255,9 @@ class Check:
     error: float | None = None  # the largest of `errors`
     errors: tuple[float | None, ...] = ()  # of each of the program's outputs, against float64
     overflow: Overflow | None = None
+
+    def with_detail(self, more: str) -> "Check":
+        return replace(self, detail=f"{self.detail}; {more}" if self.detail else more)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from math import prod
 
 from fusionlab.analysis import budget
 from fusionlab.ir import ops
@@ -67,10 +66,8 @@ def check_values(trial: Trial, found: Profile, recording: Recording) -> Outcome:
 def _at_smaller_sizes(
     check: Check, whole: Program, smaller: Program, sizes: scaling.Sizes
 ) -> Check:
-    spans = [each.span for each in whole.inputs if isinstance(each, TensorInput)]
-    largest = max([0, *spans, *(prod(value.shape or ()) for value in whole.values)])
-    if largest >= _WIDE_INDICES_FROM and check.outcome == "equal":
-        check = replace(check, detail="; ".join(filter(None, [check.detail, _NARROWER_INDICES])))
+    if whole.most_elements >= _WIDE_INDICES_FROM and check.outcome == "equal":
+        check = check.with_detail(_NARROWER_INDICES)
     return replace(
         check,
         shapes=tuple(i.shape if isinstance(i, TensorInput) else None for i in smaller.inputs),

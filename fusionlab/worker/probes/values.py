@@ -176,7 +176,7 @@ def _against_reference(program: Program, got: list[Any], inputs: list[Any], wher
     except (RuntimeError, IndexError) as error:
         cause = comparison.reference_failed(error).detail
         why = f"there is no verdict on overflow, as in float64 {cause}"
-        check = replace(check, detail="; ".join(filter(None, [check.detail, why])))
+        check = check.with_detail(why)
     return replace(checked, check=check)
 
 

@@ -69,8 +69,7 @@ def reference_failed(error: Exception) -> Check:
 
 
 def fits_cpu(program: Program) -> bool:
-    spans = [each.span for each in program.inputs if isinstance(each, TensorInput)]
-    return max([0, *spans, *(prod(v.shape or ()) for v in program.values)]) <= _MAX_ELEMENTS_ON_CPU
+    return program.most_elements <= _MAX_ELEMENTS_ON_CPU
 
 
 def compare(program: Program, got: list[Any], run_reference: Reference) -> Checked:
