@@ -96,13 +96,13 @@ def nvfuser_variables() -> dict[str, str]:
 
 def _saved_values(program: Program, by_content: bool) -> list[str | bool]:
     """Tell the inputs' values apart. Their files have new names in every run."""
-    saved = [each.saved for each in program.inputs if isinstance(each, TensorInput)]
+    saved = [each.saved_files for each in program.inputs if isinstance(each, TensorInput)]
     return [_digest(files) if files and by_content else bool(files) for files in saved]
 
 
-def _digest(files: str | tuple[str, ...]) -> str:
+def _digest(files: tuple[str, ...]) -> str:
     digest = hashlib.sha256()
-    for name in [files] if isinstance(files, str) else files:
+    for name in files:
         with Path(name).open("rb") as file:
             while chunk := file.read(1 << 20):
                 digest.update(chunk)
