@@ -116,6 +116,14 @@ def masked(fd, fill):
     mask = lambda o, keep, x: softmax(o, o.cast(o.where(keep, x, float(fill)), torch.float))
     return of(fd, mask, keep.expand(8, 64), cuda(8, 64, dtype=torch.half))
 
+@case(flags=["of_mask", "of_infinities"])
+def masked_with_flags(fd, flags):
+    def compute(o, keep, x):
+        filled = o.cast(o.where(keep, o.cast(x, torch.float), -1e9), torch.half)
+        flag = o.logical_not(keep) if flags == "of_mask" else o.isinf(o.cast(filled, torch.float))
+        return [o.exp(filled), flag]
+    return of(fd, compute, torch.arange(64, device="cuda") % 3 > 0, cuda(64, dtype=torch.half))
+
 @case
 def all_overflows(fd):
     return of(fd, lambda o, x: o.div(o.exp(x), o.exp(x)), cuda(64) + 100)
@@ -244,6 +252,14 @@ def test_a_mask_is_no_overflow_and_an_output_that_is_all_nan_is_one(ran):
     (finding,) = found(ran["all_overflows"], "overflow")
     assert ("subtract the maximum" in finding["remedy"], finding["cause"]) == (True, "exp")
     assert ran["all_overflows"]["check"]["error"] == 1
+
+
+def test_a_mask_beside_a_bool_output_is_an_overflow_only_if_it_changes_that_output(ran):
+    result = variant(ran, "masked_with_flags", flags="of_mask")
+    assert (result["check"]["outcome"], found(result, "overflow")) == ("equal", [])
+    (finding,) = found(variant(ran, "masked_with_flags", flags="of_infinities"), "overflow")
+    assert "22 of 64 elements" in finding["title"]
+    assert finding["cause"] != "harmless"
 
 
 @pytest.mark.parametrize("name", ["fast_math", "edges", "integer_edges", "sorts_with_ties"])

@@ -65,10 +65,15 @@ def with_accuracy(
     distances = [_Distance(has_non_finite) if _is_float(each) else None for each in got]
 
     computed = set(range(len(got))) if is_retyped else _computed_outputs(program)
+    other_integers: set[int] = set()  # the integer and bool outputs that are not float64's
 
     def on_part(position: int, index: tuple[Any, ...], exact: Any) -> None:
-        if position in computed and (distance := distances[position]) and exact is not None:
+        if position not in computed or exact is None or not torch.is_tensor(got[position]):
+            return
+        if distance := distances[position]:
             distance.add(got[position][index].to(exact.device), exact)
+        elif has_non_finite and (got[position][index].to(exact.device) != exact).any():
+            other_integers.add(position)
 
     def after_op(op: Op, operands: list[Any], results: list[Any]) -> None:
         on_op(op, operands, results)
@@ -79,7 +84,8 @@ def with_accuracy(
         reference.run_in_float64(program, exact_inputs, where, on_part, after_op)
     errors = tuple(each.error if each else None for each in distances)
     error = max((each for each in errors if each is not None), default=None)
-    is_harmless = all(each and each.is_near_everywhere for each in distances)
+    is_near = all(each.is_near_everywhere for each in distances if each)
+    is_harmless = is_near and not other_integers and all(map(torch.is_tensor, got))
     overflow = None
     for index, count in sorted((seen.all - exact_seen.all).items()):
         is_mask = is_harmless and count <= seen.negative[index] - exact_seen.negative[index]
