@@ -87,7 +87,7 @@ def verdict(results: Sequence[Result]) -> str:
     elif len(results) == len(ran) == 1 and noun == "variant":
         sentences.append(f"{launches_of(ran[0]).capitalize()}, and no horizontal miss.")
     elif ran:
-        that_ran = " that ran" if sentences and not overflowing else ""
+        that_ran = " that ran" if len(ran) < len(results) or unmet else ""
         sentences.append(f"No horizontal miss in {pluralize(len(ran), noun)}{that_ran}.")
     return " ".join(sentences)
 

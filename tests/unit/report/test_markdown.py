@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support.results import result, segment
 
-from fusionlab.report import markdown, markup
+from fusionlab.report import markdown, markup, phrases
 from fusionlab.report.pages import COMMENT_LIMIT
 from fusionlab.report.sections import graph
-from fusionlab.results.result import Cut, Reason, SegmentOp, Time
+from fusionlab.results.result import OVERFLOW, Cut, Finding, Reason, SegmentOp, Time
 from fusionlab.results.saved import Run
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -21,6 +21,16 @@ HOSTILE = "a|b `c` <img src=x> ~~d~~ *e* _f_ [g](h) @someone #3 \\| </details> `
 
 def render(*results):
     return markdown.render(Run(results, "0"), "x")
+
+
+def test_no_miss_is_claimed_only_of_the_variants_that_ran():
+    fine = result(segment(reads="a"))
+    overflows, failed = (
+        replace(fine, findings=(Finding(OVERFLOW, (0,)),)),
+        replace(fine, status="error"),
+    )
+    assert phrases.verdict([fine, overflows]).endswith("No horizontal miss in 2 variants.")
+    assert phrases.verdict([fine, overflows, failed]).endswith("in 2 variants that ran.")
 
 
 def test_the_first_screen_is_a_verdict_and_two_tables():
