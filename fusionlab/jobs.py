@@ -11,6 +11,7 @@ from fusionlab.plans import Plan, Toggles
 from fusionlab.results.answers import (
     BaselineRun,
     CaseInfo,
+    Checked,
     Executing,
     Failure,
     Machine,
@@ -23,6 +24,7 @@ from fusionlab.results.answers import (
     TracedRegion,
 )
 from fusionlab.results.hardware import Hardware
+from fusionlab.results.merged import Trace
 from fusionlab.results.result import Reason
 
 Answer = TypeVar("Answer")
@@ -66,6 +68,7 @@ class Job(Generic[Answer]):
     """Work for one fork of a worker."""
 
     needs_values: ClassVar[bool] = False  # other jobs see the same with the executor off
+    reuses_kernels: ClassVar[bool] = False  # that the run has compiled, as a check of values does
 
     @property
     def needs_inductor(self) -> bool:
@@ -261,7 +264,24 @@ class CompareKernels(Job[RewriteCheck]):
 
 
 @dataclass(frozen=True)
+class TraceSteps(ProgramJob[Trace]):
+    """Record all that one of nvFuser's executions does. It needs a virtual GPU."""
+
+    reuses_kernels: ClassVar[bool] = True
+    free_scalars: tuple[int, ...]  # the positions of the inputs whose values decide no step
+
+
+@dataclass(frozen=True)
+class CompareBits(ProgramJob[Checked]):
+    """Compare what a plan computes with what nvFuser does, bit for bit, and look for faults."""
+
+    needs_values: ClassVar[bool] = True
+    plan: Plan
+
+
+@dataclass(frozen=True)
 class TimeCalls(Job[tuple[float, ...]]):
     """Give the µs in which the host issues each program, taken in turns. They share options."""
 
+    reuses_kernels: ClassVar[bool] = True
     trials: tuple[tuple[Program, Plan], ...]

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from fusionlab.ir.program import Inputs, Program
-from fusionlab.results.result import COMPILED, COMPILED_WITH_COMBOS, EAGER
+from fusionlab.results.merged import Module
+from fusionlab.results.result import COMPILED, COMPILED_WITH_COMBOS, EAGER, Segment
 
 
 def parse_options(text: str) -> tuple[str, ...]:
@@ -77,6 +78,15 @@ class NvFuser(Plan):
 
     def applied_to(self, program: Program) -> Program:
         return self.toggles.apply(program)
+
+
+@dataclass(frozen=True)
+class Merged(Plan):
+    """A module that `merge` has written."""
+
+    module: Module
+    separate: tuple[Segment, ...] = ()  # nvFuser's, of which the module's are made
+    bindings_folder: str | None = None  # holds NVRTC's bindings, if the worker's Python lacks them
 
 
 @dataclass(frozen=True)

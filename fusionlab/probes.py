@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from fusionlab.analysis import findings, footprint, times, wrong_values
-from fusionlab.dumps import segments
+from fusionlab.dumps import merged, segments
 from fusionlab.dumps.capture import Capture
+from fusionlab.dumps.merged import ModuleKernel
 from fusionlab.ir.program import Program, Value
 from fusionlab.jobs import Abilities, Answer, JobFailed, ProgramJob, StreamingJob
 from fusionlab.plans import Plan
 from fusionlab.results.answers import BaselineRun, Checked, Failure, Samples
-from fusionlab.results.result import Check, Launch, Layout, Profile, program_of
+from fusionlab.results.result import MERGED, Check, Launch, Layout, Profile, Segment, program_of
 from fusionlab.transforms import blocks
 
 _NOT_HELD = "The fusion waits for the GPU while it runs, so its time includes the host's."
@@ -64,6 +65,8 @@ class Observation:
     notes: tuple[str, ...] = ()
     host_us: tuple[float, ...] = ()  # of steady executions on a virtual GPU
     uncounted: tuple[str, ...] = ()  # why the sampler gave no counts for some kernels
+    module_kernels: tuple[ModuleKernel, ...] = ()  # if a merged module ran in nvFuser's place
+    separate: tuple[Segment, ...] = ()  # then, nvFuser's segments
 
 
 class Launches(Probe[Observation | BaselineRun]):
@@ -172,7 +175,11 @@ def _with_findings_again(profile: Profile) -> Profile:
 def _with_segments(profile: Profile, seen: Observation) -> Profile:
     program = replace(program_of(profile), values=seen.values)
     try:
-        found = segments.read(program, seen.dumps)
+        if seen.module_kernels:
+            profile = replace(profile, plan=MERGED)
+            found = merged.read(seen.separate, seen.module_kernels, seen.dumps)
+        else:
+            found = segments.read(program, seen.dumps)
     except Exception as error:  # whatever a strange dump does to its reader costs one row
         message = f"fusionlab cannot read what this nvFuser prints: {error}"
         return Failure("error", message).added_to(profile)

@@ -44,6 +44,10 @@ def launches_of(profile: Profile) -> str:
     return launch_count(profile.kernels, profile.library_calls)
 
 
+def brief(profile: Profile) -> str:
+    return f"{launches_of(profile)} in {gpu_time(profile.time)}"
+
+
 def kernel_count(profile: Profile) -> str:
     """Count launches for a column of kernels, such as "2 + 1 library call"."""
     return str(profile.kernels) + _plus_library_calls(profile.library_calls)

@@ -5,20 +5,20 @@ import re
 from fusionlab.formatting import format_ranges, format_shapes, pluralize
 from fusionlab.ir import dtypes
 from fusionlab.results.answers import BadIndex, Checked, Failure, Fault
-from fusionlab.results.result import Profile, Segment, Tensor
-
-_DIFFER = "nvFuser's values differ from the torch reference"
+from fusionlab.results.result import MERGED, Profile, Segment, Tensor
 
 
 def failure(checked: Checked, profile: Profile) -> Failure | None:
     """Return the failure that a check amounts to, if any."""
+    whose = "the module's" if profile.plan == MERGED else "nvFuser's"
+    differ = f"{whose} values differ from the torch reference: {checked.check.detail}"
     if fault := checked.fault:
         index = _segment_of_launch(fault, profile)
         segment = None if index is None else profile.segments[index]
         kernel = f"the kernel {fault.kernel}" if fault.kernel else "a kernel"
         message = f"{kernel}{_of_segment(index, profile)} {_what_it_did(fault, segment)}"
         if checked.check.outcome == "differs":
-            message += f". {_DIFFER}: {checked.check.detail}"
+            message += f". {differ}"
         if checked.bad_index:
             message += f". The {_out_of_range(checked.bad_index, profile)}"
     elif checked.bad_index:
@@ -26,7 +26,7 @@ def failure(checked: Checked, profile: Profile) -> Failure | None:
         return Failure("error", message, value=checked.bad_index.value)
     elif checked.check.outcome == "differs":
         index = _segment_of_output(checked.output, profile)
-        message = f"{_DIFFER}: {checked.check.detail}"
+        message = differ
         if index is not None:
             message += f". It is a result{_of_segment(index, profile)}"
     else:
@@ -106,6 +106,8 @@ def _parameter(index: int, segment: Segment | None) -> tuple[str, Tensor | None]
     """Return the name that a kernel's parameter has in its CUDA, and its tensor."""
     head = ((segment and segment.cuda) or "").partition(") {")[0].rpartition("(")[2]
     names = re.findall(r" ([A-Za-z_]\w*)(?:, (?=\D)|$)", head)  # not those in Tensor<T, 2, 2>
+    if segment and segment.members:
+        return "one of its tensors", None
     if segment is None or index >= len(names):
         return f"its parameter {index}", None
     tensors = {tensor.name: tensor for tensor in (*segment.inputs, *segment.outputs)}

@@ -106,6 +106,21 @@ def run(
 
 
 @app.command()
+@_with_options_except("toggle")
+def merge(
+    path: OnePath,
+    output: Annotated[
+        Path, Option(metavar="FILE", help="The module to write.", show_default=False)
+    ],
+    **options: Any,
+) -> None:
+    """Write a variant as a module in which its independent kernels share one launch."""
+    from fusionlab.cli import searching
+
+    raise typer.Exit(searching.merge(Request.of([path], **options), output))
+
+
+@app.command()
 @_with_options_except("against", "toggle")
 def fix(
     path: OnePath,

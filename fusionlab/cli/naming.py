@@ -115,16 +115,16 @@ def for_rendering(
     return name
 
 
-def beside_script(script: Path, writer: Writer) -> Path | None:
-    """Return the file for the write-up of `fix`. It replaces nothing but an earlier one."""
+def beside_script(script: Path, writer: Writer, command: str, suffix: str = ".md") -> Path | None:
+    """Return a file for a write-up, or for headers. It replaces nothing but an earlier one."""
     if is_stream(script):
         return None
 
     def is_no_report(name: str) -> bool:
-        return not text_of(script.with_name(f"{name}.md")).startswith(markdown.title(()))
+        return not text_of(script.with_name(f"{name}{suffix}")).startswith(markdown.title(()))
 
-    name = _free_name(script.with_name(script.stem), "fix", [".md"], writer, is_no_report)
-    return script.with_name(f"{name}.md")
+    name = _free_name(script.with_name(script.stem), command, [suffix], writer, is_no_report)
+    return script.with_name(f"{name}{suffix}")
 
 
 def _free_name(

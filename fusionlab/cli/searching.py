@@ -1,5 +1,7 @@
-"""`fusionlab fix`, `reduce` and `extract`: running a search, and showing its result."""
+"""`fusionlab merge`, `fix`, `reduce` and `extract`: running a search, and showing its result."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fusionlab.cli import INTERRUPTED, naming, writing
@@ -7,16 +9,52 @@ from fusionlab.cli.display import display
 from fusionlab.cli.writing import Writer
 from fusionlab.errors import UsageError
 from fusionlab.formatting import pluralize
+from fusionlab.merging.module import Naming
 from fusionlab.options import Request
-from fusionlab.report import fixing, phrases
+from fusionlab.report import fixing, markup, merging, pages, phrases
+from fusionlab.report.privacy import Scrubber
+from fusionlab.results.result import Finding, Result
+from fusionlab.runner.selection import arguments_for
 from fusionlab.search import fix as fix_search
 from fusionlab.search import predicates
 from fusionlab.search.extract import extract as extract_segment
+from fusionlab.search.merge import merge as merge_variant
 from fusionlab.search.reduce import describe_size
 from fusionlab.search.reduce import reduce as reduce_variant
 from fusionlab.search.rewriting import Goal
 from fusionlab.sources import files
 from fusionlab.sources.files import Source
+
+
+def merge(request: Request, output: Path) -> int:
+    sources, writer = _read_sources(request, output)
+    headers = naming.beside_script(output, writer, "merge", ".cuh")
+    if headers is None or output.suffix != ".py":
+        raise UsageError(f"--output {output}: name a .py file, as the module has others beside it")
+    with display(writer.protect) as listener:
+        merged, module = merge_variant(
+            sources, request, listener, Naming(output.stem, headers.name)
+        )
+    before = merged.before
+    if before.error:
+        print(phrases.failure(before))
+        return 1
+    if module is None:
+        if merged.refusal or merged.declined:
+            why = Scrubber([before]).scrub(merged.refusal or "no merge would pay")
+            print(f"Nothing was written for {before.label}: {why.rstrip('.')}.")
+            print(*merging.declined(merged), phrases.setting([before]), sep="\n")
+            return 1
+        print(f"{before.label} has no independent kernels, so there is nothing to merge.")
+        return 0
+    writer.write(headers, pages.with_checksum(module.headers, "// "))
+    _write_script(writer, output, module.python)
+    write_up = naming.beside_script(output, writer, "merge")
+    assert write_up  # as the headers have a place
+    writer.write(write_up, merging.markdown(merged, Scrubber([before]).scrub(output.name)))
+    print(f"Merged {before.label}:\n\n{merging.summary(merged)}")
+    print(f"Written to {output} and {headers}, with the before and after in {write_up}")
+    return 0
 
 
 def fix(request: Request, output: Path, goal: Goal, limits: fix_search.Limits) -> int:
@@ -41,18 +79,26 @@ def fix(request: Request, output: Path, goal: Goal, limits: fix_search.Limits) -
         print("None helps, so nothing was written.", *repair.obstacles, sep="\n")
         if repair.offers:
             print(*fixing.offers(repair), phrases.setting([before]), sep="\n")
+        _point_to_merge(request, before, remaining)
         return INTERRUPTED if repair.interrupted else 1
     _write_script(writer, output, fix_search.script(repair))
-    write_up = naming.beside_script(output, writer)
+    write_up = naming.beside_script(output, writer, "fix")
     if write_up:
         writer.write(write_up, fix_search.write_up(repair, sources, output.name))
     print(f"\n{fixing.summary(repair)}", *fixing.remaining(remaining), sep="\n")
     for line in (*repair.obstacles, *fixing.offers(repair)):
         print(line)
+    _point_to_merge(request, before, remaining)
     print(
         f"Written to {output}" + (f", with the before and after in {write_up}" if write_up else "")
     )
     return INTERRUPTED if repair.interrupted else 0
+
+
+def _point_to_merge(request: Request, before: Result, remaining: Sequence[Finding]) -> None:
+    before = replace(before, selected_by=arguments_for(request, before))
+    if command := next(filter(None, (phrases.merge_command(before, f) for f in remaining)), None):
+        print(f"`merge` needs no rewrite to make one kernel of them. Try: {markup.plain(command)}")
 
 
 def reduce(request: Request, keep: str, output: Path, seconds: float) -> int:

@@ -16,6 +16,11 @@ _VECTOR = re.compile(
 _TENSOR_ARGUMENT = re.compile(
     r"shape: \[(?P<shape>[\d, ]*)\].*?pointer: (?P<address>\d+)(?:, strides: \[(?P<strides>.*?)\])?"
 )
+_GENERATED = "// Codegen generated code\n"
+_OPTION = re.compile(
+    r"(?<!\S)-(?:-std|-diag-suppress|-gpu-architecture|default-device|-fmad|-use_fast_math|D"
+    r"|-maxrregcount|-ptxas-options=)\S*"
+)
 
 _PARAMETERS = re.compile(r"^=+ (\w+)[\w ]* Parameters =+$(.*?)^={30,}$", re.M | re.S)
 # The launch is shown elsewhere, and the compiler's options hold paths.
@@ -39,6 +44,17 @@ class Kernel:
     def mangled(self) -> str:
         """The part of its mangled name that is its own."""
         return f"{len(self.name)}{self.name}"
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    headers: str  # all in the namespace nvf
+    helpers: str
+    attributes: str
+    name: str
+    parameters: tuple[tuple[str, str], ...]  # the type and the name of each
+    body: str
+    options: tuple[str, ...]  # of NVRTC's, those that decide the code
 
 
 @dataclass(frozen=True)
@@ -75,19 +91,46 @@ def recompiled(kernel: Kernel, printed: str) -> Kernel:
 
 def _kernel(name: str, cuda: str, ptxas: str) -> Kernel:
     scheduler = _SCHEDULER.match(name)
-    registers = re.search(r"Used (\d+) registers", ptxas)
-    spills = [int(count) for count in re.findall(r"(\d+) bytes spill stores", ptxas)]
+    registers, spill_bytes = ptxas_figures(ptxas)
     # A kernel that moves its data in bulk, by TMA or cp.async, has no vector width.
     unvectorized = None if re.search(r"cpAsync|cp\.async", cuda) else 1
     return Kernel(
         name=name,
         scheduler=scheduler[1] if scheduler else None,
-        cuda=cuda.removeprefix("// Codegen generated code\n"),
+        cuda=cuda.removeprefix(_GENERATED),
         vector_width=max(map(int, _VECTOR.findall(cuda)), default=unvectorized),
-        registers=int(registers[1]) if registers else None,
-        spill_bytes=max(spills, default=None),
+        registers=registers,
+        spill_bytes=spill_bytes,
         tensor_widths=_tensor_widths(cuda),
         parameters=tuple(re.findall(r" ([A-Za-z_]\w*)(?=, |$)", cuda.partition(") {")[0])),
+    )
+
+
+def ptxas_figures(log: str) -> tuple[int | None, int | None]:
+    """Return the registers and the spilled bytes of each thread."""
+    registers = re.search(r"Used (\d+) registers", log)
+    spills = [int(count) for count in re.findall(r"(\d+) bytes spill stores", log)]
+    return int(registers[1]) if registers else None, max(spills, default=None)
+
+
+def parse_source(text: str) -> KernelSource:
+    """Take apart what NVRTC was given for a kernel: a line of options, and then the source."""
+    options, _, source = text.partition("\n")
+    before, _, kernel = source.rpartition("__global__ void ")
+    headers, marker, helpers = before.partition(_GENERATED)
+    # The headers end within their namespace, whose name has changed with nvFuser's versions.
+    headers = re.sub(r"(?m)^namespace ?\w* ?{", "namespace nvf {", headers, count=1) + "}\n"
+    head = re.match(r"(.*?)(\w+)\(([^()]*)\) {", kernel, re.S)
+    assert head  # nvFuser's kernels all start so
+    parameters = (each.rpartition(" ") for each in re.split(r", (?!\d)", head[3]) if each)
+    return KernelSource(
+        headers,
+        helpers if marker else "",
+        head[1],
+        head[2],
+        tuple((type, name) for type, _, name in parameters),
+        kernel[head.end() - 1 : kernel.rindex("}")].rstrip(),
+        tuple(_OPTION.findall(options.replace("--ptxas-options -O", "--ptxas-options=-O"))),
     )
 
 

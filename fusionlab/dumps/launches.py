@@ -36,7 +36,7 @@ def attribute(
     launches: list[list[Launch]] = [[] for _ in kernels]
     unattributed: list[Launch] = []
     for activity in activities:
-        launch = _launch(activity)
+        launch = of_activity(activity)
         owner = next((found for key, found in generated.items() if key in activity.name), None)
         if owner:
             launches[owner[0]].append(with_kernel(launch, owner[1]))
@@ -60,7 +60,7 @@ def with_kernel(launch: Launch, kernel: Kernel) -> Launch:
     )
 
 
-def _launch(activity: Activity) -> Launch:
+def of_activity(activity: Activity) -> Launch:
     return Launch(
         origin=origin(activity.name),
         name=short_name(activity.name),

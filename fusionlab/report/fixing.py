@@ -27,7 +27,7 @@ from fusionlab.ir.program import TensorInput
 from fusionlab.report import markup, pages, phrases
 from fusionlab.report.pages import ListLimit
 from fusionlab.results.repair import HOST_TIME, STATIC_SIZES, Attempt, Repair
-from fusionlab.results.result import Finding, Layout, Profile
+from fusionlab.results.result import Finding, Layout
 
 _METRICS = (KERNELS, SCHEDULERS, MOVED, GPU_TIME, HOST, WHOLE_CALL, PEAK_MEMORY, COMPILE_TIME)
 _HEADERS = ["", "Before", "After"]
@@ -42,8 +42,8 @@ def tried(attempts: Sequence[Attempt]) -> str:
 def offers(repair: Repair) -> list[str]:
     """Say what each rewrite that is not allowed would gain."""
     return [
-        f"`--allow {allowance}` would {attempt.candidate.title}: {_brief(attempt.profile)}, "
-        f"against {_brief(repair.after)}"
+        f"`--allow {allowance}` would {attempt.candidate.title}: {metrics.brief(attempt.profile)}, "
+        f"against {metrics.brief(repair.after)}"
         + (". Without CUDA graphs, a call would be slower." if attempt.slower_call else ".")
         for allowance, attempt in repair.offers
     ]
@@ -77,7 +77,7 @@ def markdown(repair: Repair, source_lines: Mapping[int, str], script_name: str) 
     parts = [
         f"# fusionlab fix on {markup.code(before.label)}"
         + (f" of {markup.code(before.file)}" if before.file else ""),
-        f"**{markup.figures(f'From {_brief(before)} to {_brief(after)}.')}** "
+        f"**{markup.figures(f'From {metrics.brief(before)} to {metrics.brief(after)}.')}** "
         + markup.figures(phrases.setting([before])),
         markup.table(_HEADERS, rows, left=[""]),
         "**What changed**",
@@ -87,10 +87,6 @@ def markdown(repair: Repair, source_lines: Mapping[int, str], script_name: str) 
         f"The rewritten fusion is in {markup.code(script_name)}.",
     ]
     return pages.with_checksum("\n\n".join(parts) + "\n")
-
-
-def _brief(profile: Profile) -> str:
-    return f"{metrics.launches_of(profile)} in {metrics.gpu_time(profile.time)}"
 
 
 def _rows(repair: Repair) -> list[list[str]]:

@@ -74,8 +74,9 @@ def join_to_fit(sections: Sequence[Sequence[Part]]) -> str:
     return join([[sections[i][j] for i, j in sorted(kept)]])
 
 
-def with_checksum(page: str) -> str:
-    return f"{page}\n[//]: # (fusionlab {_checksum(page)})\n"
+def with_checksum(page: str, comment: str = "") -> str:
+    """`comment` starts a comment, in a file that is not markdown."""
+    return f"{page}\n{comment}[//]: # (fusionlab {_checksum(page + comment)})\n"
 
 
 def is_as_written(page: str) -> bool:

@@ -6,8 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from fusionlab.analysis import times
+from fusionlab.analysis.findings.savings import LARGE_BYTES
 from fusionlab.analysis.metrics import launches_of
 from fusionlab.formatting import (
+    format_bytes,
     format_percent,
     format_time,
     join_with_and,
@@ -23,7 +25,7 @@ from fusionlab.results.result import (
 )
 from fusionlab.results.saved import Run
 
-_MIN_SAVING_US = 0.01  # a saving is an upper bound, so it is never shown as 0
+_MIN_SAVING_US = 0.01  # a saving is never shown as 0
 _MAX_NAMED = 3
 
 
@@ -116,7 +118,9 @@ def saving(finding: Finding, result: Result) -> str:
     """Format what a finding could save, such as "~2.0 µs, ~9%, and ~4.5 µs of host time"."""
     if finding.kind == OVERFLOW:
         return "–"
-    if not finding.stake_us and not finding.is_miss:
+    if not finding.stake_us and finding.is_miss:
+        return "unknown"
+    if not finding.stake_us:
         return "nothing more" if finding.launches_saved or finding.bytes_saved else "nothing"
     parts = [format_time(max(finding.stake_us, _MIN_SAVING_US), is_estimate=True)]
     if finding.share is not None:
@@ -129,19 +133,30 @@ def saving(finding: Finding, result: Result) -> str:
 
 
 def what_to_do(finding: Finding) -> str:
-    """Return a finding's remedy, and the options of `fix` if that can try it."""
+    """Return a finding's remedy, and the command that can try it."""
+    fix = f"`{' '.join(['fusionlab fix …', *(finding.fix_with or ())])}`"
+    if finding.can_merge:
+        less = f"; {fix} may read {format_bytes(finding.bytes_saved)} less"
+        return "`fusionlab merge …`" + (less if finding.bytes_saved >= LARGE_BYTES else "")
     if finding.fix_with is None:
         return finding.remedy or "–"
-    command = f"`{' '.join(['fusionlab fix …', *finding.fix_with])}`"
-    return f"{finding.remedy}: {command}" if finding.remedy else command
+    return f"{finding.remedy}: {fix}" if finding.remedy else fix
+
+
+def merge_command(result: Result, finding: Finding) -> str | None:
+    return _command(result, "merge", "merged", ()) if finding.can_merge else None
 
 
 def fix_command(result: Result, finding: Finding) -> str | None:
-    """Return the whole command that searches for a remedy, if there is one."""
-    if (options := finding.fix_with) is None or not result.selected_by:
+    """Return the whole command that searches for a rewrite, if there is one."""
+    return None if finding.fix_with is None else _command(result, "fix", "fixed", finding.fix_with)
+
+
+def _command(result: Result, name: str, suffix: str, options: Sequence[str]) -> str | None:
+    if not result.selected_by:
         return None
-    output = re.sub(r"\W", "_", result.case) + "_fixed.py"
-    command = shlex.join(["fusionlab", "fix", *result.selected_by, *options, "--output", output])
+    output = re.sub(r"\W", "_", result.case) + f"_{suffix}.py"
+    command = shlex.join(["fusionlab", name, *result.selected_by, *options, "--output", output])
     variables = result.program.environment if result.toggle and result.program else {}
     return " ".join([*(f"{name}={shlex.quote(each)}" for name, each in variables.items()), command])
 

@@ -82,9 +82,13 @@ def _table(table: overview.Table) -> Table:
 
 
 def _first_command(results: Sequence[Result]) -> str:
-    """Return the whole command for the first finding that `fix` can work on."""
+    """Return the whole command for the first finding that `merge` or `fix` can work on."""
     headlines = ranking.headlines(results)
-    commands = (phrases.fix_command(results[each.variant], each.finding) for each in headlines)
+    commands = (
+        command(results[each.variant], each.finding)
+        for each in headlines
+        for command in (phrases.merge_command, phrases.fix_command)
+    )
     command = next(filter(None, commands), None)
     return f"Try: {markup.plain(command)}" if command else ""
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeVar
 
 from fusionlab.ir.program import Program
 from fusionlab.results.hardware import Attention, Product
+from fusionlab.results.merged import Module
 from fusionlab.results.result import (
     Check,
     Cut,
@@ -105,6 +106,7 @@ class ScriptFusion:
     failure: Failure | None = None  # why it could not be recorded
     params: dict[str, Any] = field(default_factory=dict)  # of the test that executes it
     after: int | None = None  # the fusion that the same definition last gave, with other inputs
+    module: Module | None = None  # the merged one that ran it
 
 
 @dataclass(frozen=True)

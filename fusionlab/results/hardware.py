@@ -26,6 +26,10 @@ class Hardware:
     sm_mhz: int
     l2_bytes: int
     peaks: Peaks = field(default_factory=Peaks)
+    threads_per_sm: int = 0
+    blocks_per_sm: int = 0
+    shared_per_sm: int = 0
+    shared_optin: int = 0  # the most that one block can have
 
 
 def count_threads(grid: tuple[int, ...] | None, block: tuple[int, ...] | None) -> int:

@@ -14,6 +14,7 @@ OVERFLOW, HARMLESS = "overflow", "harmless"  # a finding's kind, and one of its 
 ALL_RIGHT_ERROR = 0.02  # against float64; bfloat16 alone gives about 0.002
 IN_PLACE = "update_aliases"  # the op that Thunder puts before each one that works in place
 EAGER, COMPILED, COMPILED_WITH_COMBOS = "eager", "torch.compile", "torch.compile+combo"
+NVFUSER, MERGED = "nvfuser", "merged"  # plans. The latter is a merged kernel's scheduler too
 Status = Literal["ok", "error", "crash", "timeout"]
 TimeKind = Literal["measured", "estimated"]
 Bound = Literal["memory", "instructions", "launch", "latency", "blocks", "arithmetic"]
@@ -129,6 +130,8 @@ class Segment:
     cuda: str | None = None
     bound: Bound | None = None  # what its estimated time depends on most
     parameters: str | None = None  # the scheduler's, as it prints them
+    # Of a merged kernel: nvFuser's segments, each with its blocks of that as its one launch.
+    members: tuple["Segment", ...] = field(default=(), metadata=NOT_SAVED)
 
     @property
     def is_generated(self) -> bool:
@@ -269,7 +272,7 @@ class Finding:
     relation: Literal["siblings", "independent"] | None = None  # of a horizontal miss
     launches_saved: int = 0
     bytes_saved: int = 0
-    stake_us: float = 0.0  # always an estimate, and the most that could be saved
+    stake_us: float = 0.0  # always an estimate
     share: float | None = None  # of the variant's time
     reason: Reason | None = None  # of a horizontal miss
     title: str = ""  # a few words, for a table
@@ -278,6 +281,7 @@ class Finding:
     host_stake_us: float = 0.0
     against: tuple[Baseline, ...] = ()  # of a horizontal miss: torch.compile on its ops alone
     cause: str = ""  # tells apart the findings of one kind that need different remedies
+    can_merge: bool = False  # of a horizontal miss: `merge` is reckoned to remove it
 
     @property
     def is_miss(self) -> bool:
@@ -331,6 +335,7 @@ class Profile:
 
     gpu: Gpu
     toolchain: Toolchain
+    plan: str = NVFUSER
     status: Status = "ok"
     error: str | None = None
     error_line: int | None = None

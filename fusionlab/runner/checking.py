@@ -7,7 +7,7 @@ from fusionlab.analysis import budget
 from fusionlab.ir import ops
 from fusionlab.ir.program import Program, TensorInput
 from fusionlab.jobs import JobFailed
-from fusionlab.plans import NvFuser
+from fusionlab.plans import Merged, NvFuser
 from fusionlab.probes import KernelCode, Values
 from fusionlab.results.answers import Checked, Failure, Recording
 from fusionlab.results.result import Check, Profile, Result, program_of
@@ -19,9 +19,9 @@ _MAX_SHARE_LEFT = 0.9  # of the work; a smaller program with more is of no use
 _NUMBER = re.compile(r"\d+(?:LL)?")
 _WIDE_INDICES_FROM = 1 << 30  # elements of a tensor
 _NARROWER_INDICES = "at full size, its kernels may use 64-bit indices, which were not checked"
-_TOO_LARGE = (
-    "it is too large for the default budget, and no size within it was found at which nvFuser "
-    "makes the same kernels; add --values to check it at full size"
+TOO_LARGE = (
+    "it is too large for the default budget, and no size within it was found that gets the same "
+    "kernels; add --values to check it at full size"
 )
 
 
@@ -48,10 +48,11 @@ def check_values(trial: Trial, found: Profile, recording: Recording) -> Outcome:
     if recording.unchecked:
         return Outcome(Checked(Check("not checked", recording.unchecked)))
     has_budget = trial.target.abilities.has_budget
-    sizes = _smallest_alike(trial, found) if has_budget else {}
+    is_of_one_size = isinstance(trial.plan, Merged)
+    sizes = _smallest_alike(trial, found) if has_budget and not is_of_one_size else {}
     program = scaling.scaled(program_of(found), sizes)
     if has_budget and budget.of_check(program) > budget.MOST:
-        return Outcome(Checked(Check("not checked", _TOO_LARGE)))
+        return Outcome(Checked(Check("not checked", TOO_LARGE)))
     try:
         checked = ask(_alone(trial, program), Values) if sizes else ask(trial, Values, found)
     except JobFailed as error:

@@ -9,10 +9,11 @@ from pathlib import Path
 from fusionlab.analysis import expectations
 from fusionlab.ir.program import TensorInput, without_saved_values
 from fusionlab.jobs import JobFailed
-from fusionlab.plans import NvFuser
+from fusionlab.plans import Merged, NvFuser
 from fusionlab.probes import COST, Launches
 from fusionlab.results.answers import Expectation, Failure, Recording
-from fusionlab.results.result import Check, Identity, Result
+from fusionlab.results.merged import Module
+from fusionlab.results.result import MERGED, Check, Identity, Result
 from fusionlab.runner import baselines
 from fusionlab.runner.call_tree import ScriptCall
 from fusionlab.runner.checking import Outcome, check_values
@@ -59,6 +60,7 @@ class Fusion(Variant):
 
     record: Callable[[], Recording]  # may raise JobFailed
     later_call: ScriptCall | None = None  # if a script ran its definition on other inputs before
+    module: Module | None = None  # the merged one that a script ran in nvFuser's place
     owns_inputs: bool = False  # no other variant needs the files of its inputs' values
 
     def parts(self) -> Parts:
@@ -82,6 +84,9 @@ class Fusion(Variant):
             plan = replace(plan, earlier_call=reuse.inputs if reuse else None)
         trial = Trial(recording.program, plan, self.target)
         found = profile(trial, COST, answers)
+        if self.module:
+            trial = replace(trial, plan=Merged(self.module, found.segments))
+            found = replace(profile(trial, COST), plan=MERGED)
 
         program = plan.applied_to(recording.program)
         options = [f"Run with `{name}={value}`." for name, value in program.environment.items()]

@@ -35,12 +35,12 @@ def check(before: Profile, attempt: Attempt, target: Target) -> RewriteCheck:
             return RewriteCheck(Check("not checked", "it would draw other random numbers"))
         versions, checker = with_noise, _Checker(target, replace(attempt.profile, segments=()))
     passes = [(versions, True)]
-    if _may_hide_a_fault(old, target):
-        original, rewritten = map(_on_random, (versions.original, versions.rewritten))
+    if may_hide_a_fault(old, target):
+        original, rewritten = map(on_random, (versions.original, versions.rewritten))
         passes.append((replace(versions, original=original, rewritten=rewritten), False))
-    on_own, *on_random = parallel_map(lambda each: checker.compare(*each), passes)
-    if on_own.check.outcome == "equal" and on_random and on_random[0].check.outcome == "differs":
-        return RewriteCheck(Check("differs", f"on random inputs, {on_random[0].check.detail}"))
+    on_own, *others = parallel_map(lambda each: checker.compare(*each), passes)
+    if on_own.check.outcome == "equal" and others and others[0].check.outcome == "differs":
+        return RewriteCheck(Check("differs", f"on random inputs, {others[0].check.detail}"))
     return on_own
 
 
@@ -117,7 +117,7 @@ def _with_given_noise(versions: Versions, origins: tuple[int | None, ...]) -> Ve
     )
 
 
-def _may_hide_a_fault(program: Program, target: Target) -> bool:
+def may_hide_a_fault(program: Program, target: Target) -> bool:
     """Whether a float input is unlike random ones: zeros or tiny steps show no wrong order."""
     try:
         samples = target.run(ReadValues(program))
@@ -133,7 +133,7 @@ def _is_varied(sample: tuple[float, ...]) -> bool:
     return _LEAST_SPREAD < spread < _MOST_SPREAD
 
 
-def _on_random(program: Program) -> Program:
+def on_random(program: Program) -> Program:
     """Return the program with random floats. Integers stay, as they may be indices."""
     inputs = (
         replace(each, saved=None) if isinstance(each, TensorInput) and _is_own_float(each) else each

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
-from fusionlab.analysis.findings import ABOUT_TIME
+from fusionlab.analysis.findings import ABOUT_TIME, misses
 from fusionlab.analysis.times import known_us
 from fusionlab.errors import UsageError, unknown_name
 from fusionlab.jobs import JobFailed, TimeCalls
@@ -134,7 +134,7 @@ class RewriteSearch:
         self, findings: Sequence[Finding], allowances: Sequence[str | None], seen: set[str]
     ) -> Iterator[_Proposal]:
         program = program_of(self.best)
-        for finding in findings:
+        for finding in (part for each in findings for part in misses.rewritable(each, self.best)):
             segments = [self.best.segments[index] for index in finding.segments]
             for allowance in allowances:
                 repairs = rewrites.repairs(program, finding.kind, segments, allowance)

@@ -78,7 +78,7 @@ def _fusions(variant: Variant, listener: Listener) -> Sequence[Fusion]:
     if failure := parts.failure:
         place = f"{variant.identity.file}:{failure.line or variant.identity.line}"
         listener.say(f"note: {place}: {variant.identity.label}: {markup.plain(failure.message)}")
-    return parts.fusions
+    return [replace(each, module=None) for each in parts.fusions]  # the definition is the subject
 
 
 def _ambiguous(variants: Sequence[Identity]) -> UsageError:

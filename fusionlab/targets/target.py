@@ -3,8 +3,9 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ from fusionlab.targets.pool import AnswerCache, WorkerPool, nvfuser_variables
 from fusionlab.targets.resources import MemoryPool
 from fusionlab.targets.setup import ReadyToolchain
 from fusionlab.targets.worker import Worker
+from fusionlab.virtual_gpu import table
 from fusionlab.virtual_gpu.driver import build
 
 _DESCRIBE_SECONDS = 300
@@ -62,6 +64,7 @@ class Target:
     inductor_worker: Worker  # apart, so that what Inductor's import does can fail no other job
     timeout: float
     shared: Shared
+    on_gpu: Callable[[Device], "Target"]  # gives the same toolchain on another GPU
 
     @property
     def inputs_folder(self) -> str | None:
@@ -102,16 +105,24 @@ class Target:
     def with_timeout_at_most(self, seconds: float) -> "Target":
         return replace(self, timeout=min(self.timeout, seconds))
 
+    def virtual(self) -> "Target":
+        """Return this target if its GPU is virtual, and else one with a virtual twin of that."""
+        if isinstance(self.device, VirtualDevice):
+            return self
+        return self.on_gpu(VirtualDevice(table.twin_of(self.machine.gpu)))
+
+    def bindings_folder(self) -> str | None:
+        """Return a folder with NVRTC's bindings, installed on first use. None if it has them."""
+        major = self.machine.toolchain.cuda.partition(".")[0]
+        return self._unless_present("cuda/bindings", f"cuda-bindings=={major}.*", "merged kernels")
+
     def pytest_folder(self) -> str:
         """Return a folder with what the toolchain lacks of pytest, installed on first use."""
         return self._extra_package(_PYTEST)
 
     def thunder_folder(self) -> str | None:
         """Return a folder with the pinned Thunder, installed on first use. None if it has one."""
-        given = map(Path, filter(None, self.python_path.split(os.pathsep)))
-        if any((each / "thunder").is_dir() for each in (*self.toolchain.interpreter.path, *given)):
-            return None
-        return self._extra_package(_THUNDER, "@torch_case")
+        return self._unless_present("thunder", _THUNDER, "@torch_case")
 
     @property
     def machine(self) -> Machine:
@@ -148,6 +159,12 @@ class Target:
         fresh = worker.replies(request, self.timeout, self.shared.listener)
         answers = self.shared.answers
         return answers.replies(worker.key, request, fresh) if answers else fresh
+
+    def _unless_present(self, folder: str, package: str, needed_by: str) -> str | None:
+        given = map(Path, filter(None, self.python_path.split(os.pathsep)))
+        if any((each / folder).is_dir() for each in (*self.toolchain.interpreter.path, *given)):
+            return None
+        return self._extra_package(package, needed_by)
 
     def _extra_package(self, package: str, needed_by: str = "") -> str:
         installer = Installer(self.shared.listener)
@@ -199,6 +216,9 @@ def open_targets(
             )
             python_path = environment.get("PYTHONPATH", "")
             workers = plain, for_inductor
-            return Target(gpu, gpus[gpu], toolchain, python_path, *workers, request.timeout, shared)
+            able, on_gpu = _abilities(gpu, request.values, memory.total), partial(target, toolchain)
+            return Target(
+                gpu, able, toolchain, python_path, *workers, request.timeout, shared, on_gpu
+            )
 
         yield [target(*each) for each in product(setup.toolchains, gpus)]

@@ -53,10 +53,35 @@ def to_script(
     reserved = _RESERVED_NAMES | ({"flatten", "tensors", "results", "zip"} if unpacked else set())
     if not function.isidentifier() or keyword.iskeyword(function) or function in reserved:
         function = f"fusion_{function}"
-    names = [f"{'t' if value.is_tensor else 's'}{i}" for i, value in enumerate(program.values)]
     module = toolchain.module if toolchain else "nvfuser_direct"
+    opening, body = definition(program, toolchain, added_comment)
+    lines = [
+        *([f'"""{for_docstring(doc)}"""', ""] if doc else []),
+        *_options(program),
+        "import torch",
+        f"from {module} import DataType, FusionDefinition",
+        "",
+        "",
+        f"def {function}(fd):",
+        *(f"    {line}" for line in body),
+        "",
+        "",
+        f"with {opening} as fd:",
+        f"    {function}(fd)",
+        "",
+        *_earlier_call(program, compiled_for),
+        *(_call_with_buffers(*unpacked) if unpacked else _call(program)),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def definition(
+    program: Program, toolchain: Toolchain | None, added_comment: str = ""
+) -> tuple[str, list[str]]:
+    """Return the call that makes a `FusionDefinition`, and the statements that fill it as `fd`."""
+    names = [f"{'t' if value.is_tensor else 's'}{i}" for i, value in enumerate(program.values)]
     ops, max_length = program.ops, ""
-    if toolchain and module == "nvfuser":
+    if toolchain and toolchain.module == "nvfuser":
         ops = _respelled(program, toolchain.nvfuser)
         if 4 * len(ops) > _OLD_MAX_LENGTH:
             max_length = f"max_length={4 * len(ops)}"
@@ -67,25 +92,11 @@ def to_script(
     for output in program.outputs:
         alias = "" if output.alias is None else f", {names[output.alias]}"
         body.append(f"fd.add_output({names[output.value]}{alias})")
-    docstring = doc.replace("\\", "\\\\").replace('"', "'")
-    lines = [
-        *([f'"""{docstring}"""', ""] if doc else []),
-        *_options(program),
-        "import torch",
-        f"from {module} import DataType, FusionDefinition",
-        "",
-        "",
-        f"def {function}(fd):",
-        *(f"    {line}" for line in body),
-        "",
-        "",
-        f"with FusionDefinition({max_length}) as fd:",
-        f"    {function}(fd)",
-        "",
-        *_earlier_call(program, compiled_for),
-        *(_call_with_buffers(*unpacked) if unpacked else _call(program)),
-    ]
-    return "\n".join(lines) + "\n"
+    return f"FusionDefinition({max_length})", body
+
+
+def for_docstring(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', "'")
 
 
 def _respelled(program: Program, version: str) -> tuple[Op, ...]:

@@ -7,11 +7,13 @@ from itertools import groupby
 from math import prod
 from typing import Literal
 
+from fusionlab.analysis import merges
+from fusionlab.analysis.dependencies import Reachability
 from fusionlab.analysis.findings.copies import is_update_copy
-from fusionlab.analysis.findings.savings import Claim, FindingKind
+from fusionlab.analysis.findings.savings import Claim, FindingKind, estimated_us
 from fusionlab.analysis.times.architectures import speeds_of
-from fusionlab.analysis.times.kernels import transfer_us
 from fusionlab.analysis.times.segments import is_library
+from fusionlab.formatting import join_with_and
 from fusionlab.results.repair import FLAT_INPUTS
 from fusionlab.results.result import Finding, Profile, Segment, bytes_read_again
 
@@ -20,46 +22,85 @@ _MANY = 4
 
 @dataclass(frozen=True)
 class Group:
+    """Independent kernels so alike that nvFuser itself might make one of them, after a rewrite."""
+
     members: tuple[int, ...]
     relation: Literal["siblings", "independent"]
 
 
 def horizontal_misses(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
-    """Claim, for each group, its extra launches and its repeated reads."""
+    """Claim what each merge saves. Alike kernels that no merge takes are left to `fix`."""
+    chosen, alike = merges.choose(profile).merges, groups(profile.segments)
+    obstacle = merges.obstacle(profile) if chosen else None
+    for merge in chosen:
+        miss = _miss(merge.members, alike, profile, kind)
+        if obstacle:
+            miss = replace(miss, remedy=miss.remedy or f"`merge` cannot, as {obstacle}")
+        else:
+            miss = replace(miss, can_merge=True, remedy="")
+        yield Claim(miss, _shared_out(merge.saved_us, merge.members, profile))
+    taken = {index for merge in chosen for index in merge.members}
+    for group in alike:
+        if len(left := tuple(index for index in group.members if index not in taken)) > 1:
+            miss = _miss(left, alike, profile, kind)
+            remedy = miss.remedy or "`merge` would lose here, but a rewrite may help"
+            yield Claim(replace(miss, host_stake_us=0, remedy=remedy), {})
+
+
+def rewritable(finding: Finding, profile: Profile) -> list[Finding]:
+    """Return a finding as `fix` works on it. Of a miss, that is each group of alike kernels."""
+    if not finding.is_miss:
+        return [finding]
+    alike = (group.members for group in groups(profile.segments))
+    return [replace(finding, segments=each) for each in alike if {*each} & {*finding.segments}]
+
+
+def _shared_out(us: float, members: Sequence[int], profile: Profile) -> dict[int, float]:
+    """Give each member its part of a saving, by its time, so that none has more than it takes."""
     speeds = speeds_of(profile.gpu)
-    host_us = (profile.time.host_us or 0) if profile.time else 0
-    steps = sum(max(1, len(segment.launches)) for segment in profile.segments)
-    for group in groups(profile.segments):
-        members = [profile.segments[index] for index in group.members]
-        launches = len(members) - 1
-        repeated = bytes_read_again(tensor for member in members for tensor in member.inputs)
-        saved_us = launches * speeds.launch_us + transfer_us(repeated, members[0].scheduler, speeds)
-        finding = replace(
-            _described(group, members, kind),
-            lines=profile.lines(group.members),
-            relation=group.relation,
-            launches_saved=launches,
-            bytes_saved=repeated,
-            host_stake_us=round(host_us * launches / steps, 1),
-        )
-        yield Claim(finding, dict.fromkeys(group.members, saved_us / len(members)))
+    times = {index: estimated_us(profile.segments[index], speeds) for index in members}
+    total = sum(times.values())
+    return {index: us * own / total for index, own in times.items()}
 
 
-def _described(group: Group, members: Sequence[Segment], kind: FindingKind) -> Finding:
+def _miss(
+    indices: tuple[int, ...], alike: Sequence[Group], profile: Profile, kind: FindingKind
+) -> Finding:
+    members = [profile.segments[index] for index in indices]
+    shared = ([index for index in group.members if index in indices] for group in alike)
+    rewritable = [part for part in shared if len(part) > 1]
+    reads = [{tensor.base for tensor in member.inputs if tensor.bytes} for member in members]
+    are_siblings = bool(set.intersection(*reads))
     count, allowances = len(members), []
-    summary = f"{count} {members[0].scheduler} kernels do not depend on each other"
+    schedulers = join_with_and(list(dict.fromkeys(member.scheduler for member in members)))
+    summary = f"{count} {schedulers} kernels do not depend on each other"
     title, remedy = f"{count} independent kernels", ""
-    bases = [base for member in members for base in {tensor.base for tensor in member.inputs}]
     if _repeat_one_step(members):
         summary = title = f"{count} kernels run the same ops on different tensors"
         remedy, allowances = "keep the tensors in flat buffers", [FLAT_INPUTS]
-    elif group.relation == "siblings":
+    elif are_siblings:
         title = f"{count} kernels read the same tensor"
         summary = f"{title}, and none depends on another"
-    elif len(set(bases)) == len(bases):
+    elif sum(map(len, reads)) == len(set.union(*reads)):
         title = f"the {'two' if count == 2 else count} share no tensor"
-    options = kind.fix_options(*allowances)
-    return Finding(kind.name, group.members, summary, title=title, remedy=remedy, fix_with=options)
+    host_us = (profile.time.host_us or 0) if profile.time else 0
+    steps = sum(max(1, len(segment.launches)) for segment in profile.segments)
+    return Finding(
+        kind.name,
+        indices,
+        summary,
+        profile.lines(indices),
+        relation="siblings" if are_siblings else "independent",
+        launches_saved=count - 1,
+        bytes_saved=sum(
+            bytes_read_again(tensor for index in part for tensor in profile.segments[index].inputs)
+            for part in rewritable
+        ),
+        title=title,
+        remedy=remedy,
+        fix_with=kind.fix_options(*allowances) if rewritable else None,
+        host_stake_us=round(host_us * (count - 1) / steps, 1),
+    )
 
 
 def _repeat_one_step(members: Sequence[Segment]) -> bool:
@@ -76,10 +117,10 @@ def _repeat_one_step(members: Sequence[Segment]) -> bool:
 
 
 def groups(segments: Sequence[Segment]) -> list[Group]:
-    """Return disjoint groups, chosen in running order, that make no cycle when all are merged."""
-    paths = _Reachability(segments)
+    """Return disjoint groups, chosen in running order, that make no cycle when all are joined."""
+    paths = Reachability([segment.needs for segment in segments])
     reads = [{tensor.base for tensor in s.inputs if tensor.bytes} for s in segments]
-    ungrouped = [i for i, s in enumerate(segments) if _can_merge(s)]
+    ungrouped = [i for i, s in enumerate(segments) if _can_rewrite(s)]
     found = []
     while ungrouped:
         first, *others = ungrouped
@@ -92,12 +133,12 @@ def groups(segments: Sequence[Segment]) -> list[Group]:
         best = max(options, key=lambda group: len(group.members))  # siblings win a tie
         if len(best.members) > 1:
             found.append(best)
-            paths.merge(best.members)
+            paths.join(best.members)
         ungrouped = [index for index in others if index not in best.members]
     return found
 
 
-def _can_merge(segment: Segment) -> bool:
+def _can_rewrite(segment: Segment) -> bool:
     """Whether it is a generated kernel, and neither a product nor the copy of an update."""
     return segment.is_generated and not is_library(segment) and not is_update_copy(segment)
 
@@ -122,47 +163,14 @@ def _extents(segment: Segment) -> frozenset[tuple[int | str, ...]]:
 
 
 def _grow(
-    first: int, candidates: list[int], segments: Sequence[Segment], paths: "_Reachability"
+    first: int, candidates: list[int], segments: Sequence[Segment], paths: Reachability
 ) -> tuple[int, ...]:
     """Add each candidate that has no path to or from a member, and no other reductions."""
-    members, connected, reductions = [first], paths.connected(first), _extents(segments[first])
+    members, reductions = [first], _extents(segments[first])
     for index in candidates:
         own = _extents(segments[index])
         reductions_agree = not reductions or not own or reductions == own
-        if reductions_agree and not _contains(connected, index):
+        if reductions_agree and paths.is_independent(index, members):
             members.append(index)
-            connected |= paths.connected(index)
             reductions = reductions or own
     return tuple(members)
-
-
-class _Reachability:
-    """The ancestors and descendants of each segment, as bit sets, with the merges made so far."""
-
-    def __init__(self, segments: Sequence[Segment]) -> None:
-        self.ancestors, self.descendants = [0] * len(segments), [0] * len(segments)
-        for index, segment in enumerate(segments):
-            for needed in segment.needs:
-                self.ancestors[index] |= self.ancestors[needed] | (1 << needed)
-        for index in reversed(range(len(segments))):
-            for needed in segments[index].needs:
-                self.descendants[needed] |= self.descendants[index] | (1 << index)
-
-    def connected(self, index: int) -> int:
-        return self.ancestors[index] | self.descendants[index]
-
-    def merge(self, members: Sequence[int]) -> None:
-        group = ancestors = descendants = 0
-        for index in members:
-            group |= 1 << index
-            ancestors |= self.ancestors[index]
-            descendants |= self.descendants[index]
-        for index in range(len(self.ancestors)):
-            if _contains(descendants, index):
-                self.ancestors[index] |= ancestors | group
-            if _contains(ancestors, index):
-                self.descendants[index] |= descendants | group
-
-
-def _contains(bit_set: int, index: int) -> bool:
-    return bool((bit_set >> index) & 1)

@@ -1,6 +1,8 @@
 """Estimating a kernel: its launch, plus the greatest of its memory time, issue time and latency."""
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from math import prod
 
 from fusionlab.analysis.times.architectures import Estimate, Speeds, greatest
@@ -56,16 +58,51 @@ def generated(segment: Segment, launch: Launch, speeds: Speeds) -> Estimate:
     sms = min(blocks, speeds.hardware.sms)
     l2_rate = min(speeds.l2_bytes_per_cycle, sms * _BYTES_PER_CYCLE)
     l2 = speeds.cycles_us(work.l2_sectors * SECTOR_BYTES / l2_rate)
+    waves = max(1, blocks / max(work.resident_blocks, 1))
     times: dict[Bound, float] = {
         "memory": max(memory, l2) + spills,
         "instructions": _issue_us(work, sms, speeds) + spills,
-        "latency": _latency_us(work, blocks, speeds) + spills,
+        # The first round trip is part of the launch's time.
+        "latency": waves * _one_block_us(work, speeds) - speeds.latency_us + spills,
         "blocks": speeds.cycles_us(blocks / _BLOCKS_PER_CYCLE) + spills,
     }
     waiting = _synchronization_us(work, speeds)
     is_latency = greatest(times) == "latency" or waiting > max(times.values())
     factors = _FOR_LATENCY if is_latency else _USUAL
     return _estimate(times, times | {"memory": max(warm, l2)}, speeds, factors, waiting)
+
+
+@dataclass(frozen=True)
+class MemberCost:
+    """What one member of a merged kernel takes."""
+
+    alone: Estimate  # if only its blocks were launched
+    filling_us: float  # for how long it would keep the whole GPU busy
+
+
+def as_member(segment: Segment, launch: Launch, speeds: Speeds) -> MemberCost:
+    """Estimate a member, given its blocks of the merged kernel as a launch."""
+    times = [transfer_us(_weighted_bytes(segment), segment.scheduler, speeds)]
+    if work := launch.work:
+        blocks = prod(launch.grid or (1,))
+        times += [
+            speeds.l2_us(work.l2_sectors * SECTOR_BYTES),
+            _issue_us(work, speeds.hardware.sms, speeds),
+            _one_block_us(work, speeds) * blocks / max(work.resident_blocks, 1),
+            speeds.cycles_us(blocks / _BLOCKS_PER_CYCLE),
+        ]
+    alone = generated(segment, launch, speeds)
+    return MemberCost(
+        alone, min(max(times) + spill_us(launch, speeds), alone.us - speeds.launch_us)
+    )
+
+
+def merged(members: Sequence[MemberCost], speeds: Speeds) -> Estimate:
+    """Estimate a merged kernel. Its members overlap only where they leave the GPU partly idle."""
+    longest = max((each.alone for each in members), key=lambda each: each.us)
+    us = max(longest.us, speeds.launch_us + sum(each.filling_us for each in members))
+    ratio = us / longest.us
+    return Estimate(us, longest.low_us * ratio, longest.high_us * ratio, longest.bound)
 
 
 def spill_us(launch: Launch, speeds: Speeds) -> float:
@@ -134,15 +171,10 @@ def _unit_cycles(work: Work, speeds: Speeds) -> float:
     return WARP_SIZE * max(special, work.double_slots / speeds.architecture.double_lanes)
 
 
-def _latency_us(work: Work, blocks: int, speeds: Speeds) -> float:
-    """Return the time of the blocks' waves, if no block slowed another.
-
-    The first round trip is part of the launch's time.
-    """
+def _one_block_us(work: Work, speeds: Speeds) -> float:
+    """Return the time of a block that no other slows."""
     cycles = work.warp_slots * _CYCLES_PER_SLOT + work.barriers * _CYCLES_PER_BARRIER
-    one_block = work.round_trips * speeds.latency_us + speeds.cycles_us(cycles)
-    waves = max(1, blocks / max(work.resident_blocks, 1))
-    return waves * one_block - speeds.latency_us
+    return work.round_trips * speeds.latency_us + speeds.cycles_us(cycles)
 
 
 def _synchronization_us(work: Work, speeds: Speeds) -> float:

@@ -35,8 +35,9 @@ def of_segment(segment: Segment, program: Program | None, speeds: Speeds) -> Est
         return _library(segment, program, speeds)
     if not segment.is_generated:
         return _by_aten(segment, speeds)
+    members = [kernels.as_member(each, each.launches[0], speeds) for each in segment.members]
     return total(
-        kernels.generated(segment, launch, speeds)
+        (kernels.merged(members, speeds) if members else kernels.generated(segment, launch, speeds))
         if launch.origin == "generated"
         else kernels.from_bytes(0, "pointwise", speeds)
         for launch in segment.launches

@@ -18,6 +18,10 @@ from fusionlab.report.sections import segments
 from fusionlab.results.result import OVERFLOW, Cut, Finding, Reason, Result, Segment
 
 _MAX_UNFOLDED_CUTS = 8
+_COMMANDS = {
+    "To get a checked module in which these kernels are merged:": phrases.merge_command,
+    "To search for rewrites that the compiler confirms:": phrases.fix_command,
+}
 _NEVER_TRIED = "The segmenter never tried to merge just these"
 _SENTENCE_BY_SOURCE = {
     "refused": "nvFuser refused to merge them: {}.",
@@ -35,10 +39,10 @@ def findings(result: Result, limit: ListLimit) -> Iterator[str]:
     major = [each for each in shown if not ranking.is_minor(each)]
     for finding in major:
         yield from _finding(finding, result, limit)
-    commands = dict.fromkeys(filter(None, (phrases.fix_command(result, each) for each in major)))
-    if commands:
-        yield "To search for rewrites that the compiler confirms:"
-        yield markup.fenced("\n".join(commands), "sh")
+    for purpose, command in _COMMANDS.items():
+        if commands := dict.fromkeys(filter(None, (command(result, each) for each in major))):
+            yield purpose
+            yield markup.fenced("\n".join(commands), "sh")
     if minor := [each for each in shown if ranking.is_minor(each)]:
         paragraphs = (text for each in minor for text in _finding(each, result, limit))
         yield markup.folded(pluralize(len(minor), "minor finding"), "\n\n".join(paragraphs))
@@ -136,9 +140,11 @@ def _finding(finding: Finding, result: Result, limit: ListLimit) -> Iterator[str
         text = finding.summary
     elif is_miss:
         launches = pluralize(finding.launches_saved, "launch", "launches")
-        reads = f" and {format_bytes(finding.bytes_saved)} of reads" if finding.bytes_saved else ""
-        text = f"{finding.summary}. One kernel would save {launches}{reads}, which is up to "
-        text += phrases.saving(finding, result)
+        text = f"{finding.summary}. One kernel would save {launches}"
+        if finding.stake_us:
+            text += f", which is {phrases.saving(finding, result)}"
+        if finding.bytes_saved:
+            text += f". A rewrite may also save {format_bytes(finding.bytes_saved)} of reads"
     remedy = f" What to do: {finding.remedy}." if finding.remedy else ""
     place = f" ({', '.join(where)})" if where else ""
     yield f"**{name}**{place}. {markup.figures(f'{text}.{remedy}')}"

@@ -21,7 +21,7 @@ from fusionlab.results.answers import (
     ScriptFusion,
     ScriptNote,
 )
-from fusionlab.results.result import Identity, Result, variant_label
+from fusionlab.results.result import MERGED, Identity, Result, variant_label
 from fusionlab.results.saved import ScriptFailure
 from fusionlab.runner.call_tree import ScriptCall
 from fusionlab.runner.selection import Selection
@@ -76,6 +76,8 @@ class ScriptRun:
         if fusion >= len(self.end.calls):
             return result
         result = replace(result, calls=self.end.calls[fusion])
+        if result.plan == MERGED:
+            return result
         compiled = result.reuses is None or result.reuses.recompiled
         compiles = self.end.first_calls[fusion] if compiled else 0
         return replace(result, compiles=compiles) if result.segments else result
@@ -121,7 +123,8 @@ class ScriptRun:
         gpu, toolchain = self.target.machine.gpu, self.target.machine.toolchain
         label = variant_label(fusion.name, fusion.params)
         self.name_counts[label] += 1
-        for dtype in self.selection.params.get("dtype", [None]):
+        # A merged module has the dtypes that it was made for.
+        for dtype in [None] if fusion.module else self.selection.params.get("dtype", [None]):
             params = _params(fusion, self.name_counts[label], dtype)
             record = cache(partial(_recording, fusion, dtype))
             call = self._calls[number, dtype] = ScriptCall(
@@ -136,7 +139,12 @@ class ScriptRun:
                     fusion.name, params, gpu, toolchain, file, fusion.line, asked_dtype=dtype
                 )
                 later_call = call if call.earlier else None
-                yield Fusion(identity, self.target, self.plan, record=record, later_call=later_call)
+                yield Fusion(
+                    *(identity, self.target, self.plan),
+                    record=record,
+                    later_call=later_call,
+                    module=fusion.module,
+                )
 
     def _fusions(self) -> Iterator[ScriptFusion]:
         """Run the script and yield its fusions. If one kills it, run it again without that one."""

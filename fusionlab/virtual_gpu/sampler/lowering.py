@@ -193,6 +193,14 @@ def _integer(op: _Lowering) -> None:
         )
 
 
+def _insert_bits(op: _Lowering) -> None:
+    field, base, start, length = op.sources()
+    ones = op.value(StepOp.SUB, op.value(StepOp.SHL, "1", length), "1")
+    differences = op.value(StepOp.XOR, op.value(StepOp.SHL, field, start), base)
+    changes = op.value(StepOp.AND, differences, op.value(StepOp.SHL, ones, start))
+    op.add(StepOp.XOR, base, changes, to=op.operands[0])
+
+
 def _move(op: _Lowering) -> None:
     to, source = op.operands[:2]
     parts = _elements(to if isinstance(to, VectorOperand) else source)
@@ -325,6 +333,7 @@ def _fence(op: _Lowering) -> None:
 _HANDLERS: dict[str, Callable[[_Lowering], None]] = {
     **dict.fromkeys([*_DIRECT, "mul", "mad", "cvt", "not", "neg", "abs", "clz"], _integer),
     **dict.fromkeys(["mov", "cvta", "mapa"], _move),
+    "bfi": _insert_bits,
     "setp": _compare,
     "testp": _test_class,
     "ld": _load,
@@ -344,14 +353,14 @@ _HANDLERS: dict[str, Callable[[_Lowering], None]] = {
 def _cost(text: str) -> Cost:
     """Return roughly what an opcode becomes in machine code, or raise Unsupported.
 
-    ptxas removes moves and reads parameters in place, but expands divisions and 64-bit integers.
-    The lengths are those of its usual paths.
+    ptxas removes moves and reads parameters and constants in place, but expands divisions and
+    64-bit integers. The lengths are those of its usual paths.
     """
     opcode = parser.decode(text)
     name, has = opcode.name, set(opcode.modifiers)
     if name in _TENSOR_CORES:
         raise Unsupported("the time of tensor cores")
-    if name in _FREE or "param" in has:
+    if name in _FREE or has & {"param", "const"}:
         return Cost(1)
     if name in ("ld", "st"):
         return Cost(1, 1)

@@ -47,14 +47,16 @@ def sample(
     argument_at: Callable[[int], int],
     allocation_bytes: Callable[[int], int],
     max_blocks: int | None = None,
+    first_block: int = 0,
 ) -> Sample:
     """Count what a launch does, or raise Unsupported. `max_blocks` lifts the usual budget.
 
-    `allocation_bytes` gives the size of the allocation that an address is in, or else 0.
+    `allocation_bytes` gives the size of the allocation that an address is in, or else 0. With
+    `first_block`, the shape's grid is a part of a longer one, and starts there.
     """
     bytecode = assemble(text)
     statics, is_large = _with_arguments(bytecode, argument_at, allocation_bytes)
-    touched = (c_uint64 * 2 * len(bytecode.parameters))()
+    touched = (c_uint64 * 2 * len(is_large))()
     sizes = (bytecode.step_count, len(bytecode.registers), len(statics), bytecode.local_bytes)
     block = (c_uint32 * 3)(*shape.block)
     kernel = _SampledKernel(bytecode.code, statics, touched, is_large, *sizes, len(touched), block)
@@ -64,10 +66,10 @@ def sample(
     library.sampler_clear_cache()
     counted: list[_Counts] = []
     effort = 0
-    for index in _blocks(shape.grid, max_blocks or _MAX_BLOCKS):
+    for x, *others in _blocks(shape.grid, max_blocks or _MAX_BLOCKS):
         if effort > _ENOUGH and len(counted) >= _MIN_BLOCKS and not max_blocks:
             break
-        values, counts = _special_values(shape, index), _Counts()
+        values, counts = _special_values(shape, (first_block + x, *others)), _Counts()
         for name, number in specials.items():
             if name not in values:
                 raise Unsupported(f"the operand {name}")
@@ -79,7 +81,8 @@ def sample(
         counted.append(counts)
         effort += counts.effort
     spreads = (
-        round(sectors * SECTOR_BYTES / used, 3) if used else None for sectors, used in touched
+        round(sectors * SECTOR_BYTES / used, 3) if used else None
+        for sectors, used in touched[: len(bytecode.parameters)]
     )
     return Sample(*_extrapolated(counted, shape, bytecode), tuple(spreads))
 
@@ -87,18 +90,21 @@ def sample(
 def _with_arguments(
     bytecode: Bytecode, argument_at: Callable[[int], int], allocation_bytes: Callable[[int], int]
 ) -> tuple[bytes, bytes]:
-    """Return the statics with the arguments, and for each whether it is a large tensor.
+    """Return the statics with the arguments, and for each tensor whether it is large.
 
-    A tensor's pointer becomes one that names it.
+    A tensor's pointer becomes one that names it. A pointer at the start of a parameter has that
+    parameter's number. Those further in, as in a merged kernel's one parameter, follow.
     """
     statics, is_large = bytearray(bytecode.statics), bytearray(len(bytecode.parameters))
-    for index, (offset, size) in enumerate(bytecode.parameters):
-        statics[offset : offset + size] = ctypes.string_at(argument_at(index), size)
-        address = int.from_bytes(statics[offset : offset + min(size, 8)], "little")
-        if allocated := allocation_bytes(address):
-            is_large[index] = allocated > _SMALL_POOL_BYTES
-            middle = (2 * (TENSORS + index) + 1) << (SPACE_SHIFT - 1)  # an index may be negative
-            statics[offset : offset + 8] = (middle + address % _ALIGNMENT).to_bytes(8, "little")
+    for index, (start, size) in enumerate(bytecode.parameters):
+        statics[start : start + size] = ctypes.string_at(argument_at(index), size)
+        for offset in range(start, start + size - 7, 8):
+            address = int.from_bytes(statics[offset : offset + 8], "little")
+            if allocated := allocation_bytes(address):
+                tensor = index if offset == start else len(is_large)
+                is_large[tensor : tensor + 1] = [allocated > _SMALL_POOL_BYTES]
+                middle = (2 * (TENSORS + tensor) + 1) << (SPACE_SHIFT - 1)  # an index may be < 0
+                statics[offset : offset + 8] = (middle + address % _ALIGNMENT).to_bytes(8, "little")
     return bytes(statics), bytes(is_large)
 
 

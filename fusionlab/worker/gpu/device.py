@@ -4,12 +4,13 @@ import ctypes
 import os
 
 from fusionlab.jobs import Abilities
-from fusionlab.results.hardware import Hardware
+from fusionlab.results.hardware import Hardware, Peaks
 from fusionlab.worker.gpu import driver
 
 # CUdevice_attribute
 _CLOCK_KHZ, _SMS, _MAJOR, _MINOR = 13, 16, 75, 76
 _MEMORY_CLOCK_KHZ, _BUS_BITS, _L2_BYTES = 36, 37, 38
+_LIMITS = {"threads_per_sm": 39, "blocks_per_sm": 106, "shared_per_sm": 81, "shared_optin": 97}
 _INSUFFICIENT_SIZE = 7  # NVML's answer to asking for a list without giving room for it
 _process = ctypes.CDLL(None)
 
@@ -33,7 +34,10 @@ def l2_bytes() -> int:
 def hardware() -> Hardware:
     """Return what the driver tells of it. That has no peaks of arithmetic."""
     capability = (_attribute(_MAJOR), _attribute(_MINOR))
-    return Hardware(capability, _attribute(_SMS), _attribute(_CLOCK_KHZ) // 1000, l2_bytes())
+    sms, sm_mhz = _attribute(_SMS), _attribute(_CLOCK_KHZ) // 1000
+    return Hardware(
+        capability, sms, sm_mhz, l2_bytes(), Peaks(), *map(_attribute, _LIMITS.values())
+    )
 
 
 def calls_lacked() -> int:

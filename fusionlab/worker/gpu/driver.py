@@ -68,6 +68,25 @@ def sampling(on_sample: Callable[[bytes, bytes, Any, Any], None]) -> Iterator[No
         hook.value = None
 
 
+def keep_sources() -> None:
+    """Keep what NVRTC is given from now on, for `launched`."""
+    c_bool.in_dll(_process, "fusionlab_keeps_source").value = True
+
+
+def launched() -> tuple[str, bool]:
+    """Return more of the launch that is being sampled: its source, and whether it is cooperative.
+
+    The source's first line has NVRTC's options.
+    """
+    source = c_char_p.in_dll(_process, "fusionlab_launch_source").value or b""
+    return source.decode(), c_bool.in_dll(_process, "fusionlab_launch_is_cooperative").value
+
+
+def note_cubin(cubin: bytes, ptx: bytes) -> None:
+    """Tell the PTX of a cubin that NVRTC has made out of the virtual GPU's sight."""
+    _process.fusionlab_note_cubin(cubin, c_size_t(len(cubin)), ptx)
+
+
 @contextlib.contextmanager
 def muting_nvfuser() -> Iterator[None]:
     """Turn nvFuser's dumps and trace off."""

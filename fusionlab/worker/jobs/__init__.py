@@ -14,7 +14,7 @@ from fusionlab.results.result import Gpu, Toolchain
 from fusionlab.worker import failures, fork
 from fusionlab.worker.execution import eager, lazy
 from fusionlab.worker.fork import handles
-from fusionlab.worker.gpu import device, driver
+from fusionlab.worker.gpu import bindings, device, driver
 from fusionlab.worker.nvfuser import loading
 from fusionlab.worker.pytorch import inductor
 from fusionlab.worker.record import reads
@@ -43,9 +43,11 @@ def handle(connection: Connection) -> None:
     try:
         with fork.cleanup:
             if request.kernels_folder:  # other jobs tell of the compiler, and so must run it
-                is_check = job.needs_values and not file
-                use = driver.NvrtcUse.REUSE if is_check else driver.NvrtcUse.COMPILE
+                reuses = job.reuses_kernels or (job.needs_values and not file)
+                use = driver.NvrtcUse.REUSE if reuses else driver.NvrtcUse.COMPILE
                 driver.use_nvrtc(use, request.kernels_folder)
+            if not request.abilities.measures_time:
+                bindings.watch()
             if request.abilities.executor:
                 (lazy if file else eager).start(request.abilities.executor)
             answer = fork.do(job)

@@ -43,7 +43,11 @@ class Observer:
         self._cupti: Cupti | None = None
 
     def observe(
-        self, defined: Description, inputs: list[Any], execute: Callable[[], Any]
+        self,
+        defined: Description,
+        inputs: list[Any],
+        execute: Callable[[], Any],
+        members: sampling.Members | None = None,
     ) -> Observation:
         began = time.perf_counter()
         first = self.output.run(execute)
@@ -57,7 +61,7 @@ class Observer:
         except CuptiUnavailable as reason:
             steady, activities = self.output.run(execute), None
             notes.append(f"CUPTI gave no records ({reason}), so only generated kernels are listed.")
-        samples, uncounted = sampling.count(execute) if is_estimated else ({}, set())
+        samples, uncounted = sampling.count(execute, members) if is_estimated else ({}, set())
         return Observation(
             defined.program.values,
             Capture(defined.ir, defined.names, first, steady, activities, samples=samples),
@@ -112,10 +116,10 @@ def _memory(execute: Callable[[], Any], inputs: list[Any]) -> tuple[tuple[Layout
     outputs = execute()
     allocated = torch.cuda.memory_stats().get("requested_bytes.all.peak", 0) - before
     input_bytes = {storage.data_ptr(): storage.nbytes() for storage in storages}
-    return tuple(_layouts(inputs, outputs)), sum(input_bytes.values()) + allocated
+    return tuple(layouts(inputs, outputs)), sum(input_bytes.values()) + allocated
 
 
-def _layouts(inputs: list[Any], outputs: list[Any]) -> Iterator[Layout]:
+def layouts(inputs: list[Any], outputs: list[Any]) -> Iterator[Layout]:
     owners: dict[int, str] = {}
     for position, each in enumerate(inputs):
         if isinstance(each, torch.Tensor):

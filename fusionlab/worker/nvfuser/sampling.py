@@ -2,7 +2,9 @@
 
 import ctypes
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from fusionlab.dumps.capture import Execution
@@ -12,6 +14,9 @@ from fusionlab.virtual_gpu.ptx.parser import Unsupported
 from fusionlab.virtual_gpu.sampler.sampling import sample
 from fusionlab.worker.gpu import driver
 from fusionlab.worker.nvfuser.capture import OutputCapture
+
+# For each merged kernel, the first block and the blocks of each of its members.
+Members = Mapping[str, Mapping[str, tuple[int, int]]]
 
 _WARM_UPS = 2
 _MIN_SAMPLES, _MAX_SAMPLES = 5, 31
@@ -42,24 +47,33 @@ def samples_us(execute: Callable[[], Any], output: OutputCapture) -> tuple[float
     return tuple(samples) if written == Execution("", "") else ()
 
 
-def count(execute: Callable[[], Any]) -> tuple[dict[str, Sample], set[str]]:
-    """Execute once. Return the samples by their kernels' mangled names, and why any lacks one."""
+def count(
+    execute: Callable[[], Any], members: Members | None = None
+) -> tuple[dict[str, Sample], set[str]]:
+    """Execute once. Return the samples by their kernels' mangled names, and why any lacks one.
+
+    Each member of a merged kernel is sampled by itself, under its own name.
+    """
     samples: dict[str, Sample] = {}
     reasons: set[str] = set()
 
     def on_sample(name: bytes, ptx: bytes, sizes: Any, arguments: Any) -> None:
-        try:
-            samples[name.decode()] = sample(
-                ctypes.CDLL(None),
-                ptx.decode(),
-                Shape.from_sizes(sizes),
-                arguments.__getitem__,
-                _allocation_bytes,
-            )
-        except Unsupported as what:
-            reasons.add(f"the sampler cannot follow {what}")
-        except Exception as error:  # an estimate is never worth a failed variant
-            reasons.add(f"the sampler failed with {error!r}")
+        whole, allocation_bytes = Shape.from_sizes(sizes), cache(_allocation_bytes)
+        parts = (members or {}).get(name.decode(), {name.decode(): (0, whole.grid[0])})
+        for part, (first, blocks) in parts.items():
+            try:
+                samples[part] = sample(
+                    ctypes.CDLL(None),
+                    ptx.decode(),
+                    replace(whole, grid=(blocks, *whole.grid[1:])),
+                    arguments.__getitem__,
+                    allocation_bytes,
+                    first_block=first,
+                )
+            except Unsupported as what:
+                reasons.add(f"the sampler cannot follow {what}")
+            except Exception as error:  # an estimate is never worth a failed variant
+                reasons.add(f"the sampler failed with {error!r}")
 
     with driver.sampling(on_sample):
         execute()

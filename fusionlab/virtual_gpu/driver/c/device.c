@@ -171,13 +171,25 @@ cudaError_t cudaSetDevice(int device) {
   return runtime_result(device == 0 ? cudaSuccess : cudaErrorInvalidDevice);
 }
 
-/* Looking up driver calls by name, as nvFuser and torch do in place of linking the driver. */
+/* Looking up driver calls by name, as nvFuser, torch and cuda.bindings do in place of linking the driver. */
 
-static cudaError_t look_up(const char *name, void **function, enum cudaDriverEntryPointQueryResult *status) {
+static void *newest_version(const char *name) {
   char versioned[128];
   snprintf(versioned, sizeof versioned, "%s_v2", name);
-  *function = dlsym(RTLD_DEFAULT, versioned);
-  if (!*function) *function = dlsym(RTLD_DEFAULT, name);
+  void *function = dlsym(RTLD_DEFAULT, versioned);
+  return function ? function : dlsym(RTLD_DEFAULT, name);
+}
+
+/* cuda.bindings asks for every call that there is, so one that is missing is no fault yet. */
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult *status) {
+  *function = newest_version(name);
+  if (status) *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+  return CUDA_SUCCESS;
+}
+
+static cudaError_t look_up(const char *name, void **function, enum cudaDriverEntryPointQueryResult *status) {
+  *function = newest_version(name);
   if (!*function) not_implemented(name);
   if (status) *status = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
   return cudaSuccess;
@@ -204,6 +216,8 @@ CUresult cuGetExportTable(const void **table, const CUuuid *id) {
 
 enum { LOWEST_PRIORITY = 0, HIGHEST_PRIORITY = -5 };
 
+CUresult cuCtxSynchronize(void) { return CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream stream) { return CUDA_SUCCESS; }
 cudaError_t cudaDeviceSynchronize(void) { return cudaSuccess; }
 cudaError_t cudaDeviceGetStreamPriorityRange(int *lowest, int *highest) {
   return *lowest = LOWEST_PRIORITY, *highest = HIGHEST_PRIORITY, cudaSuccess;

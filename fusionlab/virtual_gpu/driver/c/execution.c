@@ -9,6 +9,10 @@ bool (*fusionlab_on_launch)(const char *name, const char *ptx, const uint32_t *s
 /* The same for the sampler, which only looks, and gets only generated kernels. */
 void (*fusionlab_on_sample)(const char *name, const char *ptx, const uint32_t *shape, void **arguments);
 
+/* More of the launch that `fusionlab_on_sample` is told of. */
+const char *fusionlab_launch_source;
+bool fusionlab_launch_is_cooperative;
+
 bool is_executing(void) { return fusionlab_on_launch != NULL; }
 
 CUresult execute(const Kernel *kernel, const Launch *launch, uint32_t resident) {
@@ -16,6 +20,7 @@ CUresult execute(const Kernel *kernel, const Launch *launch, uint32_t resident) 
   uint32_t shape[] = {grid.x,    grid.y,    grid.z,    block.x, block.y, block.z,
                       cluster.x, cluster.y, cluster.z, launch->dynamic_shared, resident};
   const char *ptx = launch->arguments ? kernel->ptx : NULL;
+  fusionlab_launch_source = kernel->source, fusionlab_launch_is_cooperative = launch->cooperative;
   if (ptx && fusionlab_on_sample) fusionlab_on_sample(kernel->name, ptx, shape, launch->arguments);
   bool failed = is_executing() && fusionlab_on_launch(kernel->name, ptx, shape, launch->arguments);
   return failed ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;

@@ -87,7 +87,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   Kernel *kernel = malloc(sizeof *kernel);
   *kernel = unknown_kernel("");
   read_cubin(image, kernel);
-  kernel->ptx = take_ptx();
+  kernel->ptx = take_ptx(image);
+  kernel->source = take_source();
   *module = (CUmodule)kernel;
   return CUDA_SUCCESS;
 }
@@ -108,7 +109,11 @@ CUresult cuModuleLoad(CUmodule *module, const char *path) {
   return result;
 }
 
-CUresult cuModuleUnload(CUmodule module) { return free(((Kernel *)module)->ptx), free(module), CUDA_SUCCESS; }
+CUresult cuModuleUnload(CUmodule module) {
+  Kernel *kernel = (Kernel *)module;
+  free(kernel->ptx), free(kernel->source), free(kernel);
+  return CUDA_SUCCESS;
+}
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
   ((Kernel *)module)->name = strdup(name); /* never freed: activity records outlive the module */

@@ -1,4 +1,4 @@
-/* Standing between nvFuser and NVRTC: for each kernel's PTX, and so that a check need not compile again.
+/* Standing between nvFuser and NVRTC: for each kernel's PTX and source, and so that a check need not compile again.
  * A thread compiles one program at a time, and then loads its cubin. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -14,6 +14,7 @@
 typedef enum { COMPILE, REUSE, SKIP } Use;
 Use fusionlab_nvrtc_use;
 char fusionlab_nvrtc_folder[PATH_MAX];
+bool fusionlab_keeps_source;
 
 enum { NAME, PTX, CUBIN, PARTS };
 
@@ -23,7 +24,7 @@ typedef struct {
 } Part;
 
 static __thread uint64_t key; /* of the program's source, names and options */
-static __thread char *expression;
+static __thread char *expression, *kept_source;
 static __thread Part parts[PARTS];
 static __thread bool is_answered; /* `parts` stand for the program, which NVRTC has not compiled */
 
@@ -54,11 +55,51 @@ static void clear_parts(void) {
   for (int i = 0; i < PARTS; i++) free(parts[i].bytes), parts[i] = (Part){0};
 }
 
-/* A cubin holds no PTX. */
-char *take_ptx(void) {
+/* The cubins that cuda.bindings has made. Its calls reach NVRTC directly, so the worker tells of them. */
+typedef struct Known {
+  Part cubin;
+  char *ptx;
+  struct Known *next;
+} Known;
+
+static Known *_Atomic known;
+
+void fusionlab_note_cubin(const char *cubin, size_t size, const char *ptx) {
+  Known *noted = malloc(sizeof *noted);
+  *noted = (Known){{memcpy(malloc(size), cubin, size), size}, strdup(ptx), known};
+  known = noted;
+}
+
+/* It reads no further than the first difference, as the image's size is not known. */
+static bool is_same(const char *image, Part cubin) {
+  size_t at = 0;
+  while (at < cubin.size && image[at] == cubin.bytes[at]) at++;
+  return at == cubin.size;
+}
+
+/* A cubin holds no PTX. PTX itself starts with NVRTC's comment. */
+char *take_ptx(const void *image) {
+  if (starts_with(image, "//")) return strdup(image);
+  for (const Known *each = known; each; each = each->next)
+    if (is_same(image, each->cubin)) return strdup(each->ptx);
   char *ptx = parts[PTX].bytes;
   parts[PTX] = (Part){0};
   return ptx;
+}
+
+char *take_source(void) {
+  char *source = kept_source;
+  kept_source = NULL;
+  return source;
+}
+
+static void put_options_before_source(int count, const char *const *options) {
+  char *source = take_source();
+  size_t size;
+  FILE *text = open_memstream(&kept_source, &size);
+  for (int i = 0; i < count; i++) fprintf(text, "%s ", options[i]);
+  fprintf(text, "\n%s", source);
+  fclose(text), free(source);
 }
 
 static bool load_parts(const char *path) {
@@ -99,6 +140,7 @@ int nvrtcCreateProgram(void *program, const char *source, const char *name, int 
   key = 0xcbf29ce484222325;
   add_to_key(source);
   free(expression), expression = NULL;
+  free(kept_source), kept_source = fusionlab_keeps_source ? strdup(source) : NULL;
   return CALL(CALLERS_NVRTC, nvrtcCreateProgram, program, source, name, count, headers, names);
 }
 
@@ -110,6 +152,7 @@ int nvrtcAddNameExpression(void *program, const char *name) {
 
 int nvrtcCompileProgram(void *program, int count, const char *const *options) {
   char path[PATH_MAX + 32];
+  if (kept_source) put_options_before_source(count, options);
   for (int i = 0; i < count; i++) /* the dumps turn ptxas's log on, which changes no code */
     if (strcmp(options[i], "--ptxas-options") && strcmp(options[i], "--verbose")) add_to_key(options[i]);
   snprintf(path, sizeof path, "%s/%d-%lx.kernel", fusionlab_nvrtc_folder, CUDA_VERSION, key);

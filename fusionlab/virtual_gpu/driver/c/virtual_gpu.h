@@ -31,7 +31,8 @@ typedef struct {
 
 typedef struct {
   const char *name;
-  char *ptx; /* for the executor */
+  char *ptx;    /* for the executor */
+  char *source; /* a line of NVRTC's options, and then the CUDA, if the worker has asked to keep that */
   int registers, static_shared, stack_bytes, max_threads, max_dynamic_shared;
   bool large_clusters;
 } Kernel;
@@ -67,7 +68,8 @@ INTERNAL CUresult execute(const Kernel *kernel, const Launch *launch, uint32_t r
 INTERNAL void execute_library_call(const char *name);
 
 /* nvrtc.c */
-INTERNAL char *take_ptx(void);
+INTERNAL char *take_ptx(const void *image);
+INTERNAL char *take_source(void);
 
 /* cupti.c */
 INTERNAL void record_kernel(const Kernel *kernel, const Launch *launch);

@@ -11,6 +11,7 @@ import torch
 from fusionlab.errors import FusionError
 from fusionlab.ir.program import Program, definition_key
 from fusionlab.results.answers import Recording, ScriptFusion
+from fusionlab.results.merged import Module
 from fusionlab.results.result import variant_label
 from fusionlab.worker import failures
 from fusionlab.worker.compat.proxies import require_automatic_schedule, schedule_error
@@ -174,9 +175,16 @@ class FusionDefinition(Recorder):
         return self._fusionlab_cache
 
     def _report_call(
-        self, program: Program, notes: Sequence[str], given: Sequence[Any] | None = None
+        self,
+        program: Program,
+        notes: Sequence[str],
+        given: Sequence[Any] | None = None,
+        module: Module | None = None,
     ) -> int:
-        """Count a call of this program on the given inputs, and return the number of its fusion."""
+        """Count a call of this program on the given inputs, and return the number of its fusion.
+
+        With a merged module, that ran in nvFuser's place.
+        """
         script, cache = self._script_state, self._cache()
 
         def describe() -> ScriptFusion:
@@ -185,10 +193,11 @@ class FusionDefinition(Recorder):
             if given is not None:
                 recording = saving.save(recording, given, script.job.save_inputs_in)
             line = user_file.current_line() or self._fusionlab_name.line
-            return self._named(ScriptFusion(self._fusionlab_name.text, line, recording))
+            fusion = ScriptFusion(self._fusionlab_name.text, line, recording, module=module)
+            return self._named(fusion)
 
-        key = (self._test_label(), cache.key, call_key(program))
-        return script.log.count(key, cache.history, describe)
+        key = (self._test_label(), cache.key, call_key(program), module)
+        return script.log.count(key, History() if module else cache.history, describe)
 
     def _named(self, fusion: ScriptFusion) -> ScriptFusion:
         """Name a fusion after the running test, if there is one."""

@@ -24,7 +24,7 @@ from fusionlab.worker.record.declared_inputs import (
     for_symbolic_inputs,
     require_match,
 )
-from fusionlab.worker.record.scripts import harness, profiling
+from fusionlab.worker.record.scripts import harness, merged, profiling
 from fusionlab.worker.record.scripts.call_log import CallLog
 from fusionlab.worker.record.scripts.definition import FusionDefinition, OldFusionDefinition
 from fusionlab.worker.record.scripts.state import (
@@ -57,6 +57,7 @@ def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
         lazy.current.on_refusal = lambda error: proxies.refused.add(str(error))
     unseen = Unseen(script)
     unseen.watch()
+    merged.watch()
     stop, tested = _run_with_tests(script, module)
     # Its functions may be meant for a child process, which gives them other arguments.
     if (

@@ -1,0 +1,262 @@
+"""`merge`: tracing a variant, choosing its merges, and checking the module that makes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from fusionlab.analysis import budget, footprint, merges, wrong_values
+from fusionlab.analysis.merges import Choice, Evidence, generated_launch
+from fusionlab.analysis.times.architectures import speeds_of
+from fusionlab.analysis.times.segments import of_segment
+from fusionlab.formatting import pluralize
+from fusionlab.ir import ops
+from fusionlab.ir.program import Program, ScalarInput, TensorInput
+from fusionlab.jobs import CompareBits, JobFailed, TimeCalls, TraceSteps
+from fusionlab.listener import Listener
+from fusionlab.merging import module, order
+from fusionlab.merging.module import Naming
+from fusionlab.options import Request
+from fusionlab.plans import Merged, NvFuser
+from fusionlab.probes import COST
+from fusionlab.results.answers import Recording
+from fusionlab.results.merged import KernelStep, Merging, Module, Trace
+from fusionlab.results.result import Check, Profile, Result, Segment, program_of
+from fusionlab.runner import baselines
+from fusionlab.runner.checking import TOO_LARGE, check_values
+from fusionlab.runner.trial import Trial, profile
+from fusionlab.search import checking, judging
+from fusionlab.search.selection import cost_of, select_variant
+from fusionlab.sources.files import Source
+from fusionlab.targets.resources import parallel_map, side_by_side
+from fusionlab.targets.target import Target
+
+_OLDEST_TORCH = (2, 4)  # the first with `torch.library.register_fake`
+_MAX_ROUNDS = 8
+
+
+class _Refused(Exception):
+    """No module is written. The message says why, as a clause."""
+
+
+def merge(
+    sources: Sequence[Source], request: Request, listener: Listener, naming: Naming
+) -> tuple[Merging, Module | None]:
+    """Merge the selected variant's kernels. Return the outcome, and the module if it is right."""
+    request = replace(request, values=request.values or None)
+    selecting = select_variant(sources, request, listener, lambda each: each.has_miss)
+    with selecting as (before, target):
+        if before.error:
+            return Merging(before), None
+        merger = _Merger(before, target, listener, replace(naming, title=before.label))
+        try:
+            merging, written = merger.run()
+        except (_Refused, JobFailed) as why:
+            return Merging(before, str(why), merger.choice.declined), None
+        if written and request.against:
+            merging = replace(merging, before=baselines.with_inductor(before, target))
+        return merging, written
+
+
+@dataclass
+class _Merger:
+    """Only a virtual GPU shows launches' arguments and races, so a real one's twin does most."""
+
+    before: Result
+    target: Target
+    listener: Listener
+    naming: Naming
+
+    def __post_init__(self) -> None:
+        self.program, self.virtual = program_of(self.before), self.target.virtual()
+        self.choice = merges.choose(self.before)
+
+    def run(self) -> tuple[Merging, Module | None]:
+        if not self.choice.merges:
+            return Merging(self.before, declined=self.choice.declined), None
+        if why := merges.obstacle(self.before) or _why_too_old(self.before):
+            raise _Refused(why)
+        separate = self._on_twin()
+        built, checked = side_by_side(
+            lambda: self._build(separate), lambda: self._program_to_check(separate)
+        )
+        plan, after = built
+        self.listener.status("comparing the module with nvFuser's kernels")
+        check = self._check(plan, after, separate, checked)
+        if self.target is not self.virtual:
+            plan, after = self._on_real_gpu(plan)
+        host_us = self.target.run(TimeCalls(((self.program, NvFuser()), (self.program, plan))))
+        scalars = (i for i, each in enumerate(self.program.inputs) if isinstance(each, ScalarInput))
+        fixed = tuple(sorted(set(scalars) - set(free_scalars(separate))))
+        choice = self.choice
+        merging = Merging(
+            self.before, None, choice.declined, choice.merges, after, check, host_us, fixed
+        )
+        return merging, plan.module
+
+    def _on_twin(self) -> Profile:
+        if self.target is self.virtual:
+            return self.before
+        twin = cost_of(self.program, self.virtual)
+        if _kernels(twin) != _kernels(self.before):
+            raise _Refused("nvFuser makes other kernels for this GPU than for its virtual twin")
+        return twin
+
+    def _program_to_check(self, separate: Profile) -> Program:
+        """Check nvFuser's own kernels as `run` does. Return the program that this could afford."""
+        trial = Trial(self.program, NvFuser(), self.virtual)
+        outcome = check_values(trial, separate, Recording(self.program))
+        if error := outcome.added_to(replace(self.before, **vars(separate))).error:
+            raise _Refused(f"it fails before any merge: {error}")
+        program = outcome.smaller or self.program
+        if self.virtual.abilities.has_budget and budget.of_check(program) > budget.MOST:
+            raise _Refused(TOO_LARGE)
+        return program
+
+    def _build(self, separate: Profile) -> tuple[Merged, Profile]:
+        """Compile the merges, and choose again while the compiler shows that one of them loses."""
+        self.listener.status("tracing nvFuser's launches")
+        trace = self._trace(self.program, separate)
+        segments = module.segments_by_step(trace, separate)
+        alone = {
+            segments[index]: merges.COOPERATIVE if step.is_cooperative else merges.CLUSTERED
+            for index, step in enumerate(trace.steps)
+            if isinstance(step, KernelStep) and (step.is_cooperative or step.cluster > 1)
+        }
+        evidence = Evidence(order.needs_of_segments(trace.steps, segments), alone=alone)
+        for _ in range(_MAX_ROUNDS):
+            self.choice = merges.choose(separate, evidence)
+            if not self.choice.merges:
+                break
+            self.listener.status(f"compiling {pluralize(len(self.choice.merges), 'merged kernel')}")
+            plan = self._plan(separate, trace)
+            after = _cost_of_module(Trial(self.program, plan, self.virtual), separate)
+            if (more := _with_losses(evidence, self.choice, separate, after)) == evidence:
+                return plan, after
+            evidence = more
+        raise _Refused("no merge that was compiled pays")
+
+    def _trace(self, program: Program, separate: Profile) -> Trace:
+        trace = self.virtual.run(TraceSteps(program, free_scalars(separate)))
+        blocks = [step.block for step in trace.steps if isinstance(step, KernelStep)]
+        if blocks != [generated_launch(s).block for s in separate.segments if s.is_generated]:
+            raise _Refused("nvFuser launched other kernels when it was run again")
+        return trace
+
+    def _plan(self, separate: Profile, trace: Trace) -> Merged:
+        written = module.write(separate, trace, self.choice.merges, self.naming)
+        return Merged(written, separate.segments, self.target.bindings_folder())
+
+    def _check(self, plan: Merged, after: Profile, separate: Profile, program: Program) -> Check:
+        """Compare with nvFuser's kernels. At smaller sizes, that is a module of the same merges."""
+        shapes = None
+        if program is not self.program:
+            smaller = replace(separate, program=program)
+            plan = self._plan(smaller, self._trace(program, smaller))
+            shapes = tuple(i.shape if isinstance(i, TensorInput) else None for i in program.inputs)
+        programs = [program]
+        if checking.may_hide_a_fault(program, self.virtual):
+            programs.append(checking.on_random(program))
+        compare = partial(_require_same_bits, plan=plan, after=after, target=self.virtual)
+        own, *_ = parallel_map(lambda each: compare(each, is_own=each is program), programs)
+        return replace(own, shapes=shapes)
+
+    def _on_real_gpu(self, plan: Merged) -> tuple[Merged, Profile]:
+        plan = replace(plan, separate=self.before.segments)
+        after = _cost_of_module(Trial(self.program, plan, self.target), self.before)
+        _require_same_bits(self.program, plan, after, self.target)
+        if why := judging.why_slower(self.before, after):
+            raise _Refused(f"on this GPU the module is {why}")
+        return plan, after
+
+
+def free_scalars(found: Profile) -> tuple[int, ...]:
+    """Return the scalar inputs that may change: those that only generated kernels compute with."""
+    program = program_of(found)
+    by_aten = {op.index for each in found.segments if not each.is_generated for op in each.ops}
+    sources = {value: {position} for position, value in enumerate(program.input_values)}
+    fixed: set[int] = set()
+    for index, op in enumerate(program.ops):
+        scalars = (each for each in op.operands if not program.values[each].is_tensor)
+        given = {position for each in scalars for position in sources.get(each, ())}
+        if index in by_aten or (op.name in ops.NOT_POINTWISE and op.name not in ("full", "pad")):
+            fixed |= given
+        elif op.name in ("full", "pad"):
+            sizes = op.arguments.get("shape") or op.arguments.get("pad_widths") or ()
+            fixed.update(*(sources.get(getattr(each, "id", -1), ()) for each in sizes))
+        if not op.is_input:
+            sources |= dict.fromkeys(op.defines, given)
+    kinds = {"double": float, "float": float, "int64": int}
+    return tuple(
+        position
+        for position, (op, each) in enumerate(zip(program.input_ops, program.inputs, strict=True))
+        if isinstance(each, ScalarInput) and position not in fixed
+        if type(each.value) is kinds.get(getattr(op.arguments.get("dtype"), "name", "double"))
+    )
+
+
+def _why_too_old(before: Result) -> str | None:
+    version = tuple(map(int, before.toolchain.torch.split(".")[:2]))
+    return "the module needs torch 2.4 or later" if version < _OLDEST_TORCH else None
+
+
+def _kernels(found: Profile) -> list[object]:
+    launches = [each for each in found.launches if each.origin == "generated"]
+    return [*(each.cuda for each in found.segments), *((k.grid, k.block) for k in launches)]
+
+
+def _cost_of_module(trial: Trial, separate: Profile) -> Profile:
+    after = profile(trial, COST)
+    if after.error:
+        raise _Refused(after.error)
+    if after.outputs != separate.outputs:
+        raise _Refused("the module's outputs would be laid out otherwise than nvFuser's")
+    if after.saw_all_launches and _others(after) != _others(separate):
+        raise _Refused("nvFuser launches something that the module would not")
+    return after
+
+
+def _others(found: Profile) -> list[str]:
+    """Return the launches that are not generated, without the fills of semaphores."""
+    names = (each.name for each in found.launches if each.origin != "generated")
+    return sorted(name for name in names if "FillFunctor" not in name and name != "memset")
+
+
+def _with_losses(evidence: Evidence, choice: Choice, separate: Profile, after: Profile) -> Evidence:
+    """Add what the compiled kernels show: new spills, or more time than their members took."""
+    for each in choice.merges:
+        merged = merges.merged_segment(each, separate, after)
+        members = [separate.segments[index] for index in each.members]
+        spills = sum(generated_launch(member).spill_bytes or 0 for member in members)
+        if (generated_launch(merged).spill_bytes or 0) > spills:
+            evidence = merges.after_spills(each, separate, evidence)
+        elif _kernel_us(merged, after) >= sum(_kernel_us(member, after) for member in members):
+            growth = [
+                _kernel_us(new, after) - _kernel_us(old, after)
+                for old, new in zip(members, merged.members, strict=True)
+            ]
+            slowed = each.members[growth.index(max(growth))]
+            why = "is estimated to slow down in a merged kernel by more than a launch saves"
+            evidence = replace(evidence, alone={**evidence.alone, slowed: why})
+    return evidence
+
+
+def _kernel_us(segment: Segment, found: Profile) -> float:
+    only = replace(segment, launches=(generated_launch(segment),))
+    estimate = of_segment(only, None, speeds_of(found.gpu))
+    return estimate.us if estimate else 0
+
+
+def _require_same_bits(
+    program: Program, plan: Merged, after: Profile, target: Target, is_own: bool = True
+) -> Check:
+    """Raise unless the module computes what nvFuser does. Random inputs can only show a fault."""
+    needed = 2 * footprint.check_bytes(program) if target.abilities.executor else 0
+    checked = target.run(CompareBits(program, plan), needed)
+    check, inputs = checked.check, "" if is_own else " on random inputs"
+    if failure := checked.fault and wrong_values.failure(checked, after):
+        raise _Refused(f"in the module{inputs}, {failure.message}")
+    if check.outcome == "differs":
+        raise _Refused(f"the module's results{inputs} are not nvFuser's: {check.detail}")
+    if check.outcome != "equal" and is_own:
+        raise _Refused(f"the module could not be checked, as {check.detail}")
+    return check

@@ -1,0 +1,58 @@
+"""The plan in which a module that `merge` has written runs the program."""
+
+import sys
+import tempfile
+import types
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from fusionlab.dumps.merged import ModuleKernel
+from fusionlab.errors import FusionError
+from fusionlab.plans import Merged
+from fusionlab.probes import Observation
+from fusionlab.worker import fork
+from fusionlab.worker.gpu.tensors import make_inputs
+from fusionlab.worker.nvfuser.observer import Observer
+from fusionlab.worker.nvfuser.replay import Description
+from fusionlab.worker.plans import Execute, Runnable
+
+
+class AsModule(Runnable):
+    builds = Merged
+    plan: Merged
+
+    def bind(self, inputs: list[Any]) -> Execute:
+        fused = self._load().fused
+        return lambda: fused(*inputs)
+
+    def observe(self) -> Observation:
+        module, inputs = self._load(), make_inputs(self.program)
+        kernels = module._fusion.kernels
+        seen = Observer(self.program).observe(
+            Description(self.program, "", ()),
+            inputs,
+            lambda: module.fused(*inputs),
+            {each.name: each.members for each in kernels if len(each.members) > 1},
+        )
+        described = (
+            ModuleKernel(k.name, k.members, k.grid, k.block, k.source, k.log) for k in kernels
+        )
+        return replace(seen, module_kernels=tuple(described), separate=self.plan.separate)
+
+    def _load(self) -> Any:
+        """Load the module without its way back to nvFuser, as its own kernels are the subject."""
+        files = self.plan.module
+        folder = Path(fork.cleanup.enter_context(tempfile.TemporaryDirectory()))
+        (folder / files.headers_name).write_text(files.headers, encoding="utf-8")
+        if self.plan.bindings_folder:
+            sys.path.append(self.plan.bindings_folder)
+        module = sys.modules["merged_module"] = types.ModuleType("merged_module")
+        module.__file__ = str(folder / "merged.py")
+        exec(compile(files.python, "merged.py", "exec", dont_inherit=True), vars(module))
+        module._fusion.define, module._fusion._fall_back = None, _refuse
+        return module
+
+
+def _refuse(inputs: Any, mismatch: Exception) -> NoReturn:
+    raise FusionError(f"the module does not run: {mismatch}")
