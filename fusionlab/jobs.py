@@ -10,8 +10,8 @@ from fusionlab.ir.program import Packing, Program, Value
 from fusionlab.plans import Plan, Toggles
 from fusionlab.results.answers import (
     BaselineRun,
+    Bits,
     CaseInfo,
-    Checked,
     Executing,
     Failure,
     Machine,
@@ -272,10 +272,11 @@ class TraceSteps(ProgramJob[Trace]):
 
 
 @dataclass(frozen=True)
-class CompareBits(ProgramJob[Checked]):
-    """Compare what a plan computes with what nvFuser does, bit for bit, and look for faults."""
+class ReadBits(Job[tuple[Bits, ...]]):
+    """Execute programs that differ only in their inputs' values, with one compile for all."""
 
     needs_values: ClassVar[bool] = True
+    programs: tuple[Program, ...]
     plan: Plan
 
 

@@ -155,6 +155,8 @@ def _checked(merging: Merging) -> Iterator[str]:
     where = "on the CPU" if merging.before.gpu.virtual else "on the GPU and on the CPU"
     yield f"Its results are nvFuser's, bit for bit, on {whose} inputs."
     yield f"It ran {where}, where its kernels have no race."
+    if merging.check and merging.check.outcome != "equal":
+        yield f"It was not compared with the torch reference, as {merging.check.detail}."
     if merging.check and merging.check.shapes:
         yield (
             "On the CPU, a module of the same kernels and merges stood in for it, at smaller "

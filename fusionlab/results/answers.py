@@ -11,6 +11,7 @@ from fusionlab.results.result import (
     Cut,
     Gpu,
     Launch,
+    Layout,
     Profile,
     Reason,
     RegionEnd,
@@ -225,6 +226,16 @@ class Checked:
             return None
         fault = None if self.check.outcome == "differs" else self.fault  # it may have a race too
         return fault and fault.kind, self.bad_index and self.bad_index.index < 0
+
+
+@dataclass(frozen=True)
+class Bits:
+    """What one execution left in its outputs and inputs, exactly."""
+
+    digests: dict[str, str] = field(default_factory=dict)  # by the tensors' names in a sentence
+    outputs: tuple[Layout, ...] = ()
+    fault: Fault | None = None  # or a race
+    not_computed: str | None = None  # why
 
 
 @dataclass(frozen=True)

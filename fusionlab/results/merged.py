@@ -121,6 +121,6 @@ class Merging:
     declined: tuple[str, ...] = ()
     merges: tuple[Merge, ...] = ()
     after: Profile | None = None
-    check: Check | None = None  # against nvFuser's kernels
-    host_us: tuple[float, ...] = ()  # before and after, taken in turns
+    check: Check | None = None  # against the torch reference. Its bits are nvFuser's
+    host_us: tuple[float, ...] = ()  # before and after
     fixed_scalars: tuple[int, ...] = ()  # the inputs for which it takes only one value

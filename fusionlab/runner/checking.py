@@ -47,12 +47,9 @@ def check_values(trial: Trial, found: Profile, recording: Recording) -> Outcome:
         return Outcome(Failure("error", recording.unsaved))
     if recording.unchecked:
         return Outcome(Checked(Check("not checked", recording.unchecked)))
-    has_budget = trial.target.abilities.has_budget
-    is_of_one_size = isinstance(trial.plan, Merged)
-    sizes = _smallest_alike(trial, found) if has_budget and not is_of_one_size else {}
-    program = scaling.scaled(program_of(found), sizes)
-    if has_budget and budget.of_check(program) > budget.MOST:
+    if (sizes := affordable_sizes(trial, found)) is None:
         return Outcome(Checked(Check("not checked", TOO_LARGE)))
+    program = scaling.scaled(program_of(found), sizes)
     try:
         checked = ask(_alone(trial, program), Values) if sizes else ask(trial, Values, found)
     except JobFailed as error:
@@ -62,6 +59,15 @@ def check_values(trial: Trial, found: Profile, recording: Recording) -> Outcome:
         checked = replace(checked, check=check)
     checked = _on_stand_ins(checked) if recording.has_stand_ins else checked
     return Outcome(checked, program if sizes else None)
+
+
+def affordable_sizes(trial: Trial, found: Profile) -> scaling.Sizes | None:
+    """Return the sizes that a check must change to stay within the budget, or None if none do."""
+    if not trial.target.abilities.has_budget:
+        return {}
+    sizes = {} if isinstance(trial.plan, Merged) else _smallest_alike(trial, found)
+    is_within = budget.of_check(scaling.scaled(program_of(found), sizes)) <= budget.MOST
+    return sizes if is_within else None
 
 
 def _at_smaller_sizes(

@@ -2,36 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
-from fusionlab.analysis import budget, footprint, merges, wrong_values
+from fusionlab.analysis import footprint, merges, wrong_values
 from fusionlab.analysis.merges import Choice, Evidence, generated_launch
 from fusionlab.analysis.times.architectures import speeds_of
 from fusionlab.analysis.times.segments import of_segment
 from fusionlab.formatting import pluralize
 from fusionlab.ir import ops
 from fusionlab.ir.program import Program, ScalarInput, TensorInput
-from fusionlab.jobs import CompareBits, JobFailed, TimeCalls, TraceSteps
+from fusionlab.jobs import JobFailed, ReadBits, TimeCalls, TraceSteps
 from fusionlab.listener import Listener
 from fusionlab.merging import module, order
 from fusionlab.merging.module import Naming
 from fusionlab.options import Request
-from fusionlab.plans import Merged, NvFuser
-from fusionlab.probes import COST
-from fusionlab.results.answers import Recording
+from fusionlab.plans import Merged, NvFuser, Plan
+from fusionlab.probes import COST, Values
+from fusionlab.results.answers import Bits, Checked
 from fusionlab.results.merged import KernelStep, Merging, Module, Trace
 from fusionlab.results.result import Check, Profile, Result, Segment, program_of
 from fusionlab.runner import baselines
-from fusionlab.runner.checking import TOO_LARGE, check_values
-from fusionlab.runner.trial import Trial, profile
+from fusionlab.runner.checking import TOO_LARGE, affordable_sizes
+from fusionlab.runner.trial import Trial, ask, profile
 from fusionlab.search import checking, judging
 from fusionlab.search.selection import cost_of, select_variant
 from fusionlab.sources.files import Source
-from fusionlab.targets.resources import parallel_map, side_by_side
+from fusionlab.targets.resources import side_by_side
 from fusionlab.targets.target import Target
+from fusionlab.transforms import blocks, scaling
 
 _OLDEST_TORCH = (2, 4)  # the first with `torch.library.register_fake`
 _MAX_ROUNDS = 8
+_LONG_COMPILE_S = 20
 
 
 class _Refused(Exception):
@@ -76,15 +77,13 @@ class _Merger:
         if why := merges.obstacle(self.before) or _why_too_old(self.before):
             raise _Refused(why)
         separate = self._on_twin()
-        built, checked = side_by_side(
-            lambda: self._build(separate), lambda: self._program_to_check(separate)
-        )
+        built, wanted = side_by_side(lambda: self._build(separate), lambda: self._wanted(separate))
         plan, after = built
         self.listener.status("comparing the module with nvFuser's kernels")
-        check = self._check(plan, after, separate, checked)
+        check = self._check(plan, after, separate, *wanted)
         if self.target is not self.virtual:
             plan, after = self._on_real_gpu(plan)
-        host_us = self.target.run(TimeCalls(((self.program, NvFuser()), (self.program, plan))))
+        host_us = self._host_us(plan, after)
         scalars = (i for i, each in enumerate(self.program.inputs) if isinstance(each, ScalarInput))
         fixed = tuple(sorted(set(scalars) - set(free_scalars(separate))))
         choice = self.choice
@@ -101,16 +100,15 @@ class _Merger:
             raise _Refused("nvFuser makes other kernels for this GPU than for its virtual twin")
         return twin
 
-    def _program_to_check(self, separate: Profile) -> Program:
-        """Check nvFuser's own kernels as `run` does. Return the program that this could afford."""
-        trial = Trial(self.program, NvFuser(), self.virtual)
-        outcome = check_values(trial, separate, Recording(self.program))
-        if error := outcome.added_to(replace(self.before, **vars(separate))).error:
-            raise _Refused(f"it fails before any merge: {error}")
-        program = outcome.smaller or self.program
-        if self.virtual.abilities.has_budget and budget.of_check(program) > budget.MOST:
+    def _wanted(self, separate: Profile) -> tuple[tuple[Program, ...], tuple[Bits, ...]]:
+        """Return the programs to check, on own and perhaps on random inputs, and nvFuser's bits."""
+        sizes = affordable_sizes(Trial(self.program, NvFuser(), self.virtual), separate)
+        if sizes is None:
             raise _Refused(TOO_LARGE)
-        return program
+        programs = [scaling.scaled(self.program, sizes) if sizes else self.program]
+        if checking.may_hide_a_fault(programs[0], self.virtual):
+            programs.append(checking.on_random(programs[0]))
+        return tuple(programs), _nvfusers_bits(tuple(programs), separate, self.virtual)
 
     def _build(self, separate: Profile) -> tuple[Merged, Profile]:
         """Compile the merges, and choose again while the compiler shows that one of them loses."""
@@ -137,8 +135,8 @@ class _Merger:
 
     def _trace(self, program: Program, separate: Profile) -> Trace:
         trace = self.virtual.run(TraceSteps(program, free_scalars(separate)))
-        blocks = [step.block for step in trace.steps if isinstance(step, KernelStep)]
-        if blocks != [generated_launch(s).block for s in separate.segments if s.is_generated]:
+        shapes = [step.block for step in trace.steps if isinstance(step, KernelStep)]
+        if shapes != [generated_launch(s).block for s in separate.segments if s.is_generated]:
             raise _Refused("nvFuser launched other kernels when it was run again")
         return trace
 
@@ -146,27 +144,47 @@ class _Merger:
         written = module.write(separate, trace, self.choice.merges, self.naming)
         return Merged(written, separate.segments, self.target.bindings_folder())
 
-    def _check(self, plan: Merged, after: Profile, separate: Profile, program: Program) -> Check:
-        """Compare with nvFuser's kernels. At smaller sizes, that is a module of the same merges."""
-        shapes = None
+    def _check(
+        self,
+        plan: Merged,
+        after: Profile,
+        separate: Profile,
+        programs: tuple[Program, ...],
+        wanted: tuple[Bits, ...],
+    ) -> Check:
+        """Compare with nvFuser's bits, and with the torch reference, as nvFuser may be wrong too.
+
+        At smaller sizes, a module with the same kernels and merges stands in.
+        """
+        program, shapes = programs[0], None
         if program is not self.program:
             smaller = replace(separate, program=program)
             plan = self._plan(smaller, self._trace(program, smaller))
             shapes = tuple(i.shape if isinstance(i, TensorInput) else None for i in program.inputs)
-        programs = [program]
-        if checking.may_hide_a_fault(program, self.virtual):
-            programs.append(checking.on_random(program))
-        compare = partial(_require_same_bits, plan=plan, after=after, target=self.virtual)
-        own, *_ = parallel_map(lambda each: compare(each, is_own=each is program), programs)
-        return replace(own, shapes=shapes)
+        _, checked = side_by_side(
+            lambda: _require_bits(wanted, programs, plan, after, self.virtual),
+            lambda: ask(Trial(program, plan, self.virtual), Values),
+        )
+        checked = replace(checked, check=replace(checked.check, shapes=shapes))
+        if failure := wrong_values.failure(checked, separate):
+            raise _Refused(f"before any merge, {failure.message}")
+        return checked.check
 
     def _on_real_gpu(self, plan: Merged) -> tuple[Merged, Profile]:
-        plan = replace(plan, separate=self.before.segments)
+        plan, programs = replace(plan, separate=self.before.segments), (self.program,)
         after = _cost_of_module(Trial(self.program, plan, self.target), self.before)
-        _require_same_bits(self.program, plan, after, self.target)
+        wanted = _nvfusers_bits(programs, self.before, self.target)
+        _require_bits(wanted, programs, plan, after, self.target)
         if why := judging.why_slower(self.before, after):
             raise _Refused(f"on this GPU the module is {why}")
         return plan, after
+
+    def _host_us(self, plan: Merged, after: Profile) -> tuple[float, ...]:
+        """Time both in turns, unless compiling once more takes too long for what that adds."""
+        known = [each.time.host_us for each in (self.before, after) if each.time]
+        if (self.before.compile_s or 0) > _LONG_COMPILE_S and all(known):
+            return tuple(filter(None, known))
+        return self.target.run(TimeCalls(((self.program, NvFuser()), (self.program, plan))))
 
 
 def free_scalars(found: Profile) -> tuple[int, ...]:
@@ -246,17 +264,45 @@ def _kernel_us(segment: Segment, found: Profile) -> float:
     return estimate.us if estimate else 0
 
 
-def _require_same_bits(
-    program: Program, plan: Merged, after: Profile, target: Target, is_own: bool = True
-) -> Check:
-    """Raise unless the module computes what nvFuser does. Random inputs can only show a fault."""
-    needed = 2 * footprint.check_bytes(program) if target.abilities.executor else 0
-    checked = target.run(CompareBits(program, plan), needed)
-    check, inputs = checked.check, "" if is_own else " on random inputs"
-    if failure := checked.fault and wrong_values.failure(checked, after):
-        raise _Refused(f"in the module{inputs}, {failure.message}")
-    if check.outcome == "differs":
-        raise _Refused(f"the module's results{inputs} are not nvFuser's: {check.detail}")
-    if check.outcome != "equal" and is_own:
-        raise _Refused(f"the module could not be checked, as {check.detail}")
-    return check
+def _bits(programs: tuple[Program, ...], plan: Plan, target: Target) -> tuple[Bits, ...]:
+    needed = footprint.check_bytes(blocks.if_large(programs[0])) if target.abilities.executor else 0
+    found = target.run(ReadBits(programs, plan), needed)
+    if why := found[0].not_computed:
+        raise _Refused(f"a module could not be checked, as {why}")
+    return found
+
+
+def _nvfusers_bits(
+    programs: tuple[Program, ...], separate: Profile, target: Target
+) -> tuple[Bits, ...]:
+    found = _bits(programs, NvFuser(), target)
+    if fault := _fault(found[0], separate):
+        raise _Refused(f"before any merge, {fault}")
+    return found
+
+
+def _require_bits(
+    wanted: tuple[Bits, ...],
+    programs: tuple[Program, ...],
+    plan: Merged,
+    after: Profile,
+    target: Target,
+) -> None:
+    """Raise unless the module computes what nvFuser does. Random floats may make a bad index."""
+    pairs = zip(wanted, _bits(programs, plan, target), strict=True)
+    for inputs, (theirs, ours) in zip(("", " on random inputs"), pairs, strict=False):
+        if theirs.fault or theirs.not_computed:
+            continue
+        if fault := _fault(ours, after):
+            raise _Refused(f"in the module{inputs}, {fault}")
+        if ours != theirs:
+            unlike = (
+                name for name, each in theirs.digests.items() if ours.digests.get(name) != each
+            )
+            what = next(unlike, "the outputs' layout")
+            raise _Refused(f"in the module{inputs}, {what} is not bit for bit as in nvFuser")
+
+
+def _fault(bits: Bits, found: Profile) -> str | None:
+    failure = wrong_values.failure(Checked(Check("not checked"), bits.fault), found)
+    return failure.message if failure else None

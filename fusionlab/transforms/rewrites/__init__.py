@@ -16,6 +16,7 @@ from fusionlab.results.result import Segment
 from fusionlab.transforms.rewrites import merging, repairing
 from fusionlab.transforms.rewrites.flat_inputs import flat_inputs
 from fusionlab.transforms.rewrites.members import Member, members_of
+from fusionlab.transforms.rewrites.reshapes import with_reshapes_last
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ REWRITES = (
     Rewrite(merging.tie, is_merge=True),
     Rewrite(merging.stack, is_merge=True),
     Rewrite(merging.flatten, is_merge=True),
+    Rewrite(with_reshapes_last(merging.stack), is_merge=True),
+    Rewrite(with_reshapes_last(merging.flatten), is_merge=True),
     Rewrite(flat_inputs, is_merge=True, needs=FLAT_INPUTS, only_largest=True),
     Rewrite(repairing.remove_idle_casts),
     Rewrite(repairing.move_cut, kinds={"large-intermediate"}),

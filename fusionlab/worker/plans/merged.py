@@ -4,6 +4,7 @@ import sys
 import tempfile
 import types
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,11 +24,11 @@ class AsModule(Runnable):
     plan: Merged
 
     def bind(self, inputs: list[Any]) -> Execute:
-        fused = self._load().fused
+        fused = self._module.fused
         return lambda: fused(*inputs)
 
     def observe(self) -> Observation:
-        module, inputs = self._load(), make_inputs(self.program)
+        module, inputs = self._module, make_inputs(self.program)
         kernels = module._fusion.kernels
         seen = Observer(self.program).observe(
             Description(self.program, "", ()),
@@ -40,7 +41,8 @@ class AsModule(Runnable):
         )
         return replace(seen, module_kernels=tuple(described), separate=self.plan.separate)
 
-    def _load(self) -> Any:
+    @cached_property
+    def _module(self) -> Any:
         """Load the module without its way back to nvFuser, as its own kernels are the subject."""
         files = self.plan.module
         folder = Path(fork.cleanup.enter_context(tempfile.TemporaryDirectory()))

@@ -1,6 +1,7 @@
 """The plan in which nvFuser segments, schedules and runs the program."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from fusionlab.plans import NvFuser
@@ -17,11 +18,15 @@ class OnNvFuser(Runnable):
     plan: NvFuser
 
     def bind(self, inputs: list[Any]) -> Execute:
+        return self._replay.executor(inputs)
+
+    @cached_property
+    def _replay(self) -> Replay:
         replay = Replay(self.program)
         if self.plan.earlier_call is not None:  # so that its kernels are reused
             with eager.paused():
                 replay.executor(make_inputs(replace(self.program, inputs=self.plan.earlier_call)))()
-        return replay.executor(inputs)
+        return replay
 
     def observe(self) -> Observation:
         """Observe it as a definition's first call. `ObserveCalls` is for the later ones."""

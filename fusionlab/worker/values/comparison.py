@@ -27,7 +27,7 @@ _MAX_DISTURBED_RUNS = 16
 _CLEARLY_WRONG = 16  # so many elements, if two more runs have excused none of them
 _LARGE_OUTPUTS = 1 << 24  # elements
 _SAMPLE_SIZE = 1 << 16
-BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def why_not_checkable(program: Program, allow_random: bool = False) -> Check | None:
@@ -338,4 +338,4 @@ def stray_writes(program: Program, before: Sequence[Any], after: Sequence[Any]) 
 def _bits(storage: Any) -> Any:
     """Return integers, with a row for each element."""
     parts = torch.view_as_real(storage) if storage.is_complex() else storage[:, None]
-    return parts.view(BITS[parts.element_size()])
+    return parts.view(_BITS[parts.element_size()])
