@@ -25,6 +25,7 @@ _BARRIERS = 16  # of a block
 _PLAIN_SHARED_BYTES = 48 * 1024
 _MAX_PARAMETERS = 32764 // 8
 _MAX_THREADS = 1024
+_MAX_MORE_REGISTERS = 40  # than a member needs alone; each step towards that costs a compile
 # The instructions in which a warp finds its kernel, and its indices there.
 _DISPATCH_SLOTS, _SLOTS_PER_HALVING, _SLOTS_TO_PACK = 2, 6, 6
 # What a kernel's CUDA may show. With the first kind, no module can be written at all.
@@ -225,13 +226,10 @@ def _best_block(members: Sequence[_Member], speeds: Speeds) -> _Block | str:
 def after_spills(merge: Merge, profile: Profile, evidence: Evidence) -> Evidence:
     """Note that a merge needs more registers than it was given. Its heaviest member is blamed."""
 
-    def registers(index: int) -> int:
-        own = generated_launch(profile.segments[index]).registers or 0
-        return evidence.registers.get(index, own)
-
-    blamed = max(merge.members, key=registers)
-    if blamed in evidence.registers:
+    own = {i: generated_launch(profile.segments[i]).registers or 0 for i in merge.members}
+    blamed = max(own, key=lambda index: evidence.registers.get(index, own[index]))
+    more = merge.max_registers + REGISTER_STEP
+    if more > own[blamed] + _MAX_MORE_REGISTERS:
         why = "would spill registers in a merged kernel"
         return replace(evidence, alone={**evidence.alone, blamed: why})
-    more = merge.max_registers + REGISTER_STEP
     return replace(evidence, registers={**evidence.registers, blamed: more})

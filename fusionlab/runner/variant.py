@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from fusionlab.analysis import expectations
+from fusionlab.analysis import expectations, metrics
 from fusionlab.ir.program import TensorInput, without_saved_values
 from fusionlab.jobs import JobFailed
 from fusionlab.plans import Merged, NvFuser
@@ -84,9 +84,11 @@ class Fusion(Variant):
             plan = replace(plan, earlier_call=reuse.inputs if reuse else None)
         trial = Trial(recording.program, plan, self.target)
         found = profile(trial, COST, answers)
-        if self.module:
+        if self.module and not found.error:  # its segments are made of nvFuser's
             trial = replace(trial, plan=Merged(self.module, found.segments))
-            found = replace(profile(trial, COST), plan=MERGED)
+            note = f"A merged module ran it. nvFuser itself takes {metrics.brief(found)}."
+            found = profile(trial, COST)
+            found = replace(found, plan=MERGED, notes=(note, *found.notes))
 
         program = plan.applied_to(recording.program)
         options = [f"Run with `{name}={value}`." for name, value in program.environment.items()]

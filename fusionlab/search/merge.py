@@ -31,7 +31,7 @@ from fusionlab.targets.target import Target
 from fusionlab.transforms import blocks, scaling
 
 _OLDEST_TORCH = (2, 4)  # the first with `torch.library.register_fake`
-_MAX_ROUNDS = 8
+_MAX_ROUNDS = 12
 _LONG_COMPILE_S = 20
 
 

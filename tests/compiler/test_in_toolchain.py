@@ -1,28 +1,8 @@
 """The checks that need torch, and so are programs of in_toolchain/."""
 
-import json
 import re
-from contextlib import nullcontext
 
-from support import ROOT
-from support.command import warm_workers
-
-from fusionlab.jobs import RunStandalone
-from fusionlab.listener import Listener
-from fusionlab.options import Request
-from fusionlab.targets.target import open_targets
-
-PROGRAMS = ROOT / "tests" / "compiler" / "in_toolchain"
-
-
-def in_toolchain(name, warm=True):
-    """Run a program in a worker's fork, and return the JSON that it prints last."""
-    file, printed, listener = PROGRAMS / name, [], Listener()
-    listener.printed = printed.append
-    request = Request(gpu=("h100",), timeout=600)
-    with warm_workers() if warm else nullcontext(), open_targets(request, listener) as (target,):
-        target.run(RunStandalone(str(file), file.read_text()))
-    return json.loads(printed[0].splitlines()[-1])
+from support.in_toolchain import in_toolchain
 
 
 def test_printing_a_program_and_reading_it_back_gives_the_same():

@@ -129,6 +129,10 @@ class LazySession(session.Session):
     def run_other(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Run an op that launches nothing itself. A custom op or `cond` may call some that do."""
         if isinstance(op, torch._ops.HigherOrderOperator):
+            if op.name().startswith("auto_functionalized"):  # it copies, and calls a custom op
+                return self.within(op.py_kernels[getattr(torch._C.DispatchKey, _ANY_DEVICE)])(
+                    *args, **kwargs
+                )
             return op(*(self.within(each) if callable(each) else each for each in args), **kwargs)
         if aten.is_composite(op) and aten.gpu_tensors(args, kwargs):
             return self.within(op._op_dk)(

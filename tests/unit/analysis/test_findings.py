@@ -22,6 +22,7 @@ def test_findings_are_ranked_and_minor_ones_are_told_apart():
     ranked = result(kernel(2_000_000, spill_bytes=8), kernel(900_000_000, vector_width=1)).findings
     assert [(each.kind, is_minor(each)) for each in ranked] == [
         ("not-vectorized", False),
+        ("horizontal-miss", False),
         ("register-spill", True),
     ]
 
@@ -63,7 +64,7 @@ def test_a_vectorized_kernel_may_still_load_a_large_tensor_singly(size, expected
     assert [each.partition("not vectorized")[2] for each in summaries] == expected
 
 
-def test_the_copies_of_updates_are_one_finding_and_nothing_else():
+def test_the_copies_of_updates_are_one_finding_and_no_large_intermediates():
     segments = []
     for n in range(3):
         new, update = tensor(f"new{n}", 10**7), tensor(f"old{n}", 10**7, role="update")
@@ -71,7 +72,7 @@ def test_the_copies_of_updates_are_one_finding_and_nothing_else():
         segments.append(
             segment(reads=[new], outputs=(update,), ops=(SegmentOp("Set"),), needs=(2 * n,))
         )
-    (finding,) = result(*segments).findings
+    (finding,) = [each for each in result(*segments).findings if not each.is_miss]
     assert (finding.kind, finding.segments, finding.launches_saved) == ("update-copy", (1, 3, 5), 3)
 
 

@@ -7,10 +7,11 @@ from itertools import combinations
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.results import H100, result, segment, tensor
+from support.results import result, segment, tensor
 
 from fusionlab.analysis import findings
 from fusionlab.analysis.findings import misses
+from fusionlab.report import phrases
 from fusionlab.results.result import Time
 
 
@@ -23,7 +24,8 @@ def test_kernels_that_read_one_tensor_are_siblings_whatever_their_schedulers():
     assert groups(*siblings) == [((0, 1), "siblings")]
     (miss,) = result(*siblings).findings
     assert (miss.launches_saved, miss.bytes_saved) == (1, 1_000_000)
-    assert miss.stake_us == pytest.approx(2.0 + 1e3 / H100.peak_gb_s / 0.88, abs=0.01)
+    assert miss.stake_us == 2.0  # a merged kernel still reads the tensor twice
+    assert phrases.what_to_do(miss).endswith("`fusionlab fix …` may read 1.0 MB less")
 
 
 def test_unrelated_kernels_of_one_scheduler_are_independent():

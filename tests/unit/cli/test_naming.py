@@ -155,4 +155,4 @@ def test_the_json_goes_to_no_module_and_not_to_the_report(tmp_path, place):
 def test_the_write_up_of_fix_replaces_only_an_earlier_one(tmp_path, present, name):
     (tmp_path / "fixed.py").touch()
     (tmp_path / "fixed.md").write_text(present)
-    assert naming.beside_script(tmp_path / "fixed.py", Writer([])).name == name
+    assert naming.beside_script(tmp_path / "fixed.py", Writer([]), "fix").name == name

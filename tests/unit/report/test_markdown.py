@@ -46,7 +46,7 @@ def test_the_first_screen_is_a_verdict_and_two_tables():
     assert findings.splitlines()[::2] == [
         "| Variant | Finding | Lines | Could save | What to do |",
         "| `missed` | horizontal miss: the two share no tensor | 7 | ~2.0 µs, ~43% "
-        "| `fusionlab fix …` |",
+        "| `fusionlab merge …` |",
     ]
 
 

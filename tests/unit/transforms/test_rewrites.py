@@ -10,6 +10,7 @@ from fusionlab.ir.program import DType
 from fusionlab.transforms.rewrites import merges
 from fusionlab.transforms.rewrites.members import members_of
 from fusionlab.transforms.rewrites.merging import flatten, share, stack, tie
+from fusionlab.transforms.rewrites.reshapes import with_reshapes_last
 
 
 def rewritten(rewrite, sketch, *chains):
@@ -111,3 +112,33 @@ def test_flatten_keeps_the_order_in_which_a_result_lies_in_memory():
     (candidate,) = flatten(program, members_of(program, segments))
     orders = [op.arguments["dims"] for op in candidate.program.ops if op.name == "permute"]
     assert (orders, evaluate(candidate.program)) == ([(0, 2, 1)] * 4, evaluate(program))
+
+
+@pytest.mark.parametrize("is_in_kernel", [True, False], ids=["in its kernel", "moved by nvFuser"])
+@pytest.mark.parametrize("merge", [stack, flatten])
+def test_a_reshape_before_a_branchs_last_op_moves_behind_the_slices(merge, is_in_kernel):
+    sketch, members, outputs = Sketch(), [], []
+    for rows in (2, 4):
+        chain = [sketch.op("neg", sketch.tensor(rows, 3))]
+        chain.append(sketch.op("reshape", chain[0], (3, rows), to=(3, rows)))
+        if is_in_kernel:
+            chain.append(sketch.op("sin", chain[1]))
+            chain.append(sketch.op("add", chain[2], chain[1]))
+        chain.append(sketch.cast(chain[-1], "half"))
+        members.append(chain if is_in_kernel else chain[:1])
+        outputs.append(chain[-1])
+    program = sketch.program(*outputs)
+    segments = [segment_of(program, *each) for each in members]
+    (candidate,) = with_reshapes_last(merge)(program, members_of(program, segments))
+    assert_well_formed(candidate.program)
+    assert evaluate(candidate.program) == evaluate(program)
+    names = op_names(candidate.program)
+    assert set(names[names.index("slice") :]) == {"slice", "reshape"}
+
+
+def test_a_reshape_stays_before_an_op_on_another_tensor():
+    sketch, both = Sketch(), []
+    for _ in range(2):
+        flat = sketch.op("reshape", sketch.tensor(2, 3), (6,), to=(6,))
+        both.append([flat, sketch.op("add", flat, sketch.tensor(6))])
+    assert rewritten(with_reshapes_last(flatten), sketch, *both) == []

@@ -213,3 +213,17 @@ def test_integers_are_computed_as_the_executor_computes_them(sample, steps):
     body = f"mov.u32 %r5, 0; sub.u32 %r0, thread, 9; {mixed} rem.u32 %r0, %r0, 97;"
     turns = sum(max(1, each) for each in results(body, threads=32))
     assert sample(body + repeat("%r0")).instructions - sample(body).instructions == 3 * turns
+
+
+def test_a_part_of_a_grid_is_counted_from_its_first_block(sample):
+    body = f"setp.lt.u32 %p0, block, 1000; @%p0 bra done; {repeat(10)} done:"
+    assert added(sample, body, blocks=5) == 2 * 32 * 5
+    assert sample(body, blocks=5, first_block=1000).instructions == (
+        sample(body, blocks=5).instructions + 30 * 32 * 5
+    )
+
+
+def test_inserted_bits_are_computed(sample):
+    body = "bfi.b32 %r7, 0xf5, 0x1c3, 2, 4;"
+    assert results(f"{body} mov.u32 %r0, %r7;") == [0x1D7]
+    assert added(sample, body + repeat("%r7")) == 32 * (1 + 3 * 0x1D7)
