@@ -22,9 +22,13 @@ import fusionlab
 from fusionlab import folders
 from fusionlab.analysis import findings, footprint, times
 from fusionlab.listener import Listener
+from fusionlab.merging.module import Naming
+from fusionlab.options import Request
 from fusionlab.report import markdown
 from fusionlab.results import saved
 from fusionlab.results.codec import encode
+from fusionlab.search.merge import merge
+from fusionlab.sources import files
 from fusionlab.targets import devices, pythons, recipes
 from fusionlab.targets.install import Installer
 from fusionlab.transforms.script import to_script
@@ -33,6 +37,7 @@ HERE = Path(__file__).resolve().parent
 SIZES = HERE / "cases" / "sizes.py"
 BART = [HERE.parent / "cases" / "bart_attn.py", "--dtype", "half", "-k", "qkv_views"]
 CASES = HERE.parent / "cases"
+MERGES = HERE / "cases" / "merges.py"
 TIMED = HERE.parent / "tests" / "data" / "cases" / "timed.py"
 LARGEST = {
     "`softmax_bias`": [CASES / "bart_attn.py", "-k", "softmax_bias"],
@@ -56,6 +61,7 @@ SAMPLED = {
 }
 COMMAND = [sys.executable, "-m", "fusionlab"]
 ROUNDS = 5
+SEEDS = 100
 RESULTS = Path("results.json")
 
 
@@ -112,8 +118,8 @@ def row(what, ours, theirs, target, unit="s"):
     verdict = ""
     if target is not None:
         verdict = "met" if ours / theirs <= target else "MISSED"
-    figures = [f"{ours:.2f} {unit}", f"{theirs:.2f} {unit}", f"{ours / theirs:.2f}"]
-    return [what, *figures, target or "", verdict]
+    figures = [f"{each:.2f} {unit}" if unit else each for each in (ours, theirs)]
+    return [what, *figures, f"{ours / theirs:.2f}", "" if target is None else target, verdict]
 
 
 def sweep(count):
@@ -296,6 +302,44 @@ def searches():
     yield row(f"`reduce` of 200 ops to {left} / their run", ours, plain, 30)
 
 
+def merged(file, keyword, **options):
+    request = Request.of([file], keyword=keyword, gpu="h100", timeout=3000, **options)
+    return merge(files.find(request.paths), request, Listener(), Naming("merged", "merged.cuh"))[0]
+
+
+def merges():
+    def command():
+        forget_translations()
+        return seconds([*COMMAND, "merge", *BART, "--gpu", "h100", "--output", "merged.py"])
+
+    ours, plain = medians(command, partial(checked_run, *BART))
+    yield row("`merge` of the Bart views / their run, checked", ours, plain, 3)
+    theirs, ours = merged(BART[0], "qkv_views", dtype="half").host_us
+    yield row("their module's host time / `execute`'s", ours, theirs, 0.7, "µs")
+
+
+def adamw():
+    step = merged(MERGES, "adamw")
+    if not step.after:
+        sys.exit(f"AdamW was not merged: {step.refusal or step.before.error}")
+    theirs, ours = step.host_us
+    yield row("200 AdamW updates: kernels, merged / separate", step.after.kernels, 200, 0.005, "")
+    yield row("their module's host time / `execute`'s", ours, theirs, 0.4, "µs")
+
+
+def branches():
+    """`merge` compares each module with nvFuser and the reference, and refuses a wrong one."""
+    tried = [merged(MERGES, "branches", params={"seed": seed}) for seed in range(SEEDS)]
+    several = [seed for seed, each in enumerate(tried) if not each.after or each.after.kernels > 1]
+    for seed in several:
+        each = tried[seed]
+        why = each.refusal or each.before.error or " ".join(each.declined) or "ATen's fill stays"
+        print(f"seed {seed}: {why}", file=sys.stderr)
+    refused = sum(bool(each.refusal or each.before.error) for each in tried)
+    yield row("random fusions that stay several kernels / all", len(several), SEEDS, 0.1, "")
+    yield row("those whose module is wrong or refused / all", refused, SEEDS, 0, "")
+
+
 def require_equal():
     if any(result.check.outcome != "equal" for result in saved.load(RESULTS).results):
         sys.exit("a variant's values were not checked")
@@ -324,7 +368,10 @@ def values():
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (one, thirty, calls, log, large, sampling, memory, watch, searches, values)
+    for each in (
+        *(one, thirty, calls, log, large, sampling, memory, watch, searches, values),
+        *(merges, adamw, branches),
+    )
 }
 
 if __name__ == "__main__":

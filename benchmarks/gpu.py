@@ -1,4 +1,4 @@
-"""Runs the cases on a real GPU and on its virtual twin, and sets the two side by side.
+"""Sets a real GPU beside its virtual twin, and merged kernels beside separate ones.
 
 python benchmarks/gpu.py [--python EXE] [--twin NAME] [--output FILE] [PATH...]
 """
@@ -12,13 +12,21 @@ from tabulate import tabulate
 import fusionlab
 from fusionlab.analysis import metrics
 from fusionlab.errors import UsageError
+from fusionlab.formatting import format_time
+from fusionlab.listener import Listener
+from fusionlab.merging.module import Naming
+from fusionlab.options import Request
 from fusionlab.report import markup, phrases, values
+from fusionlab.search.merge import merge
+from fusionlab.sources import files
 from fusionlab.targets.devices import virtual_gpus
 
 CASES = Path(__file__).resolve().parents[1] / "cases"
 ONE_VALUE_EACH = {"vocabulary": 30522, "width": 4096}  # so that it ends within minutes
 HEADERS = ["Variant", "Segments", "Launches", "Values, real", "Values, virtual"]
 HEADERS += ["Measured", "Estimated", "Estimated / measured"]
+MERGE_HEADERS = ["Variant", "Kernels", "Separate", "Merged", "Saved, estimated"]
+MERGE_HEADERS += ["Host, separate", "Host, merged", "Outcome"]
 MAX_BANDWIDTH_GAP = 0.05
 
 
@@ -57,11 +65,15 @@ def value_outcome(result):
     return result.status
 
 
+def name_of(result):
+    return markup.code(f"{Path(result.file).stem}: {result.label}")
+
+
 def row(real, virtual):
     measured, estimated = real.time, virtual.time
     is_whole = measured and measured.us and estimated and estimated.us
     return [
-        markup.code(f"{Path(real.file).stem}: {real.label}"),
+        name_of(real),
         same_or_both(segments(real), segments(virtual)),
         same_or_both(launches(real), launches(virtual)),
         value_outcome(real),
@@ -70,6 +82,38 @@ def row(real, virtual):
         metrics.gpu_time(estimated, with_range=True),
         f"{estimated.us / measured.us:.2f}" if is_whole and not estimated.unknown_calls else "",
     ]
+
+
+def merged_on_gpu(result, options):
+    request = Request.of([result.file], gpu="cuda:0", keyword=result.label, **options)
+    sources, naming = files.find(request.paths), Naming("merged", "merged.cuh")
+    return merge(sources, request, Listener(), naming)[0]
+
+
+def merge_row(result, merging):
+    """Show the times of a module that is slower too, as they tell most about the estimate."""
+    before, after = merging.before, merging.after
+    saved_us = sum(each.stake_us for each in result.findings if each.can_merge)
+    hosts = [format_time(each, is_estimate=False) for each in merging.host_us] or ["", ""]
+    return [
+        name_of(result),
+        f"{before.kernels} → {after.kernels}" if after else before.kernels,
+        metrics.gpu_time(before.time, with_range=True),
+        metrics.gpu_time(after.time, with_range=True) if after else "",
+        format_time(saved_us, is_estimate=True),
+        *hosts,
+        markup.text(merging.refusal or before.error or ("equal bits" if after else "none pays")),
+    ]
+
+
+def compare_merges(real, options):
+    """Return the report's section, and whether every module ran and gave nvFuser's results."""
+    missed = [each for each in real if any(finding.can_merge for finding in each.findings)]
+    mergings = [merged_on_gpu(each, options) for each in missed]
+    rows = [merge_row(*pair) for pair in zip(missed, mergings, strict=True)]
+    table = tabulate(rows, MERGE_HEADERS, "github", disable_numparse=True)
+    section = f"## Merged against separate\n\n{table}" if rows else ""
+    return section, all(each.after for each in mergings)
 
 
 def compare(paths, python, twin):
@@ -81,14 +125,16 @@ def compare(paths, python, twin):
     pairs, both = list(zip(real, virtual, strict=True)), [*real, *virtual]
     problems = [(each, phrases.failure(each)) for each in both if each.error]
     problems += [(both[i], f"{both[i].label}: {why}") for i, why in values.unchecked(both)]
+    merges, do_modules_agree = compare_merges(real, options)
     parts = [
         f"# {real[0].gpu.description} against the {virtual[0].gpu.description}",
         f"{phrases.where_run(both)} Ranges are in brackets.",
         tabulate([row(*pair) for pair in pairs], HEADERS, "github", disable_numparse=True),
         "\n".join(f"- {each.gpu.name}: {markup.text(text)}" for each, text in problems),
+        merges,
     ]
     is_alike = all((segments(a), launches(a)) == (segments(b), launches(b)) for a, b in pairs)
-    return "\n\n".join(parts).rstrip() + "\n", is_alike and not problems
+    return "\n\n".join(filter(None, parts)) + "\n", is_alike and do_modules_agree and not problems
 
 
 def main():

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from fusionlab.results.hardware import WARP_SIZE, Hardware
+from fusionlab.results.hardware import WARP_SIZE, Hardware, Limits
 from fusionlab.results.result import Launch
 
 REGISTER_STEP = 8  # a thread gets its registers in such steps
@@ -20,16 +20,17 @@ def rounded_up(number: int, step: int) -> int:
 
 
 def blocks_per_sm(threads: int, registers: int, shared_bytes: int, gpu: Hardware) -> int:
-    if shared_bytes > gpu.shared_optin:
+    limits = _limits(gpu)
+    if shared_bytes > limits.shared_optin:
         return 0
     warps = divided_up(threads, WARP_SIZE)
     per_warp = rounded_up(max(registers, 1), REGISTER_STEP) * WARP_SIZE
-    reserved = gpu.shared_per_sm - gpu.shared_optin
+    reserved = limits.shared_per_sm - limits.shared_optin
     return min(
-        gpu.blocks_per_sm,
-        gpu.threads_per_sm // WARP_SIZE // warps,
+        limits.blocks_per_sm,
+        limits.threads_per_sm // WARP_SIZE // warps,
         _REGISTERS_PER_PARTITION // per_warp * _PARTITIONS // warps,
-        gpu.shared_per_sm // max(rounded_up(shared_bytes + reserved, _SHARED_STEP), 1),
+        limits.shared_per_sm // max(rounded_up(shared_bytes + reserved, _SHARED_STEP), 1),
     )
 
 
@@ -37,6 +38,16 @@ def blocks_of(launch: Launch, gpu: Hardware) -> int:
     """Return the blocks of a generated kernel that an SM holds."""
     threads = prod(launch.block or ())
     return blocks_per_sm(threads, launch.registers or 0, launch.shared_bytes or 0, gpu)
+
+
+def share(blocks: int, threads: int, gpu: Hardware) -> float:
+    """Return the share of an SM's warps that so many blocks fill."""
+    return blocks * rounded_up(threads, WARP_SIZE) / _limits(gpu).threads_per_sm
+
+
+def _limits(gpu: Hardware) -> Limits:
+    assert gpu.limits  # only saved results lack them, and those are not analysed again
+    return gpu.limits
 
 
 def most_registers(threads: int) -> int:

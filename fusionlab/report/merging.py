@@ -13,7 +13,6 @@ from fusionlab.formatting import format_ranges, format_shapes, join_ranges
 from fusionlab.ir.program import TensorInput
 from fusionlab.report import baselines, markup, pages, phrases
 from fusionlab.report.pages import ListLimit, Part, Rank
-from fusionlab.results.hardware import WARP_SIZE
 from fusionlab.results.merged import DISPATCHER, Merge, Merging
 from fusionlab.results.result import Profile, program_of
 
@@ -97,8 +96,7 @@ def _kernel(merge: Merge, before: Profile, after: Profile) -> Iterator[str]:
     resident = occupancy.blocks_of(launch, gpu)
 
     def share(blocks: int, threads: int) -> str:
-        warps = blocks * occupancy.divided_up(threads, WARP_SIZE)
-        return f"{warps * WARP_SIZE / gpu.threads_per_sm:.0%}"
+        return f"{occupancy.share(blocks, threads, gpu):.0%}"
 
     rows = []
     members, more = _FEW(list(zip(merge.members, merge.packs, strict=True)), "members")

@@ -20,16 +20,23 @@ class Peaks:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """What an SM holds at once, which decides occupancy."""
+
+    threads_per_sm: int
+    blocks_per_sm: int
+    shared_per_sm: int
+    shared_optin: int  # the most that one block can have
+
+
+@dataclass(frozen=True)
 class Hardware:
     capability: tuple[int, int]
     sms: int
     sm_mhz: int
     l2_bytes: int
     peaks: Peaks = field(default_factory=Peaks)
-    threads_per_sm: int = 0
-    blocks_per_sm: int = 0
-    shared_per_sm: int = 0
-    shared_optin: int = 0  # the most that one block can have
+    limits: Limits | None = None
 
 
 def count_threads(grid: tuple[int, ...] | None, block: tuple[int, ...] | None) -> int:

@@ -83,6 +83,8 @@ class _Merger:
         check = self._check(plan, after, separate, *wanted)
         if self.target is not self.virtual:
             plan, after = self._on_real_gpu(plan)
+            if why := judging.why_slower(self.before, after):
+                return Merging(self.before, f"on this GPU the module is {why}", after=after), None
         host_us = self._host_us(plan, after)
         scalars = (i for i, each in enumerate(self.program.inputs) if isinstance(each, ScalarInput))
         fixed = tuple(sorted(set(scalars) - set(free_scalars(separate))))
@@ -175,8 +177,6 @@ class _Merger:
         after = _cost_of_module(Trial(self.program, plan, self.target), self.before)
         wanted = _nvfusers_bits(programs, self.before, self.target)
         _require_bits(wanted, programs, plan, after, self.target)
-        if why := judging.why_slower(self.before, after):
-            raise _Refused(f"on this GPU the module is {why}")
         return plan, after
 
     def _host_us(self, plan: Merged, after: Profile) -> tuple[float, ...]:

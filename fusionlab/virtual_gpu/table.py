@@ -1,11 +1,11 @@
 """The GPUs that can be virtual: the shipped table, and the user's own rows."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 from fusionlab import tables
 from fusionlab.errors import UsageError, unknown_name
-from fusionlab.results.hardware import Hardware, Peaks
+from fusionlab.results.hardware import Hardware, Limits, Peaks
 from fusionlab.results.result import Gpu
 
 SHIPPED = Path(__file__).with_name("gpus.csv")
@@ -39,9 +39,11 @@ class VirtualGpu:
 
     @property
     def hardware(self) -> Hardware:
-        limits = self.threads_per_sm, self.blocks_per_sm, self.shared_per_sm, self.shared_optin
+        limits = Limits(
+            self.threads_per_sm, self.blocks_per_sm, self.shared_per_sm, self.shared_optin
+        )
         capability = self.major, self.minor
-        return Hardware(capability, self.sms, self.sm_mhz, self.l2_bytes, self.peaks, *limits)
+        return Hardware(capability, self.sms, self.sm_mhz, self.l2_bytes, self.peaks, limits)
 
     def environment(self) -> dict[str, str]:
         """Return the variables from which the C library reads this GPU."""
@@ -69,12 +71,12 @@ def find(name: str, gpus: dict[str, VirtualGpu]) -> VirtualGpu:
 def twin_of(gpu: Gpu) -> VirtualGpu:
     """Return a virtual GPU with a real one's figures. The largest cluster is the table's."""
     real = gpu.hardware
-    assert real  # every target describes it
+    assert real and real.limits  # every target describes it
     alike = [each for each in load().values() if each.major == real.capability[0]]
     return VirtualGpu(
         *(f"twin of {gpu.name}", gpu.title or gpu.name, *real.capability, real.sms),
-        *(real.threads_per_sm, real.blocks_per_sm, real.shared_per_sm, real.shared_optin),
-        real.l2_bytes,
+        **asdict(real.limits),
+        l2_bytes=real.l2_bytes,
         memory_gib=1024,  # no kernel depends on it
         memory_khz=round((gpu.peak_gb_s or 1000) * 1000),
         bus_bits=4000,

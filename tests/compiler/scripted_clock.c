@@ -19,6 +19,7 @@ uint64_t fusionlab_duration_ns(const char *name) {
   if (strstr(name, "spin_kernel")) return held = ++spins > SPINS_TOO_SHORT && !getenv("NEVER_HELD"), 0;
   if (strstr(name, "FillFunctorIh") || !strcmp(name, "memset")) return cold = true, 0;
   uint64_t ns = strstr(name, "cublas") ? LIBRARY_NS : strstr(name, "reduction") ? SECOND_NS : FIRST_NS;
+  if (strstr(name, "merged_") && getenv("SLOW_MERGES")) ns *= 4;
   if (!cold) ns /= 2;
   now += ns + (held ? GAP_NS : HOST_NS);
   if (getenv("NVFUSER_DUMP") || getenv("NVFUSER_TRACE")) now += HOST_NS;

@@ -16,6 +16,14 @@ def chain(fd):
     fd.add_output(fd.ops.mul(fd.ops.sum(product, [1]), 0.0))  # as memory that nothing wrote
     return [a, b]
 """
+APART = """
+@case
+def apart(fd):
+    inputs = [cuda(100, 33), cuda(700)]
+    for x in inputs:
+        fd.add_output(fd.ops.mul(fd.ops.tanh(fd.from_pytorch(x)), 0.0))
+    return inputs
+"""
 KERNELS_US, GAPS_US = 10 + 50 + 30, 3 * 1.5
 
 
@@ -113,13 +121,32 @@ def test_wrong_values_fail_the_variant_and_random_ones_are_not_checked(tmp_path,
     assert view["check"]["outcome"] == "equal"
 
 
+def test_merge_checks_on_a_twin_and_measures_on_the_gpu(tmp_path, scripted_python):
+    options = "--gpu", "cuda:0", "--python", scripted_python, "--output", "merged.py"
+    ran = fusionlab(tmp_path, "merge", write_cases(tmp_path, APART), *options)
+    assert ran.status == 0, ran.out + ran.err
+    write_up = (tmp_path / "merged.md").read_text()
+    assert "**From 2 kernels in 23 µs to 1 kernel in 12 µs.**" in write_up
+    assert "It ran on the GPU and on the CPU" in write_up
+    assert "has not run on a real GPU" not in write_up
+
+
+def test_merge_writes_no_module_that_is_slower_on_the_gpu(tmp_path, scripted_python):
+    options = "--gpu", "cuda:0", "--python", scripted_python, "--output", "merged.py"
+    cases = write_cases(tmp_path, APART)
+    ran = fusionlab(tmp_path, "merge", cases, *options, env={"SLOW_MERGES": "1"})
+    assert (ran.status, list(tmp_path.glob("merged*"))) == (1, [])
+    assert "on this GPU the module is slower: 42 µs against 23 µs" in ran.out
+
+
 def test_the_gpu_session_sets_a_gpu_beside_its_twin(tmp_path, scripted_python):
-    command = [sys.executable, ROOT / "benchmarks" / "gpu.py", write_cases(tmp_path, BODY + FIRST)]
+    cases = write_cases(tmp_path, BODY + FIRST + APART)
+    command = [sys.executable, ROOT / "benchmarks" / "gpu.py", cases]
     done = subprocess.run(
         [*command, "--python", scripted_python], cwd=tmp_path, capture_output=True, check=False
     )
     report = (tmp_path / "reports" / "gpu.md").read_text()
-    chain, first = (
+    chain, first, _, merged = (
         [cell.strip() for cell in line.split("|")[2:-1]]
         for line in report.splitlines()
         if line.startswith("| `cases")
@@ -128,4 +155,6 @@ def test_the_gpu_session_sets_a_gpu_beside_its_twin(tmp_path, scripted_python):
     assert chain[5] == "~7.5 µs (5.5–11)"
     assert first[:2] == ["1, same", "1, same"]
     assert first[4:] == ["12 µs (12–16)", "~2.0 µs (1.2–3.4)", "0.18"]
+    assert merged[:4] == ["2 → 1", "23 µs (23–27)", "12 µs (12–16)", "~2.0 µs"]
+    assert merged[-1] == "equal bits"
     assert done.returncode == 0

@@ -15,7 +15,7 @@ from fusionlab.results import hardware, result
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
-SAVED_HARDWARE = {hardware.Hardware, hardware.Peaks, hardware.Work}
+SAVED_HARDWARE = {hardware.Hardware, hardware.Limits, hardware.Peaks, hardware.Work}
 
 
 def text(name):

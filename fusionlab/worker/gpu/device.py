@@ -4,7 +4,7 @@ import ctypes
 import os
 
 from fusionlab.jobs import Abilities
-from fusionlab.results.hardware import Hardware, Peaks
+from fusionlab.results.hardware import Hardware, Limits
 from fusionlab.worker.gpu import driver
 
 # CUdevice_attribute
@@ -35,9 +35,8 @@ def hardware() -> Hardware:
     """Return what the driver tells of it. That has no peaks of arithmetic."""
     capability = (_attribute(_MAJOR), _attribute(_MINOR))
     sms, sm_mhz = _attribute(_SMS), _attribute(_CLOCK_KHZ) // 1000
-    return Hardware(
-        capability, sms, sm_mhz, l2_bytes(), Peaks(), *map(_attribute, _LIMITS.values())
-    )
+    limits = Limits(**{name: _attribute(number) for name, number in _LIMITS.items()})
+    return Hardware(capability, sms, sm_mhz, l2_bytes(), limits=limits)
 
 
 def calls_lacked() -> int:
