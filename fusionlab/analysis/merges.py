@@ -17,6 +17,7 @@ from fusionlab.analysis.times.architectures import Speeds, speeds_of
 from fusionlab.analysis.times.segments import is_library
 from fusionlab.formatting import format_ranges, join_with_and
 from fusionlab.ir.ops import RANDOM
+from fusionlab.ir.program import TensorInput
 from fusionlab.results.hardware import WARP_SIZE
 from fusionlab.results.merged import SHARED_ALIGNMENT, Merge
 from fusionlab.results.result import Launch, Profile, Segment
@@ -65,6 +66,8 @@ def obstacle(profile: Profile) -> str | None:
         lines = [op.line for op in random if op.line]
         where = f" ({format_ranges('line', lines)})" if lines else ""
         return f"it has random ops, {names}{where}, whose seeds only nvFuser can draw"
+    if program and not any(isinstance(each, TensorInput) for each in program.inputs):
+        return "no input is a tensor, from which a module would learn its GPU"
     for position, given in enumerate(program.inputs if program else ()):
         if getattr(given, "device", "") == "cpu":
             return f"input {position} is a tensor on the CPU; pass a number or a CUDA tensor"

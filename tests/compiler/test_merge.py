@@ -42,6 +42,11 @@ def beside_cooperative(fd):
     return inputs + apart(fd, *sums)
 
 @case
+def with_empty(fd):
+    chains = ((0, 5), fd.ops.exp), ((100, 33), fd.ops.tanh), ((0, 9), lambda x: fd.ops.sum(x, [0]))
+    return apart(fd, *chains)
+
+@case
 def dropout(fd):
     noisy = lambda x: fd.ops.mul(x, fd.ops.rand_like(x))
     return apart(fd, ((100, 33), fd.ops.tanh), ((64,), noisy))
@@ -100,6 +105,10 @@ def test_it_merges_the_part_that_pays_with_one_fill_for_all_semaphores(tmp_path)
     ran = merge_case(tmp_path, "beside_cooperative")
     assert kernels(ran) == ("6", "3")
     assert re.search(r"stay apart: segment \d is a cooperative launch", ran.out)
+
+
+def test_a_kernel_for_empty_outputs_is_never_launched_and_does_no_harm(tmp_path):
+    assert kernels(merge_case(tmp_path, "with_empty")) == ("2", "1")
 
 
 def test_a_merge_that_loses_is_neither_written_nor_a_miss(tmp_path):

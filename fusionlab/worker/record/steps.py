@@ -107,8 +107,8 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
     def finished(self, outputs: list[Any], printed: str) -> Trace:
         if self._error:
             raise self._error
-        if not self._inputs or not all(map(torch.is_tensor, outputs)):
-            raise FusionError("it has no tensor among its inputs, or a number among its outputs")
+        if not all(map(torch.is_tensor, outputs)):
+            raise FusionError("it has a number among its outputs")
         returned = tuple(map(self._view, outputs))
         steps = self._with_writes(printed)
         # The zeros that only a kernel sees are its semaphores.
@@ -258,9 +258,10 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
 
     def _with_writes(self, printed: str) -> list[Step]:
         """Tell what each kernel writes: the buffers that are new to it, and nvFuser's outputs."""
-        calls = parse_calls(printed)
+        # A kernel whose outputs are all empty is printed, but not launched.
+        calls = [c for c in parse_calls(printed) if any(x and all(x.shape) for x in c.outputs)]
         if len(calls) != len(self._addresses):
-            raise FusionError("this nvFuser does not print its kernels' arguments")
+            raise FusionError("the kernels that nvFuser prints are not those that it launches")
         launches = zip(calls, self._addresses, strict=True)
         only_read = self._inputs.keys() - self._program.updates.values()
         steps, known = list[Step](), set(self._inputs)
