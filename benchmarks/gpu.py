@@ -94,6 +94,7 @@ def merge_row(result, merging):
     """Show the times of a module that is slower too, as they tell most about the estimate."""
     before, after = merging.before, merging.after
     saved_us = sum(each.stake_us for each in result.findings if each.can_merge)
+    outcome = "equal bits" if merging.is_exact else "equal within rounding"
     hosts = [format_time(each, is_estimate=False) for each in merging.host_us] or ["", ""]
     return [
         name_of(result),
@@ -102,7 +103,7 @@ def merge_row(result, merging):
         metrics.gpu_time(after.time, with_range=True) if after else "",
         format_time(saved_us, is_estimate=True),
         *hosts,
-        markup.text(merging.refusal or before.error or ("equal bits" if after else "none pays")),
+        markup.text(merging.refusal or before.error or (outcome if after else "none pays")),
     ]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from fusionlab.ir.program import Packing, Program, Value
-from fusionlab.plans import Plan, Toggles
+from fusionlab.plans import Merged, Plan, Toggles
 from fusionlab.results.answers import (
     BaselineRun,
     Bits,
@@ -278,6 +278,14 @@ class ReadBits(Job[tuple[Bits, ...]]):
     needs_values: ClassVar[bool] = True
     programs: tuple[Program, ...]
     plan: Plan
+
+
+@dataclass(frozen=True)
+class CompareModule(ProgramJob[str | None]):
+    """Name what differs from nvFuser's by more than rounding, as a module's first call does."""
+
+    needs_values: ClassVar[bool] = True
+    plan: Merged
 
 
 @dataclass(frozen=True)

@@ -65,8 +65,8 @@ def branches(fd, seed):
     return inputs
 
 
-@case(count=[200])
-def adamw(fd, count):
+@case(count=[200], static=[True])
+def adamw(fd, count, static):
     """In place, on tensors of ranks 1 to 3 that all differ in shape."""
     inputs, ops = [1e-3, 0.1, 0.001], fd.ops
     rate, first, second = (fd.define_scalar(None, torch.double) for _ in inputs)
@@ -74,7 +74,7 @@ def adamw(fd, count):
         shape = [(64 + 8 * i, 96), (100 + 4 * i,), (8, 3 + i, 12), (77 + 2 * i,)][i % 4]
         inputs += [torch.randn(shape, device="cuda") for _ in range(3)]
         inputs.append(torch.rand(shape, device="cuda"))
-        p, g, m, v = map(fd.from_pytorch, inputs[-4:])
+        p, g, m, v = (fd.from_pytorch(x, static_sizes=static) for x in inputs[-4:])
         new_m = ops.add(ops.mul(m, 0.9), ops.mul(g, 0.1))
         new_v = ops.add(ops.mul(v, 0.999), ops.mul(ops.mul(g, g), 0.001))
         step = ops.div(ops.div(new_m, first), ops.add(ops.sqrt(ops.div(new_v, second)), 1e-8))

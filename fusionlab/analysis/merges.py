@@ -17,7 +17,7 @@ from fusionlab.analysis.times.architectures import Speeds, speeds_of
 from fusionlab.analysis.times.segments import is_library
 from fusionlab.formatting import format_ranges, join_with_and
 from fusionlab.ir.ops import RANDOM
-from fusionlab.ir.program import TensorInput
+from fusionlab.ir.program import Op, Program, Ref, ScalarInput, TensorInput
 from fusionlab.results.hardware import WARP_SIZE
 from fusionlab.results.merged import SHARED_ALIGNMENT, Merge
 from fusionlab.results.result import Launch, Profile, Segment
@@ -60,21 +60,43 @@ class Choice:
 
 def obstacle(profile: Profile) -> str | None:
     """Return why no module can compute this fusion, as a clause."""
-    program = profile.program
-    if random := [op for op in (program.ops if program else ()) if op.name in RANDOM]:
-        names = join_with_and(list(dict.fromkeys(f"`{op.name}`" for op in random)))
-        lines = [op.line for op in random if op.line]
-        where = f" ({format_ranges('line', lines)})" if lines else ""
-        return f"it has random ops, {names}{where}, whose seeds only nvFuser can draw"
-    if program and not any(isinstance(each, TensorInput) for each in program.inputs):
-        return "no input is a tensor, from which a module would learn its GPU"
-    for position, given in enumerate(program.inputs if program else ()):
-        if getattr(given, "device", "") == "cpu":
-            return f"input {position} is a tensor on the CPU; pass a number or a CUDA tensor"
+    if profile.program and (why := _obstacle_in(profile.program)):
+        return why
     for index, segment in enumerate(profile.segments):
         if why := _shown_by(segment, _OBSTACLES):
             return f"the kernel of segment {index} {why}"
     return None
+
+
+def _obstacle_in(program: Program) -> str | None:
+    if random := [op for op in program.ops if op.name in RANDOM or _has_dropout(op, program)]:
+        names = join_with_and(list(dict.fromkeys(f"`{op.name}`" for op in random)))
+        lines = [op.line for op in random if op.line]
+        where = f" ({format_ranges('line', lines)})" if lines else ""
+        return f"it has random ops, {names}{where}, whose seeds only nvFuser can draw"
+    tensors = {i: each for i, each in enumerate(program.inputs) if isinstance(each, TensorInput)}
+    if not tensors:
+        return "no input is a tensor, from which a module would learn its GPU"
+    for position, given in enumerate(program.inputs):
+        if isinstance(given, ScalarInput) and isinstance(given.value, complex):
+            return f"input {position} is a complex number, which a module cannot pass"
+        if isinstance(given, TensorInput) and given.device == "cpu":
+            return f"input {position} is a tensor on the CPU; pass a number or a CUDA tensor"
+    shared = {i: each for i, each in tensors.items() if each.storage is not None}
+    for updated in shared.keys() & program.updates.values():
+        own = shared[updated]
+        for position, other in shared.items():
+            is_near = other.offset < own.span and own.offset < other.span
+            if position != updated and other.storage == own.storage and is_near:
+                return f"input {updated} is updated, and input {position} lies in the same memory"
+    return None
+
+
+def _has_dropout(op: Op, program: Program) -> bool:
+    if not isinstance(rate := op.arguments.get("dropout_p"), Ref):
+        return bool(rate)
+    given = dict(zip(program.input_values, program.inputs, strict=True)).get(rate.id)
+    return bool(getattr(given, "value", program.producers()[rate.id].arguments.get("value")))
 
 
 def generated_launch(segment: Segment) -> Launch:

@@ -1,7 +1,9 @@
 """`fusionlab merge`, `fix`, `reduce` and `extract`: running a search, and showing its result."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from keyword import iskeyword
 from pathlib import Path
 
 from fusionlab.cli import INTERRUPTED, naming, writing
@@ -25,12 +27,16 @@ from fusionlab.search.rewriting import Goal
 from fusionlab.sources import files
 from fusionlab.sources.files import Source
 
+_TAKEN_NAMES = {*sys.stdlib_module_names, "torch", "cuda", "thunder", "nvfuser", "nvfuser_direct"}
+
 
 def merge(request: Request, output: Path) -> int:
     sources, writer = _read_sources(request, output)
     headers = naming.beside_script(output, writer, "merge", ".cuh")
     if headers is None or output.suffix != ".py":
         raise UsageError(f"--output {output}: name a .py file, as the module has others beside it")
+    if not output.stem.isidentifier() or iskeyword(output.stem) or output.stem in _TAKEN_NAMES:
+        raise UsageError(f"--output {output}: Python could not import it. Try merged.py")
     with display(writer.protect) as listener:
         merged, module = merge_variant(
             sources, request, listener, Naming(output.stem, headers.name)

@@ -24,13 +24,8 @@ Sizes = tuple[int, ...]
 
 # How far the first call's results may be from nvFuser's, as a share of their size.
 _ROUNDING = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-_MAX_DYNAMIC_SHARED, _LARGE_CLUSTERS, _COOPERATIVE, _CLUSTER, _NO_CONTEXT = (
-    8,
-    14,
-    2,
-    4,
-    201,
-)  # cuda.h
+# As in cuda.h
+_MAX_DYNAMIC_SHARED, _LARGE_CLUSTERS, _COOPERATIVE, _CLUSTER, _NO_CONTEXT = 8, 14, 2, 4, 201
 
 
 class Mismatch(ValueError):
@@ -182,10 +177,11 @@ class Fusion:
         nvfuser_options: dict[str, list[str]],
         headers: Path,
         headers_sha256: str,
+        unset: Sequence[int] = (),  # the outputs that hold no values, such as attention's seeds
     ) -> None:
         self.name, self.gpu, self.inputs, self.buffers = name, gpu, inputs, buffers
         self.kernels, self.launch, self.outputs = kernels, launch, outputs
-        self.define, self.nvfuser_options = define, nvfuser_options
+        self.define, self.nvfuser_options, self.unset = define, nvfuser_options, unset
         self.headers, self._headers_sha256, self._alignment = headers, headers_sha256, alignment
         self._tensors = {i: each for i, each in enumerate(inputs) if isinstance(each, Tensor)}
         self._scalars = {i: each for i, each in enumerate(inputs) if isinstance(each, Scalar)}
@@ -196,6 +192,7 @@ class Fusion:
         self._passed_addresses: list[int] = []
         self._verdicts: dict[int, str | None] = {}  # for each GPU, why it is not used, if so
         self._has_told = False
+        self._ops: dict[str, Callable[..., list[Any]]] = {}
         self._compiled = self.as_op(f"{name}_{id(self):x}")
         sys.audit("fusionlab.merged", self)  # so that `fusionlab run` can report its calls
 
@@ -209,8 +206,13 @@ class Fusion:
         return self.outputs(inputs, *buffers)
 
     def as_op(self, name: str) -> Callable[..., list[Any]]:
-        """An op may return no views, so it returns the buffers, and the views are taken outside."""
         name = name if "::" in name else f"merged::{name}"
+        if name not in self._ops:
+            self._ops[name] = self._register(name)
+        return self._ops[name]
+
+    def _register(self, name: str) -> Callable[..., list[Any]]:
+        """An op may return no views, so it returns the buffers, and the views are taken outside."""
         groups = (
             self._updated,
             [i for i in self._tensors if i not in self._updated],
@@ -328,20 +330,21 @@ class Fusion:
                 kernel.load(device, headers)
         except (ImportError, OSError, RuntimeError, UnicodeError) as error:
             return f"its kernels cannot be loaded: {error}"
-        if is_compared and (difference := self._difference(device, inputs)):
+        if is_compared and (difference := self.difference(device, inputs)):
             why = f"on this GPU {difference} differs from nvFuser's"
             warnings.warn(f"{self.name}: {why}, so nvFuser runs from now on", stacklevel=5)
             self._has_told = True
             return why
         return None
 
-    def _difference(self, device: int, inputs: Sequence[Any]) -> str | None:
+    def difference(self, device: int, inputs: Sequence[Any]) -> str | None:
         """Run both versions on copies of the inputs, and name the first tensor that differs."""
         theirs, ours = self._copies(inputs), self._copies(inputs)
         expected = self._definition.execute(theirs, **self.nvfuser_options)
         addresses = [ours[position].data_ptr() for position in self._tensors]
         actual = self.outputs(ours, *self.launch(ours, addresses, device))
-        pairs = {f"output {i}": pair for i, pair in enumerate(zip(actual, expected, strict=True))}
+        numbered = enumerate(zip(actual, expected, strict=True))
+        pairs = {f"output {i}": pair for i, pair in numbered if i not in self.unset}
         pairs |= {f"input {i}": (ours[i], theirs[i]) for i in self._tensors}
         return next((name for name, pair in pairs.items() if not _is_close(*pair)), None)
 
@@ -369,7 +372,11 @@ class Fusion:
         if not self._has_told:
             self._has_told = True
             logging.getLogger(__name__).warning("%s falls back to nvFuser: %s", self.name, mismatch)
-        return list(self._definition.execute(list(inputs), **self.nvfuser_options))
+        # nvFuser's kernels would ignore a lazy negation or conjugation.
+        given = [x.resolve_neg().resolve_conj() if torch.is_tensor(x) else x for x in inputs]
+        if any(given[i] is not inputs[i] for i in self._updated if i < len(inputs)):
+            raise Mismatch(f"{self.name}: an input that is updated must not be lazily negated")
+        return list(self._definition.execute(given, **self.nvfuser_options))
 
     def _new_buffers(self, inputs: Sequence[Any]) -> list[Any]:
         like = next(each for each in inputs if isinstance(each, torch.Tensor))

@@ -82,9 +82,8 @@ def write(separate: Profile, trace: Trace, merges: Sequence[Merge], naming: Nami
     headers = _headers_file(trace, separate.toolchain.nvfuser)
     code = _Launches(trace, segments_by_step(trace, separate), merges)
     options = {"_enable_options": program.enable, "_disable_options": program.disable}
-    name = re.sub(r"\W|^(?=\d)", "_", naming.module, flags=re.ASCII)
     fields = {
-        "name": repr(name),
+        "name": repr(re.sub(r"\W", "_", naming.module, flags=re.ASCII)),
         "gpu": repr((*hardware.capability, hardware.sms)),
         "inputs": _listed(_inputs(program, trace)),
         "alignment": str(trace.alignment),
@@ -101,10 +100,13 @@ def write(separate: Profile, trace: Trace, merges: Sequence[Merge], naming: Nami
             hashlib.sha256(headers.rpartition("#endif")[0].encode()).hexdigest()
         ),
     }
+    if unset := _unset_outputs(trace):
+        fields["unset"] = repr(unset)
     title, file = map(script.for_docstring, (naming.title, naming.headers))
     launcher = Path(__file__).with_name("launcher.py").read_text(encoding="utf-8")
     parts = [
-        _DOC.format(title=title, name=name, headers=file) + launcher.split('"""\n', 1)[1].rstrip(),
+        _DOC.format(title=title, name=naming.module, headers=file)
+        + launcher.split('"""\n', 1)[1].rstrip(),
         _define(program, separate),
         code.launch_function(),
         code.outputs_function(),
@@ -157,6 +159,18 @@ def _inputs(program: Program, trace: Trace) -> Iterator[str]:
             extras = f", misalignment={misalignment}" * bool(misalignment)
             extras += ", is_updated=True" * (position in updated)
             yield f"Tensor({_layout(trace.inputs[position])}{extras})"
+
+
+def _unset_outputs(trace: Trace) -> list[int]:
+    """Return the outputs that hold attention's random state. Without dropout, nothing writes it."""
+    made = (
+        view
+        for step in trace.steps
+        if isinstance(step, AtenStep) and "attention" in step.op
+        for view in _views(step.results)
+    )
+    unset = {each.buffer for each in made if "int" in each.dtype}
+    return [position for position, each in enumerate(trace.outputs) if each.buffer in unset]
 
 
 def _kernel(source: Source) -> str:

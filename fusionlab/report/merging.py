@@ -151,7 +151,13 @@ def _checked(merging: Merging) -> Iterator[str]:
     saved = [bool(each.saved or each.values) for each in tensors]
     whose = "your" if all(saved) else "partly random" if any(saved) else "random"
     where = "on the CPU" if merging.before.gpu.virtual else "on the GPU and on the CPU"
-    yield f"Its results are nvFuser's, bit for bit, on {whose} inputs."
+    if merging.is_exact:
+        yield f"Its results are nvFuser's, bit for bit, on {whose} inputs."
+    else:
+        yield (
+            f"On {whose} inputs its results are nvFuser's: bit for bit on the CPU, and within "
+            "rounding on the GPU."
+        )
     yield f"It ran {where}, where its kernels have no race."
     if merging.check and merging.check.outcome != "equal":
         yield f"It was not compared with the torch reference, as {merging.check.detail}."

@@ -124,3 +124,4 @@ class Merging:
     check: Check | None = None  # against the torch reference. Its bits are nvFuser's
     host_us: tuple[float, ...] = ()  # before and after
     fixed_scalars: tuple[int, ...] = ()  # the inputs for which it takes only one value
+    is_exact: bool = True  # on a real GPU, its results may instead be nvFuser's within rounding

@@ -10,7 +10,7 @@ from fusionlab.analysis.times.segments import of_segment
 from fusionlab.formatting import pluralize
 from fusionlab.ir import ops
 from fusionlab.ir.program import Program, ScalarInput, TensorInput
-from fusionlab.jobs import JobFailed, ReadBits, TimeCalls, TraceSteps
+from fusionlab.jobs import CompareModule, JobFailed, ReadBits, TimeCalls, TraceSteps
 from fusionlab.listener import Listener
 from fusionlab.merging import module, order
 from fusionlab.merging.module import Naming
@@ -81,8 +81,9 @@ class _Merger:
         plan, after = built
         self.listener.status("comparing the module with nvFuser's kernels")
         check = self._check(plan, after, separate, *wanted)
+        is_exact = True
         if self.target is not self.virtual:
-            plan, after = self._on_real_gpu(plan)
+            plan, after, is_exact = self._on_real_gpu(plan)
             if why := judging.why_slower(self.before, after):
                 return Merging(self.before, f"on this GPU the module is {why}", after=after), None
         host_us = self._host_us(plan, after)
@@ -90,7 +91,15 @@ class _Merger:
         fixed = tuple(sorted(set(scalars) - set(free_scalars(separate))))
         choice = self.choice
         merging = Merging(
-            self.before, None, choice.declined, choice.merges, after, check, host_us, fixed
+            self.before,
+            None,
+            choice.declined,
+            choice.merges,
+            after,
+            check,
+            host_us,
+            fixed,
+            is_exact,
         )
         return merging, plan.module
 
@@ -172,12 +181,15 @@ class _Merger:
             raise _Refused(f"before any merge, {failure.message}")
         return checked.check
 
-    def _on_real_gpu(self, plan: Merged) -> tuple[Merged, Profile]:
+    def _on_real_gpu(self, plan: Merged) -> tuple[Merged, Profile, bool]:
+        """Tell also whether the bits are equal there. Atomic sums, for one, differ on each run."""
         plan, programs = replace(plan, separate=self.before.segments), (self.program,)
         after = _cost_of_module(Trial(self.program, plan, self.target), self.before)
         wanted = _nvfusers_bits(programs, self.before, self.target)
-        _require_bits(wanted, programs, plan, after, self.target)
-        return plan, after
+        is_exact = _bits(programs, plan, self.target) == wanted
+        if not is_exact and (what := self.target.run(CompareModule(self.program, plan))):
+            raise _Refused(f"on this GPU, {what} of the module differs from nvFuser's")
+        return plan, after, is_exact
 
     def _host_us(self, plan: Merged, after: Profile) -> tuple[float, ...]:
         """Time both in turns, unless compiling once more takes too long for what that adds."""

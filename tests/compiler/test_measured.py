@@ -8,6 +8,10 @@ import pytest
 from support import ROOT
 from support.command import FIRST, fusionlab, launches, run_cases, schedulers, write_cases
 
+from fusionlab.jobs import CompareModule, ReadBits
+from fusionlab.results.answers import Bits
+from fusionlab.targets.target import Target
+
 BODY = """
 @case
 def chain(fd):
@@ -129,6 +133,26 @@ def test_merge_checks_on_a_twin_and_measures_on_the_gpu(tmp_path, scripted_pytho
     assert "**From 2 kernels in 23 µs to 1 kernel in 12 µs.**" in write_up
     assert "It ran on the GPU and on the CPU" in write_up
     assert "has not run on a real GPU" not in write_up
+
+
+@pytest.mark.parametrize("is_close", [True, False])
+def test_where_bits_differ_on_the_gpu_the_module_must_be_within_rounding(
+    tmp_path, scripted_python, monkeypatch, is_close
+):
+    """The scripted GPU computes nothing, so by itself it finds no two tensors close."""
+    run = Target.run
+
+    def with_other_bits(target, job, *rest):
+        answer = run(target, job, *rest)
+        if isinstance(job, ReadBits) and target.abilities.measures_time:
+            return (Bits({"output 0": type(job.plan).__name__}),)
+        return None if is_close and isinstance(job, CompareModule) else answer
+
+    monkeypatch.setattr(Target, "run", with_other_bits)
+    options = "--gpu", "cuda:0", "--python", scripted_python, "--output", "merged.py"
+    ran = fusionlab(tmp_path, "merge", write_cases(tmp_path, APART), *options)
+    assert ran.status == (0 if is_close else 1)
+    assert ("within rounding on the GPU" if is_close else "of the module differs") in ran.out
 
 
 def test_merge_writes_no_module_that_is_slower_on_the_gpu(tmp_path, scripted_python):

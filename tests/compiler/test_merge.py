@@ -46,6 +46,22 @@ def with_empty(fd):
     chains = ((0, 5), fd.ops.exp), ((100, 33), fd.ops.tanh), ((0, 9), lambda x: fd.ops.sum(x, [0]))
     return apart(fd, *chains)
 
+@case(rate=[0.0])
+def attention(fd, rate):
+    inputs = [cuda(1, 2, 16, 32).half() for _ in range(3)]
+    rate = fd.define_scalar(rate)
+    for each in fd.ops.sdpfa_fwd(*map(fd.from_pytorch, inputs), dropout_p=rate):
+        fd.add_output(each)
+    return inputs + apart(fd, ((100, 33), fd.ops.tanh), ((64,), fd.ops.exp))
+
+@case
+def interleaved(fd):
+    inputs = list(cuda(64, 8).chunk(2, 1))
+    left, right = map(fd.from_pytorch, inputs)
+    fd.add_output(fd.ops.neg(left), alias_input=left)
+    fd.add_output(fd.ops.sum(right, [0]))
+    return inputs
+
 @case
 def dropout(fd):
     noisy = lambda x: fd.ops.mul(x, fd.ops.rand_like(x))
@@ -57,8 +73,8 @@ def merge(folder, *arguments, output="merged.py"):
     return fusionlab(folder, "merge", *arguments, "--gpu", "h100", "--output", output)
 
 
-def merge_case(folder, name):
-    return merge(folder, write_cases(folder, BODY + FIRST).name, "-k", name)
+def merge_case(folder, name, *options, **output):
+    return merge(folder, write_cases(folder, BODY + FIRST).name, "-k", name, *options, **output)
 
 
 def kernels(ran):
@@ -123,6 +139,24 @@ def test_random_ops_are_named(tmp_path):
     ran = merge_case(tmp_path, "dropout")
     assert ran.status == 1
     assert re.search(r"Nothing was written.*random ops, `rand_like` \(line \d+\)", ran.out)
+
+
+def test_attentions_seeds_are_not_compared_and_its_dropout_is_named(tmp_path):
+    assert kernels(merge_case(tmp_path, "attention")) == ("3", "2")
+    assert "unset=[2, 3]," in (tmp_path / "merged.py").read_text()
+    refused = merge_case(tmp_path, "attention", "--param", "rate=0.1")
+    assert "random ops, `sdpfa_fwd`" in refused.out
+
+
+def test_an_update_between_another_inputs_elements_is_named(tmp_path):
+    ran = merge_case(tmp_path, "interleaved")
+    assert "input 0 is updated, and input 1 lies in the same memory" in ran.out
+
+
+@pytest.mark.parametrize("name", ["my-module.py", "logging.py", "torch.py", "class.py"])
+def test_a_name_that_cannot_be_imported_is_refused(tmp_path, name):
+    ran = merge_case(tmp_path, "pair", output=name)
+    assert (ran.status, "could not import it" in ran.err) == (2, True)
 
 
 def test_one_kernel_is_nothing_to_merge(tmp_path):

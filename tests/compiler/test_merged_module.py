@@ -117,6 +117,7 @@ def test_without_nvfuser_each_guard_raises_before_anything_runs(seen, guard):
     [
         *("plain", "without nvFuser", "shared inputs that are only read", "a view", "a parameter"),
         *("autocast", "thread", "op", "compiled", "compiled op", "inductor"),
+        *("op, asked for again", "negated"),
         *("other shape", "misaligned", "op, other shape", "op, misaligned"),
         *("compiled, other shape", "compiled, misaligned"),
     ],
@@ -124,7 +125,7 @@ def test_without_nvfuser_each_guard_raises_before_anything_runs(seen, guard):
 def test_it_returns_and_updates_what_execute_does(seen, use):
     is_same, merged_calls = seen["uses"][use]
     assert is_same
-    assert merged_calls == (0 if "other shape" in use or "misaligned" in use else 1)
+    assert merged_calls == (0 if use.endswith(("other shape", "misaligned", "negated")) else 1)
 
 
 def test_on_a_real_gpu_its_first_call_is_compared_on_copies(seen):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from fusionlab.ir.program import Program, TensorInput
-from fusionlab.jobs import ReadBits, TraceSteps
+from fusionlab.jobs import CompareModule, ReadBits, TraceSteps
 from fusionlab.results.answers import Bits
 from fusionlab.results.merged import Trace
 from fusionlab.worker import plans
@@ -15,6 +15,7 @@ from fusionlab.worker.execution import aten, eager
 from fusionlab.worker.fork import handles
 from fusionlab.worker.gpu.tensors import chunks, copies, make_inputs, whole_storage
 from fusionlab.worker.nvfuser.observer import layouts
+from fusionlab.worker.plans.merged import AsModule
 from fusionlab.worker.probes import values
 from fusionlab.worker.record import steps
 
@@ -22,6 +23,11 @@ from fusionlab.worker.record import steps
 @handles(TraceSteps)
 def trace_steps(job: TraceSteps) -> Trace:
     return steps.trace(job.program, job.free_scalars)
+
+
+@handles(CompareModule)
+def compare_module(job: CompareModule) -> str | None:
+    return AsModule(job.plan, job.program).difference(make_inputs(job.program))
 
 
 @handles(ReadBits)

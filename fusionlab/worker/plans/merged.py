@@ -13,7 +13,7 @@ from fusionlab.errors import FusionError
 from fusionlab.plans import Merged
 from fusionlab.probes import Observation
 from fusionlab.worker import fork
-from fusionlab.worker.gpu.tensors import make_inputs
+from fusionlab.worker.gpu.tensors import copies, make_inputs
 from fusionlab.worker.nvfuser.observer import Observer
 from fusionlab.worker.nvfuser.replay import Description
 from fusionlab.worker.plans import Execute, Runnable
@@ -41,6 +41,12 @@ class AsModule(Runnable):
         )
         return replace(seen, module_kernels=tuple(described), separate=self.plan.separate)
 
+    def difference(self, inputs: list[Any]) -> str | None:
+        fusion = self._module._fusion
+        self.bind(copies(self.program, inputs))()
+        fusion._definition = self._define()
+        return fusion.difference(0, inputs)  # type: ignore[no-any-return]
+
     @cached_property
     def _module(self) -> Any:
         """Load the module without its way back to nvFuser, as its own kernels are the subject."""
@@ -52,6 +58,7 @@ class AsModule(Runnable):
         module = sys.modules["merged_module"] = types.ModuleType("merged_module")
         module.__file__ = str(folder / "merged.py")
         exec(compile(files.python, "merged.py", "exec", dont_inherit=True), vars(module))
+        self._define = module._fusion.define
         module._fusion.define, module._fusion._fall_back = None, _refuse
         return module
 

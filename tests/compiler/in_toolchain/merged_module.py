@@ -121,6 +121,8 @@ def uses():
         "autocast": used(torch.autocast("cuda")(module.fused)),
         "thread": used(lambda *xs: ThreadPoolExecutor().submit(module.fused, *xs).result()),
         "op": used(op),
+        "op, asked for again": used(module.as_op("tests::step")),
+        "negated": used(lambda *xs: module.fused(*xs[:3], (-xs[3])._neg_view(), *xs[4:])),
         "compiled": used(compiled(module.fused), matrix=lambda g: shifted(g["matrix"], 8)),
         "compiled op": used(compiled(op)),
         "inductor": used(compiled(op, "inductor")),
