@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+NO_TRITON = "a virtual GPU runs no Triton kernel"
 _MAX_LISTED = 12
 
 
@@ -24,6 +25,14 @@ class FusionError(UsageError):
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)
         self.line = line
+
+
+class ModelError(FusionError):
+    """An error of Thunder's, at a line in one of the model's files."""
+
+    def __init__(self, message: str, line: int | None, file: str | None, details: str) -> None:
+        super().__init__(message, line)
+        self.file, self.details = file, details
 
 
 class NotComputed(BaseException):

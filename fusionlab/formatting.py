@@ -46,6 +46,12 @@ def format_percent(share: float, is_estimate: bool = False) -> str:
     return f"{'~' if is_estimate else ''}{share:.0%}"
 
 
+def format_share(share: float, is_estimate: bool) -> str:
+    """Format a share of a model's step, however small, such as "~0.07%"."""
+    percent = f"{share:.0%}" if share >= 0.095 else f"{float(f'{share * 100:.2g}'):g}%"
+    return f"~{percent}" if is_estimate and share else percent
+
+
 def tally(names: Iterable[str]) -> list[str]:
     """Return each name once, with its count where it repeats, such as "2 × add"."""
     return [name if n == 1 else f"{n} × {name}" for name, n in Counter(names).items()]

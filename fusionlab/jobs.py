@@ -20,11 +20,11 @@ from fusionlab.results.answers import (
     ScriptEnd,
     ScriptFusion,
     ScriptNote,
-    TracedDirection,
+    TracedModel,
     TracedRegion,
 )
 from fusionlab.results.hardware import Hardware
-from fusionlab.results.merged import Trace
+from fusionlab.results.merged import ModelCheck, Trace
 from fusionlab.results.result import Reason
 
 Answer = TypeVar("Answer")
@@ -32,7 +32,6 @@ Event = TypeVar("Event")
 
 InputSizes = dict[str, tuple[Any, ...]]  # by position: a tensor's sizes, or a scalar's one value
 ScriptEvent = ScriptFusion | Executing | ScriptNote
-Directions = tuple[TracedDirection, ...]
 CompiledRuns = dict[str, BaselineRun]  # by the plans' names
 
 IMPORT_INDUCTOR = "FUSIONLAB_IMPORT_INDUCTOR"  # a worker with this variable does so as it starts
@@ -150,23 +149,37 @@ class RecordCase(CaseFileJob[Recording]):
 
 
 @dataclass(frozen=True)
-class TraceModel(StreamingJob[Directions, TracedRegion], CaseFileJob[Directions]):
-    """Run a @torch_case under Thunder, and send each distinct region before it is executed."""
+class ModelJob(CaseFileJob[Answer]):
+    """A job on one variant of a @torch_case. An earlier one may have learned how to run it."""
 
     case: CaseChoice
-    save_inputs_in: str | None = None  # a folder
-    avoids_triton: bool = False  # so that all inputs can be computed; the answer is then empty
+    tracer: str | None = field(default=None, kw_only=True)
+    is_step: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
-class CompileModel(CaseFileJob[tuple[CompiledRuns, ...]]):
-    """Run a @torch_case under torch.compile. The answer has an item for each direction."""
+class TraceModel(StreamingJob[TracedModel, TracedRegion], ModelJob[TracedModel]):
+    """Run it under Thunder, and send each distinct region before it is executed."""
 
-    case: CaseChoice
+    save_inputs_in: str | None = None  # a folder
+    avoids_triton: bool = False  # so that all inputs can be computed
+
+
+@dataclass(frozen=True)
+class CompileModel(ModelJob[tuple[CompiledRuns, ...]]):
+    """Run it under torch.compile. The answer has an item for each pass, and a step is one."""
 
     @property
     def needs_inductor(self) -> bool:
         return True
+
+
+@dataclass(frozen=True)
+class CompareModels(ModelJob[ModelCheck]):
+    """Run it under Thunder without and with a merged module's transform."""
+
+    reuses_kernels: ClassVar[bool] = True
+    plan: Merged
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from fusionlab.analysis.times.architectures import Speeds, speeds_of
 from fusionlab.analysis.times.segments import is_library
 from fusionlab.formatting import format_ranges, join_with_and
 from fusionlab.ir.ops import RANDOM
+from fusionlab.ir.places import format_lines
 from fusionlab.ir.program import Op, Program, Ref, ScalarInput, TensorInput
 from fusionlab.results.hardware import WARP_SIZE
 from fusionlab.results.merged import SHARED_ALIGNMENT, Merge
@@ -71,8 +72,7 @@ def obstacle(profile: Profile) -> str | None:
 def _obstacle_in(program: Program) -> str | None:
     if random := [op for op in program.ops if op.name in RANDOM or _has_dropout(op, program)]:
         names = join_with_and(list(dict.fromkeys(f"`{op.name}`" for op in random)))
-        lines = [op.line for op in random if op.line]
-        where = f" ({format_ranges('line', lines)})" if lines else ""
+        where = f" ({lines})" if (lines := format_lines(random)) else ""
         return f"it has random ops, {names}{where}, whose seeds only nvFuser can draw"
     tensors = {i: each for i, each in enumerate(program.inputs) if isinstance(each, TensorInput)}
     if not tensors:

@@ -1,7 +1,7 @@
 """Choosing and ordering what a report shows: variants, findings and cuts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fusionlab.analysis.sweeps import case_key, segmentation_key
@@ -10,7 +10,8 @@ from fusionlab.results.result import Cut, Finding, Result, Tensor
 
 MAX_MESSAGE_LENGTH = 200  # on the first screen; errors that start alike this far are one
 _MINOR_SHARE, _MINOR_US = 0.1, 1.0
-_MAX_HEADLINES = 6  # besides misses
+_MINOR_STEP_SHARE = 0.005
+_MAX_HEADLINES = 6  # besides misses; and so many misses of models
 _MIN_REPEATS = 3
 
 
@@ -33,17 +34,45 @@ class ListedFailure:
     others: int  # how many more variants of the case have it
 
 
-def is_minor(finding: Finding) -> bool:
-    """Whether a finding saves too little for the first screen. Misses are always shown."""
-    return _saves_little(finding) and not finding.is_miss
+def is_minor(finding: Finding, result: Result | None = None) -> bool:
+    """Whether a finding saves too little for the first screen. A miss is never minor."""
+    return _saves_little(finding, result) and not finding.is_miss
+
+
+def step_share(finding: Finding, result: Result) -> float | None:
+    """Return what a finding of a model could save of its whole step, over all calls."""
+    model = result if result.directions else result.model
+    step_us = known_us(model) if model else 0
+    return finding.stake_us * (result.calls or 1) / step_us if step_us else None
 
 
 def in_report_order(results: Sequence[Result]) -> tuple[Result, ...]:
-    """Sort the many fusions of one script by the time of all their calls. Leave others as is."""
+    """Sort a script's many fusions, and a model's regions, by the time of all their calls."""
+    if any(each.directions for each in results):
+        return tuple(_with_regions_after_models(results))
     runs = {(r.file, r.gpu, r.toolchain, str(r.params.get("dtype"))) for r in results}
     if len(runs) > 1 or len(results) < 3 or not all(r.calls and not r.region for r in results):
         return tuple(results)
-    return tuple(sorted(results, key=lambda result: -(result.calls or 1) * known_us(result)))
+    return tuple(sorted(results, key=total_us, reverse=True))
+
+
+def total_us(result: Result) -> float:
+    return (result.calls or 1) * known_us(result)
+
+
+def _with_regions_after_models(results: Sequence[Result]) -> Iterator[Result]:
+    """Give each region its model. A model's regions follow it in the results."""
+    groups: list[list[Result]] = []
+    for each in results:
+        model = groups[-1][0] if groups else each
+        is_own = each.region and (each.region.model, each.params) == (model.case, model.params)
+        if is_own and model.directions:
+            groups[-1].append(replace(each, model=model))
+        else:
+            groups.append([each])
+    for first, *regions in groups:
+        yield first
+        yield from sorted(regions, key=total_us, reverse=True)
 
 
 def failures(results: Sequence[Result]) -> list[ListedFailure]:
@@ -60,7 +89,7 @@ def headlines(results: Sequence[Result]) -> list[Headline]:
     """Return the findings that could save most and all misses, each once for a case.
 
     Overflows come first. The others are ranked by what they could save, but
-    a miss that saves little comes after the rest.
+    a miss that saves little comes after the rest. A model's are ranked by their share of its step.
     What a toggle changes is in its own table.
     """
     occurrences: dict[object, list[Headline]] = defaultdict(list)
@@ -68,20 +97,25 @@ def headlines(results: Sequence[Result]) -> list[Headline]:
         if result.toggle:
             continue
         for key, alike in _alike_findings(result).items():
-            if not is_minor(finding := _summed(alike)):
+            if not is_minor(finding := _summed(alike), result):
                 occurrences[case_key(result), key].append(Headline(index, finding, len(alike) - 1))
 
-    def priority(headline: Headline) -> tuple[bool, bool, float]:
-        calls = results[headline.variant].calls or 1
-        finding = headline.finding
-        return finding.is_overflow, not _saves_little(finding), calls * finding.stake_us
+    def priority(headline: Headline) -> tuple[bool, float, bool, float]:
+        result, finding = results[headline.variant], headline.finding
+        return (
+            finding.is_overflow,
+            step_share(finding, result) or 0,
+            not _saves_little(finding, result),
+            (result.calls or 1) * finding.stake_us,
+        )
 
     found = [
         replace(max(each, key=priority), others=len(each) - 1) for each in occurrences.values()
     ]
     found.sort(key=priority, reverse=True)
     others = [each for each in found if not (each.finding.is_miss or each.finding.is_overflow)]
-    left_out = others[_MAX_HEADLINES:]
+    of_models = [each for each in found if each.finding.is_miss and results[each.variant].model]
+    left_out = others[_MAX_HEADLINES:] + of_models[_MAX_HEADLINES:]
     return [each for each in found if each not in left_out]
 
 
@@ -131,8 +165,10 @@ def crossing_tensors(cut: Cut, result: Result) -> list[Tensor]:
     return [t for t in result.segments[cut.consumer].inputs if t.name in cut.tensors]
 
 
-def _saves_little(finding: Finding) -> bool:
+def _saves_little(finding: Finding, result: Result | None) -> bool:
     is_small = finding.stake_us < _MINOR_US or (finding.share or 1) < _MINOR_SHARE
+    if result and (share := step_share(finding, result)) is not None:
+        is_small = share < _MINOR_STEP_SHARE
     return is_small and not finding.is_overflow
 
 
@@ -140,7 +176,7 @@ def _alike_findings(result: Result) -> dict[object, list[Finding]]:
     """Group a variant's findings by their kind and cause, and its misses by their lines."""
     groups: dict[object, list[Finding]] = defaultdict(list)
     for each in result.findings:
-        groups[each.kind, each.lines if each.is_miss else (each.cause, each.fix_with)].append(each)
+        groups[each.kind, each.cause, each.lines if each.is_miss else each.fix_with].append(each)
     return groups
 
 

@@ -2,8 +2,9 @@
 
 import re
 
-from fusionlab.formatting import format_ranges, format_shapes, pluralize
+from fusionlab.formatting import format_shapes, pluralize
 from fusionlab.ir import dtypes
+from fusionlab.ir.places import format_lines
 from fusionlab.results.answers import BadIndex, Checked, Failure, Fault
 from fusionlab.results.result import MERGED, Profile, Segment, Tensor
 
@@ -38,8 +39,8 @@ def failure(checked: Checked, profile: Profile) -> Failure | None:
 
 
 def _out_of_range(bad: BadIndex, profile: Profile) -> str:
-    lines = profile.program.lines_that_make([bad.value]) if profile.program else ()
-    where = f" on line {lines[0]}" if lines else ""
+    lines = format_lines([profile.program.producers()[bad.value]]) if profile.program else ""
+    where = f" on {lines}" if lines else ""
     return (
         f"index {bad.index:,} is out of range for {bad.op}{where}, where the size is {bad.size:,}"
     )
@@ -61,8 +62,8 @@ def _segment_of_output(position: int | None, profile: Profile) -> int | None:
 def _of_segment(index: int | None, profile: Profile) -> str:
     if index is None:
         return ""
-    lines = profile.segments[index].lines
-    return f" of segment {index}" + (f" ({format_ranges('line', lines)})" if lines else "")
+    lines = format_lines(profile.segments[index].ops)
+    return f" of segment {index}" + (f" ({lines})" if lines else "")
 
 
 def _what_it_did(fault: Fault, segment: Segment | None) -> str:

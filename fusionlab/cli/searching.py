@@ -46,19 +46,20 @@ def merge(request: Request, output: Path) -> int:
         print(phrases.failure(before))
         return 1
     if module is None:
-        if merged.refusal or merged.declined:
+        if (reasons := merging.declined(merged)) or merged.refusal:
             why = Scrubber([before]).scrub(merged.refusal or "no merge would pay")
             print(f"Nothing was written for {before.label}: {why.rstrip('.')}.")
-            print(*merging.declined(merged), phrases.setting([before]), sep="\n")
+            print(*reasons, phrases.setting([before]), sep="\n")
             return 1
-        print(f"{before.label} has no independent kernels, so there is nothing to merge.")
+        where = " within a region" if before.directions else ""
+        print(f"{before.label} has no independent kernels{where}, so there is nothing to merge.")
         return 0
     writer.write(headers, pages.with_checksum(module.headers, "// "))
     _write_script(writer, output, module.python)
     write_up = naming.beside_script(output, writer, "merge")
     assert write_up  # as the headers have a place
     writer.write(write_up, merging.markdown(merged, Scrubber([before]).scrub(output.name)))
-    print(f"Merged {before.label}:\n\n{merging.summary(merged)}")
+    print(f"Merged {before.label}:\n\n{merging.summary(merged, output.stem)}")
     print(f"Written to {output} and {headers}, with the before and after in {write_up}")
     return 0
 

@@ -32,6 +32,7 @@ from fusionlab.dumps.kernels import (
 from fusionlab.dumps.matching import Match, match
 from fusionlab.dumps.sizes import Sizes
 from fusionlab.dumps.tensors import TensorDescriber
+from fusionlab.ir.places import fields_of
 from fusionlab.ir.program import Program
 from fusionlab.results.answers import Segmentation
 from fusionlab.results.result import Launch, Segment, SegmentOp, bytes_read_again
@@ -189,7 +190,10 @@ def _ops(
             added.append(_OPERATORS.get(expr.kind, expr.kind))
         else:
             minor.append(expr.kind)
-    ops = [SegmentOp(program.ops[i].name, program.ops[i].line, i) for i in sorted(indices)]
+    ops = [
+        SegmentOp(program.ops[i].name, index=i, **fields_of(program.ops[i]))
+        for i in sorted(indices)
+    ]
     if not ops and not added:  # a segment never looks empty
         added = minor
     return (*ops, *map(SegmentOp, added))

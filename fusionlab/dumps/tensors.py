@@ -13,6 +13,7 @@ from fusionlab.dumps.kernels import Argument, KernelCall
 from fusionlab.dumps.matching import Match
 from fusionlab.dumps.sizes import Sizes
 from fusionlab.ir import dtypes
+from fusionlab.ir.places import format_lines
 from fusionlab.ir.program import Program, TensorInput, span
 from fusionlab.results.result import Role, Tensor
 
@@ -116,7 +117,8 @@ class TensorDescriber:
         for name, output in zip(self._final.outputs, outputs, strict=False):
             alias = aliases.get(output.value) if output.alias is None else output.alias
             if alias is None:
-                found.setdefault(name, ("output", f"output {returned}"))
+                saved = " (saved for backward)" if output.is_saved else ""
+                found.setdefault(name, ("output", f"output {returned}{saved}"))
             else:
                 found.setdefault(name, ("update", f"update of input {positions.get(alias)}"))
             returned += output.alias is None
@@ -134,7 +136,7 @@ class TensorDescriber:
             return name
         if op.is_input:
             return f"copy of input {self._program.input_ops.index(op)}"
-        return op.name if op.line is None else f"{op.name}, line {op.line}"
+        return op.name if op.line is None else f"{op.name}, {format_lines([op])}"
 
     def _view_source(self, name: str, segment: Fusion) -> tuple[str | None, str]:
         """Return the segment's input or output that `name` is a view of, and the slices taken."""

@@ -1,12 +1,13 @@
 """A fusion and its inputs, as plain data in today's spelling of nvFuser's API."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
 from fusionlab.ir import dtypes
 from fusionlab.ir.ops import PARAMETERS, REDUCTIONS
+from fusionlab.ir.places import InModel, Place, fields_of
 
 DRAW_SUFFIX = ".draw"  # of a file that tells how to make an input. Others have its raw bytes
 NOT_SAVED = {"is_saved": False}  # the metadata of a field that the JSON leaves out
@@ -34,7 +35,7 @@ Arg = Any
 
 
 @dataclass(frozen=True)
-class Op:
+class Op(InModel):
     """A call of `fd.ops.NAME`, or of `fd.define_tensor` or `fd.define_scalar`.
 
     `args` and `kwargs` are the call as it was written, for replaying and printing it. All other
@@ -100,6 +101,7 @@ class Value:
 class Output:
     value: int
     alias: int | None = None  # the input that it overwrites; such an output is not returned
+    is_saved: bool = field(default=False, compare=False, repr=False)  # only for a backward pass
 
 
 @dataclass(frozen=True)
@@ -185,7 +187,8 @@ class Program:
     def updates(self) -> dict[int, int]:
         """The position of each output that overwrites an input, with that input's position."""
         aliases = {i: each.alias for i, each in enumerate(self.outputs) if each.alias is not None}
-        return {position: self.input_values.index(alias) for position, alias in aliases.items()}
+        positions = {value: i for i, value in enumerate(self.input_values)} if aliases else {}
+        return {position: positions[alias] for position, alias in aliases.items()}
 
     @property
     def input_bytes(self) -> int:
@@ -210,13 +213,21 @@ class Program:
         return max(floating, key=lambda each: each.span).dtype if floating else None
 
     def without_lines(self) -> "Program":
-        return replace(self, ops=tuple(replace(op, line=None) for op in self.ops))
+        nowhere = fields_of(Place())
+        return replace(self, ops=tuple(replace(op, **nowhere) for op in self.ops))
+
+    def with_saved(self, returned: Collection[int]) -> "Program":
+        """Mark some of the returned outputs as tensors that Thunder saves for a backward pass."""
+        saved = {value for position, value in enumerate(self.returned) if position in returned}
+        outputs = (replace(each, is_saved=each.value in saved) for each in self.outputs)
+        return replace(self, outputs=tuple(outputs))
 
     def output_name(self, position: int) -> str:
         """Return "output 1" by its place among the returned, or "the update of input 0"."""
-        if position in self.updates:
-            return f"the update of input {self.updates[position]}"
-        return f"output {sum(each.alias is None for each in self.outputs[:position])}"
+        if position in (updates := self.updates):
+            return f"the update of input {updates[position]}"
+        name = f"output {sum(each.alias is None for each in self.outputs[:position])}"
+        return f"{name} (saved for backward)" if self.outputs[position].is_saved else name
 
     def producers(self) -> dict[int, Op]:
         """Return the op that makes each value."""

@@ -193,7 +193,7 @@ class Fusion:
         self._verdicts: dict[int, str | None] = {}  # for each GPU, why it is not used, if so
         self._has_told = False
         self._ops: dict[str, Callable[..., list[Any]]] = {}
-        self._compiled = self.as_op(f"{name}_{id(self):x}")
+        self._compiled = self.as_op(f"fusion_{id(self):x}")
         sys.audit("fusionlab.merged", self)  # so that `fusionlab run` can report its calls
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
@@ -203,6 +203,15 @@ class Fusion:
             buffers = self._run(inputs)
         except Mismatch as mismatch:
             return self._fall_back(inputs, mismatch)
+        return self.outputs(inputs, *buffers)
+
+    def attempt(self, inputs: Sequence[Any]) -> list[Any] | None:
+        """Return the outputs, or None for inputs that the kernels were not made for."""
+        try:
+            buffers = self._run(inputs)
+        except Mismatch as mismatch:
+            self._tell(mismatch)
+            return None
         return self.outputs(inputs, *buffers)
 
     def as_op(self, name: str) -> Callable[..., list[Any]]:
@@ -369,14 +378,17 @@ class Fusion:
             raise Mismatch(
                 f"{self.name}: {mismatch}. There is no nvFuser to fall back to"
             ) from None
-        if not self._has_told:
-            self._has_told = True
-            logging.getLogger(__name__).warning("%s falls back to nvFuser: %s", self.name, mismatch)
+        self._tell(mismatch)
         # nvFuser's kernels would ignore a lazy negation or conjugation.
         given = [x.resolve_neg().resolve_conj() if torch.is_tensor(x) else x for x in inputs]
         if any(given[i] is not inputs[i] for i in self._updated if i < len(inputs)):
             raise Mismatch(f"{self.name}: an input that is updated must not be lazily negated")
         return list(self._definition.execute(given, **self.nvfuser_options))
+
+    def _tell(self, mismatch: Mismatch) -> None:
+        if not self._has_told:
+            self._has_told = True
+            logging.getLogger(__name__).warning("%s falls back to nvFuser: %s", self.name, mismatch)
 
     def _new_buffers(self, inputs: Sequence[Any]) -> list[Any]:
         like = next(each for each in inputs if isinstance(each, torch.Tensor))

@@ -2,10 +2,10 @@
 
 import hashlib
 import math
-import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from itertools import accumulate, groupby
 from pathlib import Path
@@ -46,6 +46,21 @@ It needs torch, `cuda-bindings`, and {headers} beside it. It is made for the inp
 is installed, and else raises `Mismatch` before anything runs. The fusion starts at `_define`.
 """
 '''
+_MODELS_DOC = '''\
+"""The regions of {title} whose independent kernels fusionlab has merged.
+
+    import {name}
+    model = thunder.jit(model, transforms=[{name}.transform()])  # or the same with thunderfx
+
+It needs Thunder, nvFuser, `cuda-bindings`, and {headers} beside it. A region with other ops or
+sizes, or on another kind of GPU, runs on nvFuser as before. The regions start at `_define_0`.
+"""
+'''
+_MODELS_END = '''\
+def transform():
+    """Return the Thunder transform that gives each matching region its merged kernels."""
+    return make_transform(_REGIONS)
+'''
 _END = '''\
 def fused(*inputs):
     """Return what nvFuser's `execute` returns for these inputs."""
@@ -75,23 +90,78 @@ class Naming:
     title: str = ""  # the variant's
 
 
-def write(separate: Profile, trace: Trace, merges: Sequence[Merge], naming: Naming) -> Module:
-    """Return the module for a trace. `separate` is the profile whose segments the merges name."""
+@dataclass(frozen=True)
+class Part:
+    """One fusion of a module."""
+
+    separate: Profile  # whose segments the merges name
+    trace: Trace
+    merges: Sequence[Merge]
+    name: str = ""
+
+
+def write(part: Part, naming: Naming) -> Module:
+    headers = _headers_file(part.trace, part.separate.toolchain.nvfuser)
+    code = _fusion(replace(part, name=naming.module), "", naming, headers)
+    return _module([_opening(_DOC, naming), *code, _END], naming, headers)
+
+
+def write_model(regions: Sequence[tuple[Sequence[str], Part]], naming: Naming) -> Module:
+    """Return the module for a model's regions, each with the keys that it has in Thunder."""
+    copies = tuple(dict.fromkeys(each for _, part in regions for each in part.trace.headers))
+    parts = [replace(part, trace=_with_headers(part.trace, copies)) for _, part in regions]
+    headers = _headers_file(parts[0].trace, parts[0].separate.toolchain.nvfuser)
+    code = [
+        text for n, part in enumerate(parts) for text in _fusion(part, f"_{n}", naming, headers)
+    ]
+    by_key = defaultdict(list)
+    for number, (keys, _) in enumerate(regions):
+        for key in keys:
+            by_key[key].append(f"_fusion_{number}")
+    table = _listed(f"{key!r}: [{', '.join(names)}]" for key, names in by_key.items())
+    copied = [_opening(_MODELS_DOC, naming), _copied("transform.py")]
+    return _module([*copied, *code, f"_REGIONS = {{{table[1:-1]}}}", _MODELS_END], naming, headers)
+
+
+def _module(texts: Sequence[str], naming: Naming, headers: str) -> Module:
+    return Module("\n\n\n".join(texts), headers, naming.headers)
+
+
+def _opening(doc: str, naming: Naming) -> str:
+    title, file = map(script.for_docstring, (naming.title, naming.headers))
+    return doc.format(title=title, name=naming.module, headers=file) + "\n" + _copied("launcher.py")
+
+
+def _copied(name: str) -> str:
+    """Return a file of this folder without its docstring."""
+    return Path(__file__).with_name(name).read_text(encoding="utf-8").split('"""\n', 1)[1].strip()
+
+
+def _with_headers(trace: Trace, copies: tuple[str, ...]) -> Trace:
+    steps = (
+        replace(step, headers=copies.index(trace.headers[step.headers]))
+        if isinstance(step, KernelStep)
+        else step
+        for step in trace.steps
+    )
+    return replace(trace, steps=tuple(steps), headers=copies)
+
+
+def _fusion(part: Part, suffix: str, naming: Naming, headers: str) -> list[str]:
+    """Return the functions and tables of one fusion. Their names end in the suffix."""
+    separate, trace = part.separate, part.trace
     program, hardware = program_of(separate), separate.gpu.hardware
     assert hardware  # every target describes it
-    headers = _headers_file(trace, separate.toolchain.nvfuser)
-    code = _Launches(trace, segments_by_step(trace, separate), merges)
+    code = _Launches(trace, segments_by_step(trace, separate), part.merges, suffix)
     options = {"_enable_options": program.enable, "_disable_options": program.disable}
     fields = {
-        "name": repr(re.sub(r"\W", "_", naming.module, flags=re.ASCII)),
+        "name": repr(part.name),
         "gpu": repr((*hardware.capability, hardware.sms)),
         "inputs": _listed(_inputs(program, trace)),
         "alignment": str(trace.alignment),
         "buffers": _listed(f"Tensor({_layout(trace.buffers[each])})" for each in code.returned),
-        "kernels": "_KERNELS",
-        "launch": "_launch",
-        "outputs": "_outputs",
-        "define": "_define",
+        "kernels": f"_KERNELS{suffix}",
+        **{name: f"_{name}{suffix}" for name in ("launch", "outputs", "define")},
         "nvfuser_options": repr(
             {k: [o for o in each if "(" not in o] for k, each in options.items() if each}
         ),
@@ -102,19 +172,13 @@ def write(separate: Profile, trace: Trace, merges: Sequence[Merge], naming: Nami
     }
     if unset := _unset_outputs(trace):
         fields["unset"] = repr(unset)
-    title, file = map(script.for_docstring, (naming.title, naming.headers))
-    launcher = Path(__file__).with_name("launcher.py").read_text(encoding="utf-8")
-    parts = [
-        _DOC.format(title=title, name=naming.module, headers=file)
-        + launcher.split('"""\n', 1)[1].rstrip(),
-        _define(program, separate),
+    return [
+        _define(program, separate, suffix),
         code.launch_function(),
         code.outputs_function(),
-        "_KERNELS = [\n" + "".join(map(_kernel, code.sources)) + "]",
-        _call("_fusion = Fusion", fields),
-        _END,
+        f"_KERNELS{suffix} = [\n" + "".join(map(_kernel, code.sources)) + "]",
+        _call(f"_fusion{suffix} = Fusion", fields),
     ]
-    return Module("\n\n\n".join(parts), headers, naming.headers)
 
 
 def segments_by_step(trace: Trace, separate: Profile) -> dict[int, int]:
@@ -135,7 +199,7 @@ def _headers_file(trace: Trace, version: str) -> str:
     return comment + "".join(copies)
 
 
-def _define(program: Program, separate: Profile) -> str:
+def _define(program: Program, separate: Profile, suffix: str) -> str:
     opening, body = script.definition(program, separate.toolchain)
     lines = [
         '"""Return nvFuser\'s own definition, to fall back to."""',
@@ -145,7 +209,7 @@ def _define(program: Program, separate: Profile) -> str:
         *_indented(body),
         "return fd",
     ]
-    return "\n".join(["def _define():", *_indented(lines)])
+    return "\n".join([f"def _define{suffix}():", *_indented(lines)])
 
 
 def _inputs(program: Program, trace: Trace) -> Iterator[str]:
@@ -205,8 +269,10 @@ def _format(parameter: Parameter) -> str:
 class _Launches:
     """The Python that does a trace's steps. `b7` is buffer 7, and `inputs[2]` is buffer 2."""
 
-    def __init__(self, trace: Trace, segments: dict[int, int], merges: Sequence[Merge]) -> None:
-        self._trace, self._segments = trace, segments
+    def __init__(
+        self, trace: Trace, segments: dict[int, int], merges: Sequence[Merge], suffix: str
+    ) -> None:
+        self._trace, self._segments, self._suffix = trace, segments, suffix
         self._merges = {merge.members[0]: merge for merge in merges}
         self._groups = order.launch_order(trace.steps, segments, merges)
         self.returned = sorted({each.buffer for each in trace.outputs} - trace.inputs.keys())
@@ -225,12 +291,16 @@ class _Launches:
                 *_indented(lines),
             ]
         doc = '"""Do all the work. `at` has the address of each tensor among the inputs."""'
-        return "\n".join(["def _launch(inputs, at, device):", *_indented([doc, *lines])])
+        return "\n".join(
+            [f"def _launch{self._suffix}(inputs, at, device):", *_indented([doc, *lines])]
+        )
 
     def outputs_function(self) -> str:
         parameters = ", ".join(["inputs", *(f"b{each}" for each in self.returned)])
         outputs = _listed(map(self._output, self._trace.outputs))
-        return f"def _outputs({parameters}):\n" + textwrap.indent(f"return {outputs}", "    ")
+        return f"def _outputs{self._suffix}({parameters}):\n" + textwrap.indent(
+            f"return {outputs}", "    "
+        )
 
     def _all_steps(self) -> Iterator[str]:
         trace = self._trace
@@ -275,7 +345,7 @@ class _Launches:
             source = cuda.merged(f"merged_{len(self.sources)}", jobs, merge)
         else:
             source = cuda.alone(Job(*kernels.popitem()))
-        yield f"_KERNELS[{len(self.sources)}]("
+        yield f"_KERNELS{self._suffix}[{len(self.sources)}]("
         yield "    device,"
         for job in source.jobs:
             arguments = ", ".join(map(self._argument, job.step.parameters))

@@ -7,7 +7,7 @@ from fusionlab.analysis import ranking
 from fusionlab.analysis.sweeps import Sweep
 from fusionlab.analysis.sweeps import sweeps as find_sweeps
 from fusionlab.formatting import format_number, join_with_and, pluralize
-from fusionlab.report import baselines, changes, markup, overview, pages, phrases, values
+from fusionlab.report import baselines, changes, markup, models, overview, pages, phrases, values
 from fusionlab.report.pages import ListLimit, Part, Rank
 from fusionlab.report.sections import charts, sweeps, variant
 from fusionlab.results.result import Result
@@ -54,7 +54,9 @@ def _sections(run: Run, found: Sequence[Sweep], limit: ListLimit, notice: str) -
         *(f"> {markup.prose(note)}" for note in run.failures),
         "\n".join(_failures(run.results, labels)),
         _table(changes.toggled(run.results, labels), limit, "comparisons"),
+        *map(markup.figures, models.overall(run.results, labels)[:_MAX_LISTED]),
         _table(overview.directions(run.results, labels), limit, "directions"),
+        _table(overview.outside(run.results, labels), limit, "ops"),
         variants,
         _table(overview.findings(run.results, labels), limit, "findings"),
         _table(overview.by_dtype(run.results, labels), limit, "cases"),
@@ -138,9 +140,10 @@ def _environment(run: Run) -> str:
         for gpu, toolchain in machines
     ]
     table = markup.table(headers, rows, left=[headers[0], *headers[2:]])
-    return markup.folded(
-        "Environment", f"{table}\n\nMade by fusionlab {markup.text(run.fusionlab)}."
-    )
+    packages = {f"{name} {version}": 0 for r in run.results for name, version in r.packages.items()}
+    with_packages = f"With {', '.join(packages)}. " if packages else ""
+    closing = markup.text(f"{with_packages}Made by fusionlab {run.fusionlab}.")
+    return markup.folded("Environment", f"{table}\n\n{closing}")
 
 
 class Results(list[Result]):

@@ -1,18 +1,23 @@
 """The tables of the first screen, for the markdown and the terminal alike."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Literal
 
-from fusionlab.analysis import metrics, ranking, times
+from fusionlab.analysis import metrics, ranking
 from fusionlab.analysis.ranking import Headline
 from fusionlab.formatting import format_bytes, join_ranges, pluralize
-from fusionlab.ir import dtypes
-from fusionlab.report import baselines, phrases, values
+from fusionlab.ir import dtypes, places
+from fusionlab.report import baselines, models, phrases, values
 from fusionlab.results.result import Direction, Result
 
 _BY_DTYPE = "Values against float64"
+_OF_STEP, _OPTION = "Share of the step", "Option to give it to nvFuser"
+_MAX_OUTSIDE, _MAX_REGIONS = 5, 8  # rows for each model
 _LEFT_ALIGNED = (
+    *("Outside nvFuser", "Executor", _OPTION, "Where"),
     "Model",
     "Variant",
     "First call",
@@ -44,28 +49,55 @@ class Table:
 
 
 def directions(results: Sequence[Result], labels: Sequence[str]) -> Table:
-    """Return the table that has a row for each direction of each model."""
-    models = zip(results, labels, strict=True)
-    rows = [(label, direction) for result, label in models for direction in result.directions]
-    columns = {"Model": [Cell(label, "name", f", {each.name}") for label, each in rows]}
-    figures: dict[str, Callable[[Direction], object]] = {
-        "Regions": lambda direction: len(direction.regions),
-        "Kernels": lambda direction: direction.kernels,
-        "Library calls": lambda direction: direction.library_calls,
-        "GPU time": lambda direction: metrics.gpu_time(direction.time),
-        "Of that outside nvFuser": _outside,
+    """Return the table that has a row for each direction of each model, and one for their sum."""
+    rows = []
+    for model, label in zip(results, labels, strict=True):
+        whole = [_whole_step(model)] if model.directions[1:] else []
+        rows += [(model, label, each) for each in (*model.directions, *whole)]
+    columns = {"Model": [Cell(label, "name", f", {each.name}") for _, label, each in rows]}
+    figures: dict[str, Callable[[Direction, Result], object]] = {
+        "Regions": lambda direction, _: len(direction.regions),
+        "Kernels": lambda direction, _: direction.kernels,
+        "Library calls": lambda direction, _: direction.library_calls,
+        "GPU time": lambda direction, _: metrics.gpu_time(direction.time),
+        "Of that outside nvFuser": lambda d, m: metrics.gpu_time(models.time_of(d.outside, m)),
     }
     for header, figure in figures.items():
-        columns[header] = [Cell(str(figure(each))) for _, each in rows]
-    columns |= _against([each for _, each in rows])
+        columns[header] = [Cell(str(figure(each, model))) for model, _, each in rows]
+    columns |= _against([each for _, _, each in rows])
     return Table(list(columns), list(zip(*columns.values(), strict=True)))
 
 
+def outside(results: Sequence[Result], labels: Sequence[str]) -> Table:
+    """Return the table of what takes longest outside nvFuser, and why it is there."""
+    rows = [
+        [
+            *(Cell(label, "name"), Cell(each.op, "name"), Cell(each.executor or "–")),
+            *(Cell(str(each.launches)), Cell(metrics.gpu_time(each.time))),
+            Cell(models.share(each.time.us, model)),
+            Cell(each.option, "name") if each.option else Cell("–"),
+        ]
+        for model, label in zip(results, labels, strict=True)
+        for each in models.outside(model)[:_MAX_OUTSIDE]
+    ]
+    headers = ["Model", "Outside nvFuser", "Executor", "Launches", "GPU time", _OF_STEP, _OPTION]
+    return Table(headers, rows)
+
+
 def variants(results: Sequence[Result], labels: Sequence[str]) -> Table:
-    """Return the table that has a row for each variant, and for each region of a model."""
-    labels = [label for label, each in zip(labels, results, strict=True) if not each.directions]
-    results = [each for each in results if not each.directions]
-    columns = {"Variant": [Cell(label, "name") for label in labels]}
+    """Return the table that has a row for each variant, and for the longest regions of a model."""
+    ranks = Counter[int]()
+    shown = []
+    for result, label in zip(results, labels, strict=True):
+        ranks[id(result.model)] += 1
+        is_small = result.model and ranks[id(result.model)] > _MAX_REGIONS and result.passed
+        if not (result.directions or is_small):
+            shown.append((result, label))
+    left_out = sum(not each.directions for each in results) - len(shown)
+    results = [result for result, _ in shown]
+    columns = {"Variant": [Cell(label, "name") for _, label in shown]}
+    if any(each.program and any(op.module_type for op in each.program.ops) for each in results):
+        columns["Where"] = [Cell(_where(each)) for each in results]
     if any((result.calls or 0) > 1 for result in results):
         columns["Calls"] = [Cell(str(result.calls or "–")) for result in results]
     if phrases.compile_totals(results):
@@ -73,14 +105,20 @@ def variants(results: Sequence[Result], labels: Sequence[str]) -> Table:
     figures: dict[str, Callable[[Result], str]] = {
         "Kernels": metrics.kernel_count,
         "GPU time": lambda result: metrics.gpu_time(result.time),
-        "Host time": lambda result: metrics.host_time(result.time),
-        "Moved": lambda result: format_bytes(result.bytes),
     }
+    if any(each.model for each in results):
+        figures[_OF_STEP] = lambda result: models.share(ranking.total_us(result), result.model)
+    if not all(each.model for each in results):
+        figures["Host time"] = lambda result: metrics.host_time(result.time)
+        figures["Moved"] = lambda result: format_bytes(result.bytes)
     for header, figure in figures.items():
         columns[header] = [Cell(figure(each) if each.segments else "–") for each in results]
     columns |= _against(results)
     columns["Horizontal miss"] = list(map(_miss, results))
-    return Table(list(columns), list(zip(*columns.values(), strict=True)))
+    rows: list[Sequence[Cell]] = list(zip(*columns.values(), strict=True))
+    if left_out:
+        rows.append([Cell(pluralize(left_out, "shorter region")), *[Cell("")] * (len(columns) - 1)])
+    return Table(list(columns), rows)
 
 
 def findings(results: Sequence[Result], labels: Sequence[str]) -> Table:
@@ -89,7 +127,8 @@ def findings(results: Sequence[Result], labels: Sequence[str]) -> Table:
         _finding(each, results[each.variant], labels[each.variant])
         for each in ranking.headlines(results)
     ]
-    return Table(["Variant", "Finding", "Lines", "Could save", "What to do"], rows)
+    where = "Where" if any(each.region or each.directions for each in results) else "Lines"
+    return Table(["Variant", "Finding", where, "Could save", "What to do"], rows)
 
 
 def by_dtype(results: Sequence[Result], labels: Sequence[str]) -> Table:
@@ -114,9 +153,19 @@ def by_dtype(results: Sequence[Result], labels: Sequence[str]) -> Table:
     )
 
 
-def _outside(direction: Direction) -> str:
-    parts = [each.time for each in direction.outside]
-    return metrics.gpu_time(times.sum_of_times(parts, direction.time.kind))
+def _whole_step(model: Result) -> Direction:
+    assert model.time  # it has directions
+    return Direction(
+        "whole step",
+        tuple(name for each in model.directions for name in each.regions),
+        *(model.kernels, model.library_calls, model.time),
+        outside=tuple(op for each in model.directions for op in each.outside),
+        against=model.against,
+    )
+
+
+def _where(result: Result) -> str:
+    return (result.program and places.describe(result.program.ops, result.file, most=1)) or "–"
 
 
 def _against(rows: Sequence[Result | Direction]) -> dict[str, list[Cell]]:
@@ -130,6 +179,7 @@ def _against(rows: Sequence[Result | Direction]) -> dict[str, list[Cell]]:
 def _miss(result: Result) -> Cell:
     if result.status != "ok":
         at_line = f" at line {result.error_line}" if result.error_line else ""
+        at_line = f" at {PurePath(result.location).name}" if result.error_file else at_line
         return Cell(result.status + at_line, "failure")
     kernels = sum(len(miss.segments) for miss in result.horizontal_misses)
     text = f"{kernels} kernels could be {len(result.horizontal_misses)}" if kernels else "none"
@@ -148,7 +198,7 @@ def _finding(headline: Headline, result: Result, label: str) -> list[Cell]:
         title = f"horizontal miss: {title}"
     if headline.alike:
         title += f", and {headline.alike} more like it"
-    lines = join_ranges(finding.lines)
+    lines = models.where(finding, result) if result.region else join_ranges(finding.lines)
     others = f" and {pluralize(headline.others, 'other')}" if headline.others else ""
     return [
         Cell(label, "name", others),

@@ -5,16 +5,18 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from fusionlab.analysis import times
+from fusionlab.analysis import ranking, times
 from fusionlab.analysis.findings.savings import LARGE_BYTES
 from fusionlab.analysis.metrics import launches_of
 from fusionlab.formatting import (
     format_bytes,
     format_percent,
+    format_share,
     format_time,
     join_with_and,
     pluralize,
 )
+from fusionlab.report import models
 from fusionlab.results.result import (
     OVERFLOW,
     Finding,
@@ -67,6 +69,7 @@ def verdict(results: Sequence[Result]) -> str:
     """Return a report's first sentences: failures, missed expectations and horizontal misses."""
     if not results:
         return "No variant finished."
+    between = any(finding.regions for result in results for finding in result.findings)
     if not (results := with_own_rows(results)):
         return "Thunder gives nvFuser none of these ops."
     noun = _noun(results)
@@ -90,7 +93,10 @@ def verdict(results: Sequence[Result]) -> str:
         sentences.append(f"{launches_of(ran[0]).capitalize()}, and no horizontal miss.")
     elif ran:
         that_ran = " that ran" if len(ran) < len(results) or unmet else ""
-        sentences.append(f"No horizontal miss in {pluralize(len(ran), noun)}{that_ran}.")
+        within = "within" if between else "in"
+        sentences.append(f"No horizontal miss {within} {pluralize(len(ran), noun)}{that_ran}.")
+    if between:
+        sentences.append("Kernels in different regions miss a horizontal fusion.")
     return " ".join(sentences)
 
 
@@ -101,7 +107,8 @@ def script_failures(notes: Sequence[str], noun: str = "failure") -> str:
 
 def bound_by_host(results: Sequence[Result], labels: Sequence[str]) -> str:
     """Say which variants take the host longer than the GPU, if any do."""
-    bound = [index for index, result in enumerate(results) if times.is_bound_by_host(result.time)]
+    # A region's call overlaps with the GPU's work on the rest of its model.
+    bound = [i for i, r in enumerate(results) if times.is_bound_by_host(r.time) and not r.model]
     if not bound:
         return ""
     counted = with_own_rows(results)
@@ -123,6 +130,10 @@ def saving(finding: Finding, result: Result) -> str:
     if not finding.stake_us:
         return "nothing more" if finding.launches_saved or finding.bytes_saved else "nothing"
     parts = [format_time(max(finding.stake_us, _MIN_SAVING_US), is_estimate=True)]
+    if (share := ranking.step_share(finding, result)) is not None:
+        parts[0] += f" in each of {result.calls} calls" if (result.calls or 1) > 1 else ""
+        whole = models.of_the_step(result.model or result)
+        return f"{parts[0]}, {format_share(share, is_estimate=True)} {whole}"
     if finding.share is not None:
         is_partial = result.time and result.time.unknown_calls
         whole = " of what is known" if is_partial else " of the region" if result.region else ""
@@ -144,7 +155,7 @@ def what_to_do(finding: Finding) -> str:
 
 
 def merge_command(result: Result, finding: Finding) -> str | None:
-    return _command(result, "merge", "merged", ()) if finding.can_merge else None
+    return _command(result.model or result, "merge", "merged", ()) if finding.can_merge else None
 
 
 def fix_command(result: Result, finding: Finding) -> str | None:
@@ -163,9 +174,7 @@ def _command(result: Result, name: str, suffix: str, options: Sequence[str]) -> 
 
 def failure(result: Result, label: str | None = None) -> str:
     """Describe an error or the missed expectations, after the file, the line and the variant."""
-    line = result.error_line or result.line
-    location = f"{result.file}:{line}" if line else result.file
-    return f"{location}: {label or result.label}: {result.error or '; '.join(result.missed)}"
+    return f"{result.location}: {label or result.label}: {result.error or '; '.join(result.missed)}"
 
 
 def tensor_type(tensor: Tensor) -> str:

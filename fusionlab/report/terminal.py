@@ -12,7 +12,7 @@ from rich.text import Text
 
 from fusionlab.analysis import ranking
 from fusionlab.formatting import join_with_and
-from fusionlab.report import baselines, changes, markup, overview, phrases, values
+from fusionlab.report import baselines, changes, markup, models, overview, phrases, values
 from fusionlab.report.pages import ListLimit
 from fusionlab.results.result import Result
 from fusionlab.results.saved import Run
@@ -46,8 +46,10 @@ def _show_results(run: Run, console: Console) -> None:
     verdict = phrases.verdict_of(replace(run, results=results, failures=()))
     setting = phrases.setting(results, values.caveat(results))
     console.print(Text.assemble((verdict, "bold"), " ", markup.plain(setting)), soft_wrap=True)
-    tables = overview.directions, overview.variants, overview.findings, overview.by_dtype
-    for make_table in (changes.toggled, *tables):
+    for line in _limited(models.overall(results, labels)):
+        console.print(Text(markup.plain(line)), soft_wrap=True)
+    tables = overview.directions, overview.outside, overview.variants, overview.findings
+    for make_table in (changes.toggled, *tables, overview.by_dtype):
         if (table := make_table(results, labels)).rows:
             console.print(_table(table))
     failed = [

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from fusionlab.formatting import format_error, format_shapes, join_with_and
+from fusionlab.ir.places import format_lines
 from fusionlab.results.result import ALL_RIGHT_ERROR, Check, Result
 
 _WORDS = {
@@ -90,7 +91,9 @@ def verdict(result: Result) -> tuple[str, bool]:
     if result.status != "ok" or not check:
         return "wrong" if check and check.outcome == "differs" else "fails", False
     if overflow := next((each for each in result.findings if each.is_overflow), None):
-        return "overflows" + "".join(f" at line {line}" for line in overflow.lines), False
+        ops = result.program.ops if result.program else ()
+        lines = format_lines((op for op in ops if op.line in overflow.lines), result.file)
+        return "overflows" + (f" at {lines}" if lines else ""), False
     if check.outcome != "equal":
         return "not checked", False
     if check.error is None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
+from fusionlab.ir.places import InModel
 from fusionlab.ir.program import Program
 from fusionlab.results.hardware import Attention, Product
 from fusionlab.results.merged import Module
@@ -18,6 +19,7 @@ from fusionlab.results.result import (
     Segment,
     Status,
     Toolchain,
+    Tracing,
 )
 
 FaultKind = Literal["out of bounds", "misaligned", "never written", "deadlock", "abort", "race"]
@@ -36,6 +38,7 @@ class Failure:
     details: str | None = None
     program: Program | None = None  # up to an op that nvFuser refused to define
     value: int | None = None  # of a program that has no lines: what that op was to make
+    file: str | None = None  # of the line, if that is a model's
 
     @property
     def short_reason(self) -> str:
@@ -49,6 +52,7 @@ class Failure:
             status=self.status,
             error=self.message,
             error_line=self.line or next(iter(lines), None),
+            error_file=self.file,
             error_details=self.details,
             program=profile.program or self.program,
         )
@@ -239,7 +243,7 @@ class Bits:
 
 
 @dataclass(frozen=True)
-class BaselineOp:
+class BaselineOp(InModel):
     name: str
     bytes: int
     kernels: int
@@ -250,6 +254,9 @@ class BaselineOp:
     scheduler: str | None = None  # nvFuser's for such a kernel, if its name does not tell that
     line: int | None = None
     us: float | None = None  # measured
+    executor: str | None = None  # these three as in `OutsideOp`
+    thunder_op: str | None = None
+    option: str | None = None
 
 
 @dataclass(frozen=True)
@@ -265,13 +272,34 @@ class TracedRegion:
     """A distinct fusion that Thunder has handed to nvFuser."""
 
     direction: str
-    number: int  # within its direction
+    number: int
     recording: Recording
+    module: Module | None = None  # the merged one that ran it
+    keys: tuple[str, ...] = ()  # as in `TracedModel`, once that has come
+
+
+@dataclass(frozen=True)
+class RegionCall:
+    number: int
+    end: RegionEnd | None = None
+    depth: int = 0  # the most regions on a path to it. Those of one depth are independent
 
 
 @dataclass(frozen=True)
 class TracedDirection:
     name: str
-    calls: tuple[int, ...]  # the numbers of the regions, as it executes them
-    ends: tuple[RegionEnd | None, ...]  # of each call
+    calls: tuple[RegionCall, ...]
     outside: BaselineRun  # its samples are of the whole direction
+
+
+@dataclass(frozen=True)
+class TracedModel:
+    """One steady call of a model."""
+
+    tracing: Tracing
+    is_step: bool  # it calls `backward()` itself
+    directions: tuple[TracedDirection, ...]
+    keys: dict[
+        int, tuple[str, ...]
+    ]  # of each region, by which a module knows it in Thunder's traces
+    notes: tuple[str, ...] = ()

@@ -110,6 +110,7 @@ class Module:
     python: str
     headers: str
     headers_name: str
+    variable: str = "_fusion"  # that holds the fusion which is meant, as a model has several
 
 
 @dataclass(frozen=True)
@@ -125,3 +126,23 @@ class Merging:
     host_us: tuple[float, ...] = ()  # before and after
     fixed_scalars: tuple[int, ...] = ()  # the inputs for which it takes only one value
     is_exact: bool = True  # on a real GPU, its results may instead be nvFuser's within rounding
+
+
+@dataclass(frozen=True)
+class ModelCheck:
+    """How a whole model's values with its module compare with those without."""
+
+    compared: dict[str, int]  # how many of each kind of tensor, such as "gradient", were finite
+    regions: tuple[str, ...]  # those that the module ran
+    difference: str | None = None  # the first tensor that differs
+    is_exact: bool = True
+
+
+@dataclass(frozen=True)
+class ModelMerging:
+    """What `merge` made of a model. Without a module, its regions or `refusal` say why."""
+
+    before: Result  # or the region that failed
+    regions: tuple[Merging, ...] = ()  # those with independent kernels
+    refusal: str | None = None
+    check: ModelCheck | None = None

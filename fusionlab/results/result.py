@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from fusionlab.formatting import pluralize
+from fusionlab.ir.places import InModel
 from fusionlab.ir.program import NOT_SAVED, Inputs, Program
 from fusionlab.results.hardware import Hardware, Work
 
@@ -15,6 +16,8 @@ ALL_RIGHT_ERROR = 0.02  # against float64; bfloat16 alone gives about 0.002
 IN_PLACE = "update_aliases"  # the op that Thunder puts before each one that works in place
 EAGER, COMPILED, COMPILED_WITH_COMBOS = "eager", "torch.compile", "torch.compile+combo"
 NVFUSER, MERGED = "nvfuser", "merged"  # plans. The latter is a merged kernel's scheduler too
+FORWARD, BACKWARD, OPTIMIZER = DIRECTIONS = "forward", "backward", "optimizer"
+THUNDER_JIT, THUNDERFX = "thunder.jit", "thunderfx"
 Status = Literal["ok", "error", "crash", "timeout"]
 TimeKind = Literal["measured", "estimated"]
 Bound = Literal["memory", "instructions", "launch", "latency", "blocks", "arithmetic"]
@@ -85,7 +88,7 @@ def count_library_calls(launches: Iterable[Launch]) -> int:
 
 
 @dataclass(frozen=True)
-class SegmentOp:
+class SegmentOp(InModel):
     op: str
     line: int | None = None
     index: int | None = None  # in the program; None for an op that nvFuser added
@@ -192,7 +195,7 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class OutsideOp:
+class OutsideOp(InModel):
     """The calls of one of ATen's ops on one of a model's lines, outside nvFuser."""
 
     op: str
@@ -201,11 +204,30 @@ class OutsideOp:
     kernels: int
     library_calls: int
     time: Time
+    executor: str | None = None  # Thunder's, or "inductor" or "eager" for what Thunder never gets
+    thunder_op: str | None = None  # that it is a part of
+    option: str | None = None  # of Thunder's, with which nvFuser may get it
+
+
+@dataclass(frozen=True)
+class GraphBreak(InModel):
+    reason: str
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """How Thunder got a model."""
+
+    tracer: str  # THUNDER_JIT or THUNDERFX
+    jit_error: str | None = None  # why thunder.jit was not used
+    graphs: int = 1
+    breaks: tuple[GraphBreak, ...] = ()
 
 
 @dataclass(frozen=True)
 class Direction:
-    """A model's forward or backward pass: its regions, and the work between them."""
+    """A model's forward, backward or optimizer's pass: its regions, and the work between them."""
 
     name: str
     regions: tuple[str, ...]  # in running order, by their results' `case`; equal ones repeat
@@ -213,12 +235,12 @@ class Direction:
     library_calls: int
     time: Time
     outside: tuple[OutsideOp, ...] = ()
-    has_miss: bool = False  # in one of its regions
+    has_miss: bool = False  # in one of its regions, or between them
     against: tuple[Baseline, ...] = ()
 
 
 @dataclass(frozen=True)
-class RegionEnd:
+class RegionEnd(InModel):
     """The op that follows a region in Thunder's trace. Without one, its direction ends there."""
 
     op: str | None = None
@@ -282,6 +304,7 @@ class Finding:
     against: tuple[Baseline, ...] = ()  # of a horizontal miss: torch.compile on its ops alone
     cause: str = ""  # tells apart the findings of one kind that need different remedies
     can_merge: bool = False  # of a horizontal miss: `merge` is reckoned to remove it
+    regions: tuple[str, ...] = ()  # of a miss between a model's regions, which has no segments
 
     @property
     def is_miss(self) -> bool:
@@ -318,6 +341,7 @@ class Identity:
     region: Region | None = None
     toggle: str | None = None  # that was on for it, such as "disable:resize_scheduler"
     asked_dtype: str | None = None  # the value of `--dtype` that it was run for
+    packages: dict[str, str] = field(default_factory=dict)  # Thunder's and `--with`'s versions
 
     @property
     def label(self) -> str:
@@ -339,6 +363,7 @@ class Profile:
     status: Status = "ok"
     error: str | None = None
     error_line: int | None = None
+    error_file: str | None = None  # if that line is a model's, as in an op's `file`
     error_details: str | None = None
     notes: tuple[str, ...] = ()
     check: Check | None = None
@@ -376,6 +401,9 @@ class Profile:
     def library_calls(self) -> int:
         return count_library_calls(self.launches)
 
+    def ops_of(self, segments: Iterable[int]) -> list[SegmentOp]:
+        return [op for index in segments for op in self.segments[index].ops]
+
     def lines(self, segments: Iterable[int]) -> tuple[int, ...]:
         """Return the user's lines that these segments hold."""
         return tuple(sorted({line for index in segments for line in self.segments[index].lines}))
@@ -389,13 +417,22 @@ class Result(Profile, Identity):
     eager: Baseline | None = None
     against: tuple[Baseline, ...] = ()
     directions: tuple[Direction, ...] = ()  # of a model, whose regions are results of their own
+    tracing: Tracing | None = None  # of a model
     compiles: int | None = None  # how many of a script's calls of it compiled
     reuses: Reuse | None = None
     script: str | None = None
+    # Of a region, while a report is rendered: the result of its model, if the run has that.
+    model: "Result | None" = field(default=None, compare=False, metadata=NOT_SAVED)
 
     @property
     def passed(self) -> bool:
         return self.status == "ok" and not self.missed
+
+    @property
+    def location(self) -> str:
+        """The file and line of its error, or else its own."""
+        line = self.error_line or self.line
+        return f"{self.error_file or self.file}:{line}" if line else self.file
 
     @property
     def has_miss(self) -> bool:

@@ -50,16 +50,16 @@ def model_with_inductor(result: Result, job: CompileModel, target: Target) -> Re
         failure = error.failure if isinstance(error, JobFailed) else _not_imported(error)
         failed = BaselineRun(None, None, not_run=failure.short_reason)
         runs = ({plan.name: failed for plan in INDUCTOR_PLANS},) * len(result.directions)
-    directions = []
-    for direction, by_name in zip(result.directions, runs, strict=True):
-        against = (
-            replace(times.baseline(run, None, result.gpu), name=name)
-            for name, run in by_name.items()
-        )
-        directions.append(replace(direction, against=tuple(against)))
-    by_plan = zip(*(each.against for each in directions), strict=True)
-    totals = [times.sum_of_baselines(parts, result.gpu) for parts in by_plan]
-    return replace(result, directions=tuple(directions), against=tuple(totals))
+    passes = [
+        tuple(replace(times.baseline(run, None, result.gpu), name=n) for n, run in each.items())
+        for each in runs
+    ]
+    totals = (times.sum_of_baselines(parts, result.gpu) for parts in zip(*passes, strict=True))
+    result = replace(result, against=tuple(totals))
+    if len(passes) != len(result.directions):  # a training step is compared as a whole
+        return result
+    pairs = zip(result.directions, passes, strict=True)
+    return replace(result, directions=tuple(replace(d, against=each) for d, each in pairs))
 
 
 def _as_baseline(found: Profile, name: str) -> Baseline:

@@ -123,8 +123,12 @@ class Fusion(Variant):
 
 
 def with_error_line(result: Result) -> Result:
-    """Put an error that has no line of its own at the variant's."""
-    return replace(result, error_line=result.error_line or result.line) if result.error else result
+    """Put an error that has no line of its own at the variant's. An op's line is in its file."""
+    if not (result.error and result.error_line):
+        return replace(result, error_line=result.line) if result.error else result
+    ops = result.program.ops if result.program else ()
+    file = result.error_file or next((op.file for op in ops if op.line == result.error_line), None)
+    return replace(result, error_file=None if file == Path(result.file).name else file)
 
 
 def retyped(recording: Recording, dtype: str | None) -> Recording:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from fusionlab.analysis.compare import compare
 from fusionlab.analysis.metrics import BLOCK, GRID, LAUNCHES, MOVED, SCHEDULERS, WIDEST_VECTOR
 from fusionlab.errors import UsageError
-from fusionlab.formatting import format_ranges, join_with_and, pluralize
+from fusionlab.formatting import join_with_and, pluralize
+from fusionlab.ir.places import format_lines
 from fusionlab.ir.program import Output
 from fusionlab.listener import Listener
 from fusionlab.options import Request
@@ -100,7 +101,7 @@ def _differences(within: Profile, alone: Profile) -> Iterator[str]:
 
 def _summary(whole: Result, index: int, differences: Sequence[str]) -> str:
     segment = whole.segments[index]
-    at_lines = f", {format_ranges('line', segment.lines)}" if segment.lines else ""
+    at_lines = f", {format_lines(segment.ops, whole.file)}" if segment.lines else ""
     lines = [f"Segment {index} of {whole.label} ({segment.scheduler}{at_lines})."]
     if added := sorted({op.op for op in segment.ops if op.index is None}):
         lines.append(f"It lacks what nvFuser itself added to the segment: {join_with_and(added)}.")

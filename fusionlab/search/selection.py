@@ -14,6 +14,7 @@ from fusionlab.report import markup
 from fusionlab.report.privacy import Scrubber
 from fusionlab.results.result import Identity, Profile, Result
 from fusionlab.runner.discovery import Discovery
+from fusionlab.runner.models import Model
 from fusionlab.runner.selection import Selection
 from fusionlab.runner.trial import Trial, profile
 from fusionlab.runner.variant import Fusion, Variant
@@ -38,34 +39,69 @@ def select_variant(
 
     If none is suitable it gives the first, and if several are it raises UsageError. With `alone`, a
     call that reuses an earlier one's kernels is compiled afresh, as its rewrites will be.
-    The result is scrubbed, except for its program, which must still run.
     """
+    with discovered(sources, request, listener) as found:
+        yield choose(*found, request, listener, is_suitable, alone, check_values)
+
+
+@contextlib.contextmanager
+def discovered(
+    sources: Sequence[Source], request: Request, listener: Listener
+) -> Iterator[tuple[list[Variant], Discovery]]:
     with open_targets(request, listener) as targets:
         discovery = Discovery(sources, targets, [NvFuser()], Selection.of(request))
-        variants = [each for found in discovery for each in _fusions(found.variant, listener)]
-        for note in discovery.notes():
-            listener.say(f"note: {markup.plain(note)}")
-        if not variants:
-            no_match = discovery.selection.no_match
-            raise UsageError(no_match if request.keyword else "nvFuser got no region")
-        exact = [each for each in variants if each.identity.label == request.keyword]
-        variants = exact or variants
-        if len(variants) > _MAX_COMPILED:
-            raise _ambiguous([variant.identity for variant in variants])
-        results = parallel_map(lambda variant: variant.probed(check_values), variants)
-        suitable = [index for index, result in enumerate(results) if is_suitable(result)] or [0]
-        if len(suitable) > 1:
-            raise _ambiguous([results[index] for index in suitable])
-        result, variant = results[suitable[0]], variants[suitable[0]]
-        if alone and result.reuses:
-            listener.say(
-                f"note: {result.label} reuses the kernels of {result.reuses.variant}. "
-                "Here it is compiled alone, and may be cut otherwise."
-            )
-            result = replace(variant, later_call=None).probed(check_values)
-        shown = Scrubber([result]).scrub(result)
-        kept = replace(shown, program=result.program, checked_program=result.checked_program)
-        yield kept, variant.target
+        yield [found.variant for found in discovery], discovery
+
+
+def whole_model(variants: Sequence[Variant], request: Request) -> Model | None:
+    """Return the model that is selected itself, and not by one of its regions."""
+    selected = [each for each in variants if not isinstance(each, Model) or each.is_whole]
+    names = ((each, (each.identity.label, each.identity.case)) for each in selected)
+    selected = [each for each, own in names if request.keyword in own] or selected
+    models = [each for each in selected if isinstance(each, Model)]
+    if models and selected[1:]:
+        raise _ambiguous([each.identity for each in selected])
+    return next(iter(models), None)
+
+
+def choose(
+    found: Sequence[Variant],
+    discovery: Discovery,
+    request: Request,
+    listener: Listener,
+    is_suitable: Callable[[Result], bool],
+    alone: bool = True,
+    check_values: bool = False,
+) -> tuple[Result, Target]:
+    """Choose among the fusions of these variants, as `select_variant` tells."""
+    variants = [each for variant in found for each in _fusions(variant, listener)]
+    for note in discovery.notes():
+        listener.say(f"note: {markup.plain(note)}")
+    if not variants:
+        no_match = discovery.selection.no_match
+        raise UsageError(no_match if request.keyword else "nvFuser got no region")
+    exact = [each for each in variants if each.identity.label == request.keyword]
+    variants = exact or variants
+    if len(variants) > _MAX_COMPILED:
+        raise _ambiguous([variant.identity for variant in variants])
+    results = parallel_map(lambda variant: variant.probed(check_values), variants)
+    suitable = [index for index, result in enumerate(results) if is_suitable(result)] or [0]
+    if len(suitable) > 1:
+        raise _ambiguous([results[index] for index in suitable])
+    result, variant = results[suitable[0]], variants[suitable[0]]
+    if alone and result.reuses:
+        listener.say(
+            f"note: {result.label} reuses the kernels of {result.reuses.variant}. "
+            "Here it is compiled alone, and may be cut otherwise."
+        )
+        result = replace(variant, later_call=None).probed(check_values)
+    return shown(result), variant.target
+
+
+def shown(result: Result) -> Result:
+    """Return a result scrubbed, except for its program, which must still run."""
+    scrubbed = Scrubber([result]).scrub(result)
+    return replace(scrubbed, program=result.program, checked_program=result.checked_program)
 
 
 def cost_of(program: Program, target: Target) -> Profile:
@@ -76,7 +112,7 @@ def cost_of(program: Program, target: Target) -> Profile:
 def _fusions(variant: Variant, listener: Listener) -> Sequence[Fusion]:
     parts = variant.parts()
     if failure := parts.failure:
-        place = f"{variant.identity.file}:{failure.line or variant.identity.line}"
+        place = f"{failure.file or variant.identity.file}:{failure.line or variant.identity.line}"
         listener.say(f"note: {place}: {variant.identity.label}: {markup.plain(failure.message)}")
     return [replace(each, module=None) for each in parts.fusions]  # the definition is the subject
 

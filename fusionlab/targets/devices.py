@@ -82,7 +82,8 @@ class VirtualDevice:
     def loader_environment(self, python: Interpreter) -> dict[str, str]:
         """Return the variables that make a Python load the virtual GPU, which is built for it."""
         library = build.library(python.header_folders(), folders.cache())
-        return build.preload_environment(library, _stubs(python))
+        includes = {"FUSIONLAB_NVRTC_INCLUDES": "\n".join(f"-I{f}" for f in python.cub_folders())}
+        return build.preload_environment(library, _stubs(python)) | includes
 
     def worker_environment(self, python: Interpreter) -> dict[str, str]:
         # A script's child processes need the stubs to import torch, but must take none to a GPU.

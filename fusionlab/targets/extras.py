@@ -6,6 +6,7 @@ was pinned, and a user's own environment is never changed.
 
 import re
 from collections.abc import Sequence
+from importlib import metadata
 from pathlib import Path
 
 from fusionlab import building, folders
@@ -34,6 +35,17 @@ def extra_packages(
             left_out = stubs.PACKAGES if toolchain.slim_site else ()  # which torch asks for
             _install_packages(python, packages, left_out, target, installer, what)
     return target
+
+
+def versions(requirements: Sequence[str], path: Sequence[str]) -> dict[str, str]:
+    """Return the versions on a Python's path of Thunder, and of the packages required by name."""
+    names = (re.match(r"[\w.-]*", each)[0] for each in (*requirements, "lightning-thunder"))  # type: ignore[index]
+    found = (
+        next(iter(metadata.distributions(name=name, path=list(path))), None)
+        for name in names
+        if name
+    )
+    return {each.name: each.version for each in found if each}
 
 
 def _install_packages(

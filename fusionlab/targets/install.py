@@ -35,6 +35,7 @@ from fusionlab.virtual_gpu.driver import stubs
 
 DOWNLOAD_GB, DISK_GB = 4.2, 8
 SLIM_DOWNLOAD_GB, SLIM_DISK_GB = 1.3, 4
+_CUB_MARKER = "fusionlab-tried-cub"
 _USE_ANOTHER_DISK = "set FUSIONLAB_CACHE to a folder on another disk"
 _REMEDIES = (
     (r"No space left|Disk quota", f"The disk is full. Free {DISK_GB} GB, or {_USE_ANOTHER_DISK}."),
@@ -65,6 +66,11 @@ class Installer:
                     self._install(recipe, slim and recipe.may_be_slim)
                 elif is_slim(recipe) and not slim:
                     self._install_gpu_libraries(recipe)
+        if not (tried := folder(recipe) / _CUB_MARKER).exists():
+            # Few fusions need it, so a failure ends no run, and delays no later one.
+            with contextlib.suppress(UsageError), self.locked(folder(recipe)):
+                tried.touch()
+                self._pip_install(recipe, True, _cub_requirement(recipe))
         return executable(recipe)
 
     @contextlib.contextmanager
@@ -190,6 +196,12 @@ def _require_room(recipe: Recipe, needed_gb: int) -> None:
             f"the toolchain {recipe.name} needs {needed_gb} GB in {place}, which has "
             f"{free:.1f} GB free. Make room, or {_USE_ANOTHER_DISK}."
         )
+
+
+def _cub_requirement(recipe: Recipe) -> str:
+    """Return the wheel with the headers that nvFuser's scans and sorts include."""
+    major = recipe.cuda.partition(".")[0]
+    return f"nvidia-cuda-cccl{'-cu12' if major == '12' else ''}=={recipe.cuda}.*"
 
 
 def _replace_bundled_nvfuser(target: Path) -> None:

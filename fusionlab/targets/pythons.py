@@ -40,15 +40,22 @@ class Interpreter:
 
     def header_folders(self) -> list[Path]:
         """Return where CUDA's headers may be: in NVIDIA's wheels, or else in a toolkit."""
-        wheels = [
-            found for folder in self.path for found in sorted(folder.glob("nvidia/*/include"))
-        ]
         nvcc = shutil.which("nvcc")
         toolkits = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")]
         toolkits += [nvcc and str(Path(nvcc).parents[1]), "/usr/local/cuda", "/usr"]
         subfolders = ["include", "extras/CUPTI/include"]
         subfolders += [f"targets/{cpu}-linux/include" for cpu in ("x86_64", "sbsa", "aarch64")]
-        return wheels + [Path(root, part) for root in toolkits if root for part in subfolders]
+        own = [Path(root, part) for root in toolkits if root for part in subfolders]
+        return self._wheels_headers() + own
+
+    def cub_folders(self) -> list[Path]:
+        """Return its own folders of the headers that a scan or a sort needs, if it has them all."""
+        folders = [each / part for each in self._wheels_headers() for part in ("", "cccl")]
+        wanted = [each for each in folders if (each / "cub").exists()]
+        return wanted and wanted + [each for each in folders if (each / "cuda_fp16.h").exists()]
+
+    def _wheels_headers(self) -> list[Path]:
+        return [found for each in self.path for found in sorted(each.glob("nvidia/*/include"))]
 
 
 def probe(executable: str) -> Interpreter | None:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -51,6 +51,7 @@ class Shared:
     folder: str | None  # for the values of inputs, and for compiled kernels
     answers: AnswerCache | None
     listener: Listener
+    packages: Sequence[str]  # of `--with`
     machines: dict[tuple[str, str], Machine] = field(default_factory=dict)
 
 
@@ -115,6 +116,16 @@ class Target:
         """Return a folder with NVRTC's bindings, installed on first use. None if it has them."""
         major = self.machine.toolchain.cuda.partition(".")[0]
         return self._unless_present("cuda/bindings", f"cuda-bindings=={major}.*", "merged kernels")
+
+    def versions(self, thunder_folder: str | None = None) -> dict[str, str]:
+        """Return the versions of the packages of `--with`, and of a Thunder that is on the path."""
+        given = [
+            *filter(None, self.python_path.split(os.pathsep)),
+            *self.toolchain.interpreter.path,
+        ]
+        return extras.versions(
+            self.shared.packages, [*map(str, given), *filter(None, [thunder_folder])]
+        )
 
     def pytest_folder(self) -> str:
         """Return a folder with what the toolchain lacks of pytest, installed on first use."""
@@ -202,7 +213,9 @@ def open_targets(
         if workers is None:
             stack.callback(pool.close)  # before that folder is removed
         slots = {count: threading.Semaphore(count) for count in (1, resources.max_forks())}
-        shared = Shared(setup.driver, memory, slots, folder, pool.answers, listener)
+        shared = Shared(
+            setup.driver, memory, slots, folder, pool.answers, listener, request.packages
+        )
 
         def target(toolchain: ReadyToolchain, gpu: Device) -> Target:
             python = toolchain.interpreter

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from fusionlab import secrets
 from fusionlab.dumps.ir import DumpError
-from fusionlab.errors import FusionError, NotComputed, UsageError, unknown_name
+from fusionlab.errors import FusionError, ModelError, NotComputed, UsageError, unknown_name
 from fusionlab.ir import dtypes
 from fusionlab.ir.program import Op
 from fusionlab.results.answers import Failure
@@ -33,7 +33,8 @@ _PACKAGES = {
 }
 _SYSTEM_HEADERS = (
     "This machine's CUDA toolkit may not match the toolchain: for a scan or a sort, nvFuser takes "
-    "headers from there."
+    "headers from there. On a virtual GPU it takes those of the package nvidia-cuda-cccl-cu12, if "
+    "the toolchain has that."
 )
 _NO_TRITON = "Triton's kernels cannot run on a virtual GPU: leave this call out, or use a real GPU"
 _WRAPPERS = re.compile(
@@ -46,6 +47,9 @@ def describe(error: BaseException, file: str | None) -> Failure:
     """Describe an exception. `file` is the user's, in which the line is looked for."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
     line = frames[-1].lineno if frames else None
+    if isinstance(error, ModelError):
+        details = _truncated(secrets.hidden(error.details, secrets.in_environment()))
+        return Failure("error", str(error), error.line or line, details, file=error.file)
     if isinstance(error, FusionError):
         return Failure("error", str(error), error.line or line)
     if isinstance(error, NotComputed):

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from fusionlab.analysis.findings import copies, misses, savings
 from fusionlab.analysis.findings.savings import Claim, FindingKind
@@ -11,6 +12,7 @@ from fusionlab.results.repair import NARROWING
 from fusionlab.results.result import Finding, Profile, Tensor, bytes_read_again
 
 _WORTH_NARROWING = 0.05  # of a fusion's bytes
+_SAVED = "nothing in the model: Thunder chooses what it saves"
 
 
 def large_intermediates(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
@@ -93,38 +95,47 @@ def wide_outputs(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
     """Find outputs whose floating dtype is wider than that of every input."""
     input_dtypes = {t.dtype for s in profile.segments for t in s.inputs if t.role == "input"}
     widest = max(sorted(set(dtypes.FLOATING) & input_dtypes), key=dtypes.bits, default="double")
-    returned = {t.base: t.label for s in profile.segments for t in s.outputs if t.is_output}
-    wide = [
-        (index, tensor)
-        for index, segment in enumerate(profile.segments)
-        for tensor in segment.outputs
-        if tensor.base in returned and tensor.bytes
-        if dtypes.is_wider(tensor.dtype, widest)
-    ]
-    tensors = [tensor for _, tensor in wide]
-    extra = sum(_extra_bytes(tensor, widest) for tensor in tensors)
-    if extra <= _WORTH_NARROWING * profile.bytes:
-        return
-    names = join_with_and([returned[tensor.base] for tensor in tensors]).capitalize()
+    returned = {t.base: t for s in profile.segments for t in s.outputs if t.is_output}
+    saved = {o.value for o in profile.program.outputs if o.is_saved} if profile.program else ()
+    wide: dict[bool, list[tuple[int, Tensor]]] = defaultdict(list)
+    for index, segment in enumerate(profile.segments):
+        for tensor in segment.outputs:
+            if tensor.base in returned and tensor.bytes and dtypes.is_wider(tensor.dtype, widest):
+                output = returned[tensor.base]
+                wide[output.value in saved].append((index, replace(tensor, label=output.label)))
+    for is_saved, written in wide.items():
+        extra: Counter[int] = Counter()
+        for index, tensor in written:
+            extra[index] += _extra_bytes(tensor, widest)
+        if extra.total() > _WORTH_NARROWING * profile.bytes:
+            tensors = [tensor for _, tensor in written]
+            finding = _wide_output(tensors, extra, widest, profile, kind)
+            if is_saved:
+                what = f"{tensors[0].dtype} {'tensors' if tensors[1:] else 'tensor'}"
+                title = f"{what} saved for backward, from {widest} inputs"
+                finding = replace(finding, title=title, remedy=_SAVED, fix_with=None, cause="saved")
+            yield savings.for_bytes(finding, extra, profile)
+
+
+def _wide_output(
+    tensors: Sequence[Tensor], extra: Counter[int], widest: str, profile: Profile, kind: FindingKind
+) -> Finding:
+    names = join_with_and([tensor.label for tensor in tensors]).capitalize()
     summary = (
         f"{names} {'is' if len(tensors) == 1 else 'are'} {tensors[0].dtype} though the inputs are "
-        f"{widest}, so the fusion moves {profile.bytes / (profile.bytes - extra):.1f}× the bytes "
-        f"that it would with a cast to {widest}"
+        f"{widest}, so the fusion moves {profile.bytes / (profile.bytes - extra.total()):.1f}× the "
+        f"bytes that it would with a cast to {widest}"
     )
-    saved: Counter[int] = Counter()
-    for index, tensor in wide:
-        saved[index] += _extra_bytes(tensor, widest)
     what, them = ("output", "it") if len(tensors) == 1 else ("outputs", "them")
-    finding = Finding(
+    return Finding(
         kind.name,
-        tuple(saved),
+        tuple(extra),
         summary,
         savings.lines_that_make(tensors, profile),
         title=f"{tensors[0].dtype} {what} from {widest} inputs",
         remedy=f"cast {them} to {widest}",
         fix_with=kind.fix_options(NARROWING),
     )
-    yield savings.for_bytes(finding, saved, profile)
 
 
 def _extra_bytes(tensor: Tensor, narrow: str) -> int:

@@ -17,10 +17,13 @@ from fusionlab.report.privacy import credentials, paths
 from fusionlab.results.result import (
     Check,
     Finding,
+    GraphBreak,
     Identity,
     Launch,
     Layout,
+    OutsideOp,
     Reason,
+    RegionEnd,
     Result,
     Segment,
     SegmentOp,
@@ -34,17 +37,21 @@ T = TypeVar("T")
 
 PLACEHOLDER_FOLDER = "PATH/TO"
 # These hold only nvFuser's or fusionlab's own words, which programs rely on.
+# A model's `file` is below its case's folder or its package's, and so names no other folder.
 _EXCEPTIONS: dict[type, set[str]] = {
     Check: {"outcome"},
     Finding: {"kind", "relation"},
     Launch: {"origin"},
     Layout: {"dtype"},
-    Op: {"name", "args", "kwargs"},
+    GraphBreak: {"file"},
+    Op: {"name", "args", "kwargs", "file"},
+    OutsideOp: {"file"},
+    RegionEnd: {"file"},
     Reason: {"source"},
-    Result: {"status"},
+    Result: {"status", "error_file"},
     Run: {"fusionlab", "input_id"},
     Segment: {"scheduler", "bound"},
-    SegmentOp: {"op"},
+    SegmentOp: {"op", "file"},
     Tensor: {"name", "dtype", "base", "part", "role"},
     TensorInput: {"dtype", "device", "values"},
     Time: {"kind"},

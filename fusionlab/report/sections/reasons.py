@@ -12,7 +12,7 @@ from fusionlab.formatting import (
     pluralize,
     tally,
 )
-from fusionlab.report import baselines, markup, phrases
+from fusionlab.report import baselines, markup, models, phrases
 from fusionlab.report.pages import ListLimit
 from fusionlab.report.sections import segments
 from fusionlab.results.result import OVERFLOW, Cut, Finding, Reason, Result, Segment
@@ -36,14 +36,14 @@ _SENTENCE_BY_SOURCE = {
 def findings(result: Result, limit: ListLimit) -> Iterator[str]:
     """Yield the paragraphs on a variant's findings, with the minor ones folded."""
     shown, more = limit(result.findings, "findings")
-    major = [each for each in shown if not ranking.is_minor(each)]
+    major = [each for each in shown if not ranking.is_minor(each, result)]
     for finding in major:
         yield from _finding(finding, result, limit)
     for purpose, command in _COMMANDS.items():
         if commands := dict.fromkeys(filter(None, (command(result, each) for each in major))):
             yield purpose
             yield markup.fenced("\n".join(commands), "sh")
-    if minor := [each for each in shown if ranking.is_minor(each)]:
+    if minor := [each for each in shown if ranking.is_minor(each, result)]:
         paragraphs = (text for each in minor for text in _finding(each, result, limit))
         yield markup.folded(pluralize(len(minor), "minor finding"), "\n\n".join(paragraphs))
     yield from more
@@ -134,30 +134,36 @@ def _finding(finding: Finding, result: Result, limit: ListLimit) -> Iterator[str
     is_miss = finding.is_miss
     where = [format_ranges("segment", finding.segments)] if finding.segments else []
     if finding.lines and not is_miss:
-        where.append(format_ranges("line", finding.lines))
+        where.append(models.where(finding, result) or format_ranges("line", finding.lines))
     text = f"{finding.summary}. It could save {phrases.saving(finding, result)}"
     if finding.kind == OVERFLOW:
         text = finding.summary
     elif is_miss:
         launches = pluralize(finding.launches_saved, "launch", "launches")
-        text = f"{finding.summary}. One kernel would save {launches}"
+        subject = "That" if finding.regions else "One kernel"
+        text = f"{finding.summary}. {subject} would save {launches}"
         if finding.stake_us:
             text += f", which is {phrases.saving(finding, result)}"
         if finding.bytes_saved:
             text += f". A rewrite may also save {format_bytes(finding.bytes_saved)} of reads"
     remedy = f" What to do: {finding.remedy}." if finding.remedy else ""
-    place = f" ({', '.join(where)})" if where else ""
+    place = f" ({markup.prose(', '.join(where))})" if where else ""
     yield f"**{name}**{place}. {markup.figures(f'{text}.{remedy}')}"
-    if is_miss:
+    if finding.regions:
+        shown, more = limit(finding.regions, "regions")
+        yield " ".join([f"They are in {', '.join(map(markup.code, shown))}.", *more])
+    elif is_miss:
         yield _reason(finding.reason, finding.segments, result)
         yield baselines.of_miss(finding, result)
         groups, more = limit(ranking.equal_segments(result, finding.segments), "segments")
         yield "\n".join(
-            f"- {segments.name(g)}: {_ops_and_lines(result.segments[g[0]])}" for g in groups
+            f"- {segments.name(g)}: {_ops_and_lines(result.segments[g[0]], result)}" for g in groups
         )
         yield from more
 
 
-def _ops_and_lines(segment: Segment) -> str:
+def _ops_and_lines(segment: Segment, result: Result) -> str:
+    if any(op.file for op in segment.ops):
+        return segments.of_model(segment.ops, result)
     names = join_with_and(tally(markup.code(op.op) for op in segment.ops))
     return f"{names} ({format_ranges('line', segment.lines)})" if segment.lines else names

@@ -13,12 +13,14 @@ from fusionlab.formatting import (
     join_ranges,
     tally,
 )
+from fusionlab.ir import places
 from fusionlab.report import markup
 from fusionlab.report.pages import ListLimit
 from fusionlab.results.result import Launch, Result, Segment, SegmentOp
 
 _ORIGINS = (("generated", ""), ("aten", " ATen"), ("library", " library"))
 _MAX_LINES = 16
+_ADDED_BY_THUNDER = ("cast", "broadcast_in_dim", "squeeze", "stride_order")
 
 
 def table_and_ops(result: Result, limit: ListLimit) -> Iterator[str]:
@@ -29,10 +31,12 @@ def table_and_ops(result: Result, limit: ListLimit) -> Iterator[str]:
     headers = [header for header in rows[0] if any(row[header] != "–" for row in rows)]
     cells = [[row[header] for header in headers] for row in rows]
     yield markup.table(headers, cells, left=["Scheduler", "Estimated bound"])
-    yield "\n".join(f"- {name(group)}: {_ops(result.segments[group[0]].ops)}" for group in groups)
+    yield "\n".join(
+        f"- {name(group)}: {_ops(result.segments[group[0]].ops, result)}" for group in groups
+    )
     yield from more
     if removed := _ops_in_no_segment(result):
-        yield f"In no segment, as nvFuser removed or rewrote them: {_ops(removed)}."
+        yield f"In no segment, as nvFuser removed or rewrote them: {_ops(removed, result)}."
 
 
 def parameters(result: Result) -> str:
@@ -72,8 +76,24 @@ def _row(result: Result, group: Sequence[int], total_us: float) -> dict[str, str
     }
 
 
-def _ops(ops: Sequence[SegmentOp]) -> str:
+def of_model(ops: Sequence[SegmentOp], result: Result) -> str:
+    """List a model's ops by module, without the casts and broadcasts that Thunder has added."""
+    by_module = defaultdict(list)
+    for op in ops:
+        if op.file:
+            by_module[op.module].append(op)
+    texts = []
+    for own in by_module.values():
+        names = [op.op for op in own if op.op not in _ADDED_BY_THUNDER] or [op.op for op in own]
+        texts.append(f"{places.describe(own, result.file)} ({', '.join(dict.fromkeys(names))})")
+    more = [f"{len(texts) - _MAX_LINES} more"] if len(texts) > _MAX_LINES else []
+    return markup.prose("; ".join([*texts[:_MAX_LINES], *more]))
+
+
+def _ops(ops: Sequence[SegmentOp], result: Result) -> str:
     """List ops by line, such as "mul, sum (line 4); exp (line 5)"."""
+    if any(op.file for op in ops):
+        return of_model(ops, result)
     by_line: dict[str, list[str]] = defaultdict(list)
     for op in sorted(ops, key=lambda op: (op.line is None, op.line)):
         if op.line:
@@ -94,7 +114,7 @@ def _ops_in_no_segment(result: Result) -> list[SegmentOp]:
     placed = {op.index for segment in result.segments for op in segment.ops}
     tensors = {index for index, value in enumerate(program.values) if value.is_tensor}
     return [
-        SegmentOp(op.name, op.line, index)
+        SegmentOp(op.name, index=index, **places.fields_of(op))
         for index, op in enumerate(program.ops)
         if index not in placed and not op.is_input and tensors.intersection(op.defines)
     ]

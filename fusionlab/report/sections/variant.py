@@ -8,19 +8,15 @@ from fusionlab.formatting import (
     format_count,
     format_number,
     format_ranges,
-    join_with_and,
     pluralize,
 )
-from fusionlab.report import baselines, markup, phrases, values
+from fusionlab.report import baselines, markup, models, phrases, values
 from fusionlab.report.pages import ListLimit, Part, Rank
 from fusionlab.report.sections import graph, reasons, segments
 from fusionlab.results.hardware import Peaks
-from fusionlab.results.result import IN_PLACE, Direction, Launch, Region, RegionEnd, Result, Time
+from fusionlab.results.result import Launch, Result, Time
 
 _MAX_UNFOLDED_GRAPH = 12  # segments
-
-
-_OPTIONS = {"linear": "nv_enable_linear", "matmul": "nv_enable_matmul"}  # of thunder.jit
 
 
 def parts(result: Result, label: str, limit: ListLimit) -> Iterator[Part]:
@@ -67,15 +63,14 @@ def _main_text(result: Result, label: str, limit: ListLimit) -> Iterator[str]:
     yield f"## {markup.code(label)}"
     yield from (markup.prose(paragraph) for paragraph in result.doc.split("\n\n") if paragraph)
     if result.status != "ok":
-        location = f"{result.file}:{result.error_line}" if result.error_line else result.file
-        yield f"**{result.status.capitalize()}** at {markup.code(location)}:"
+        yield f"**{result.status.capitalize()}** at {markup.code(result.location)}:"
         yield markup.fenced(result.error or "")
     yield from (f"**Expectation not met:** {markup.text(each)}." for each in result.missed)
     yield from _notes(result)
-    yield from _directions(result, limit)
-    if result.region:
-        yield markup.prose(region_end(result.region))
+    yield markup.figures(models.in_step(result))
+    yield markup.prose(models.region_end(result))
     yield from reasons.findings(result, limit)
+    yield from models.section(result, limit)
     if result.segments:
         yield from segments.table_and_ops(result, limit)
         yield _summary(result)
@@ -188,54 +183,3 @@ def _tensors(result: Result) -> str:
     ]
     headers = ["Segment", "Role", "Tensor", "nvFuser's name", "Type", "Moved", "Vector width"]
     return markup.table(headers, rows, left=headers[1:5]) if rows else ""
-
-
-def _directions(result: Result, limit: ListLimit) -> Iterator[str]:
-    """Yield each direction's regions in their order, and the work outside them."""
-    for direction in result.directions:
-        shown, more = limit(direction.regions, "regions")
-        numbers = [name.rpartition(".")[2] for name in shown]
-        order = (
-            f"Its regions run in the order {', '.join(numbers)}." if shown else "It has no region."
-        )
-        sentences = [order, *more, markup.figures(baselines.compiled(direction.against))]
-        if direction.outside:
-            sentences.append("These ops run outside nvFuser:")
-        yield " ".join(
-            filter(None, [f"**{markup.text(direction.name.capitalize())}.**", *sentences])
-        )
-        yield from _outside(direction, limit)
-
-
-def region_end(region: Region) -> str:
-    """Say what ended a region, or nothing if that is not known."""
-    ends = join_with_and([_end(each, region.direction) for each in region.ends])
-    options = dict.fromkeys(_OPTIONS[each.op] for each in region.ends if each.op in _OPTIONS)
-    advice = join_with_and([f"`{each}=True`" for each in options])
-    advice = f" With {advice}, `thunder.jit` gives nvFuser such products too." if advice else ""
-    return f"This region ends {ends}.{advice}" if ends else ""
-
-
-def _end(end: RegionEnd, direction: str) -> str:
-    if end.op is None:
-        return f"with the {direction} pass"
-    line = f" (line {end.line})" if end.line else ""
-    if end.op == IN_PLACE:
-        return f"before an in-place op{line}, where Thunder always cuts"
-    executor = f", which Thunder gives to its `{end.executor}` executor" if end.executor else ""
-    return f"before `{end.op}`{line}{executor}"
-
-
-def _outside(direction: Direction, limit: ListLimit) -> Iterator[str]:
-    shown, more = limit(direction.outside, "ops")
-    rows = [
-        [
-            *(markup.code(each.op), str(each.line or "–"), str(each.calls)),
-            *(str(each.kernels), str(each.library_calls), metrics.gpu_time(each.time)),
-        ]
-        for each in shown
-    ]
-    if rows:
-        headers = ["ATen's op", "Line", "Calls", "Kernels", "Library calls", "GPU time"]
-        yield markup.table(headers, rows, left=headers[:1])
-    yield from more

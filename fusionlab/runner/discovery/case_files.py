@@ -68,6 +68,7 @@ def variants(file: CaseFile, selection: Selection) -> Iterator[Variant]:
     """Yield the selected variants of a file's cases. Each is recorded only when it is run."""
     source, target = file.source, file.target
     gpu, toolchain = target.machine.gpu, target.machine.toolchain
+    packages = {True: target.versions(file.thunder_folder), False: target.versions()}
     for index, case in enumerate(file.cases):
         swept: dict[str, tuple[Any, ...]] = {"dtype": (None,)} | selection.sweeps(case)
         swept |= {name: (*own, *swept[name]) for name, own in case.params.items()}
@@ -80,6 +81,7 @@ def variants(file: CaseFile, selection: Selection) -> Iterator[Variant]:
             asked = each.params["dtype"] if "dtype" in selection.params else None
             place = (source.display_path, case.line, case.doc)
             identity = Identity(case.name, each.params, gpu, toolchain, *place, asked_dtype=asked)
+            identity = replace(identity, packages=packages[case.is_model])
             variant = (identity, target, file.plan, case.expectations, faulty)
             if case.is_model:
                 yield Model(

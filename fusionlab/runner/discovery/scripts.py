@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from fusionlab import limits
@@ -107,6 +107,10 @@ class ScriptRun:
         notes = (note for note in (*self.told, *self._stop_notes()) if note.is_failure)
         return [ScriptFailure(self._sentence(each), each.cause) for each in notes]
 
+    @cached_property
+    def packages(self) -> dict[str, str]:
+        return self.target.versions()
+
     def _told_notes(self) -> list[str]:
         return [self._sentence(note) for note in self.told]
 
@@ -138,6 +142,7 @@ class ScriptRun:
                 identity = Identity(
                     fusion.name, params, gpu, toolchain, file, fusion.line, asked_dtype=dtype
                 )
+                identity = replace(identity, packages=self.packages)
                 later_call = call if call.earlier else None
                 yield Fusion(
                     *(identity, self.target, self.plan),

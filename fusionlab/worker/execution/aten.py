@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from math import prod
 from typing import Any
 
 import torch
@@ -152,7 +153,9 @@ def work(op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> int:
     """Return an op's work, as `budget` counts it."""
     operands, made = gpu_tensors(args, kwargs), gpu_tensors(results, {})
     terms = 0
-    if name_of(op) in _PRODUCTS or "attention" in name_of(op):
+    if name_of(op).startswith("convolution"):
+        terms = prod(operands[2 if "backward" in name_of(op) else 1].shape[1:])
+    elif name_of(op) in _PRODUCTS or "attention" in name_of(op):
         terms = max(operands[-1].shape[-2:], default=1)
     products = terms * made[0].numel() // budget.PRODUCTS_PER_UNIT if terms else 0
     return int(max(each.numel() for each in (*operands, *made)) + products)
@@ -300,7 +303,7 @@ _LIKE_CUDA: dict[str, Callable[..., Any]] = {
     "copy_": _copy,
     **dict.fromkeys(_PRODUCTS, _in_float),
     **dict.fromkeys(["native_layer_norm", "_fused_rms_norm"], partial(_in_float, narrowed=1)),
-    "native_layer_norm_backward": _in_float,
+    **dict.fromkeys(["native_layer_norm_backward", "convolution_backward"], _in_float),
     **dict.fromkeys(["cudnn_batch_norm", "cudnn_batch_norm_backward"], _decomposed),
     "_fused_rms_norm_backward": _decomposed,
     "_softmax": _softmax,

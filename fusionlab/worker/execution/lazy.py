@@ -20,7 +20,7 @@ from fusionlab.analysis import budget
 from fusionlab.errors import NotComputed
 from fusionlab.jobs import ExecutorSettings
 from fusionlab.virtual_gpu.executor.runtime import KernelCall, MemoryRegion
-from fusionlab.worker.execution import aten, attention, patches, session
+from fusionlab.worker.execution import aten, attention, convolution, patches, session
 from fusionlab.worker.execution.pending import Buffer, CannotCompute, Pending, Step
 from fusionlab.worker.gpu import device, draws, driver
 from fusionlab.worker.gpu.draws import Draw
@@ -33,7 +33,6 @@ _TOO_LONG = f"they depend on more than {_MAX_FREED_BUFFERS:,} tensors that were 
 _ANY_DEVICE = "CompositeExplicitAutograd"  # the dispatch key of such a kernel
 _ONLY_SHAPE = ("_like", "new_zeros", "new_ones", "new_full")  # the ends of ops' names
 HAS_FAULT = "has a fault"
-NO_TRITON = "a virtual GPU runs no Triton kernel"
 
 current: "LazySession | None" = None  # of this fork
 
@@ -151,7 +150,8 @@ class LazySession(session.Session):
         self._is_dry, self._has_read = True, "assert" in aten.name_of(op)
         results = not_launched = None
         try:
-            results = op(*args, **kwargs)
+            dry_run = partial(convolution.dry_run, op) if convolution.is_one(op) else op
+            results = dry_run(*args, **kwargs)
         except Exception as error:
             if not (self._has_read or (device.calls_lacked() > lacked and not self.needs_launches)):
                 raise

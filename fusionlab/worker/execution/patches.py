@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from typing import Any
 
 import torch
 
@@ -18,7 +19,8 @@ def apply(session: Session) -> None:
     with contextlib.suppress(AttributeError):
         torch.utils.deterministic.fill_uninitialized_memory = False
     _stay_on_in_threads(session)
-    _keep_dynamo_out(session)
+    hooks = ("__torch_dispatch__", "_on_launch", "_before_copy")
+    hide_from_dynamo(*(getattr(type(session), name) for name in hooks))
     _count_memory()
 
 
@@ -35,13 +37,13 @@ def _stay_on_in_threads(session: Session) -> None:
     threading.Thread._bootstrap_inner = run_with_session  # type: ignore[attr-defined]
 
 
-def _keep_dynamo_out(session: Session) -> None:
-    """Keep torch.compile from tracing the session. torch's own way to do that imports Dynamo."""
+def hide_from_dynamo(*functions: Any) -> None:
+    """Keep torch.compile from tracing these hooks. torch's own way to do that imports Dynamo."""
     with contextlib.suppress(AttributeError):  # an older Dynamo traces nothing under a mode
         frames = torch._C._dynamo.eval_frame
         skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-        for name in ("__torch_dispatch__", "_on_launch", "_before_copy"):
-            frames.set_code_exec_strategy(getattr(type(session), name).__code__, skip)
+        for function in functions:
+            frames.set_code_exec_strategy(function.__code__, skip)
 
 
 def _count_memory() -> None:

@@ -110,7 +110,7 @@ class Session(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if _is_faking():
             return op(*args, **kwargs)
-        if types and set(types) != {torch.Tensor}:
+        if set(types) - {torch.Tensor, torch.nn.Parameter}:
             return NotImplemented  # a subclass takes it first
         try:
             if aten.launches_kernel(op, args, kwargs) and self.takes_whole(op):

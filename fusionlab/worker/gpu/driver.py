@@ -151,6 +151,10 @@ def next_freed() -> int:
     return _size("fusionlab_next_freed")
 
 
+def record_library_call(name: str) -> None:
+    _process.fusionlab_record_library_call(name.encode())
+
+
 def explain_next_error(text: str) -> None:
     _process.fusionlab_explain(text.encode())
 

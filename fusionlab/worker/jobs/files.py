@@ -1,22 +1,23 @@
 """The jobs that run a user's file."""
 
 from fusionlab.jobs import (
+    CompareModels,
     CompiledRuns,
     CompileModel,
-    Directions,
     ListCases,
     RecordCase,
     RunScript,
     RunStandalone,
     TraceModel,
 )
-from fusionlab.results.answers import CaseInfo, Recording, ScriptEnd
+from fusionlab.results.answers import CaseInfo, Recording, ScriptEnd, TracedModel
+from fusionlab.results.merged import ModelCheck
 from fusionlab.worker import fork
-from fusionlab.worker.execution import lazy
 from fusionlab.worker.fork import handles
-from fusionlab.worker.plans import inductor
+from fusionlab.worker.plans import inductor, merged
 from fusionlab.worker.record import case_file, user_file
-from fusionlab.worker.record.models import torch_case, tracing
+from fusionlab.worker.record.models import comparing, tracing
+from fusionlab.worker.record.models.torch_case import Model
 from fusionlab.worker.record.scripts import running
 
 
@@ -32,15 +33,18 @@ def record_case(job: RecordCase) -> Recording:
 
 
 @handles(TraceModel)
-def trace_model(job: TraceModel) -> Directions:
+def trace_model(job: TraceModel) -> TracedModel:
     return tracing.run(job, fork.send_event)
 
 
 @handles(CompileModel)
 def compile_model(job: CompileModel) -> tuple[CompiledRuns, ...]:
-    lazy.require_launches()
-    call = torch_case.call_of(case_file.load_cases(job)[job.case.index], job.case)
-    return tuple(inductor.of_call(torch_case.without_thunder(call)))
+    return tuple(inductor.of_call(Model(job).plain()))
+
+
+@handles(CompareModels)
+def compare_models(job: CompareModels) -> ModelCheck:
+    return comparing.run(job, merged.load(job.plan))
 
 
 @handles(RunScript)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from fusionlab.ir.ops import GATHERS, LOOKUPS
-from fusionlab.ir.program import Op, Program
+from fusionlab.ir.program import Op
 from fusionlab.plans import Eager
 from fusionlab.results.answers import BaselineOp, BaselineRun
 from fusionlab.worker.gpu.cupti import Cupti, CuptiUnavailable
@@ -20,7 +20,7 @@ class InEager(Runnable):
 
     def bind(self, inputs: list[Any]) -> Execute:
         reference.require_supported(self.program)
-        return lambda: execute(self.program, inputs)
+        return lambda: reference.execute(self.program, inputs)
 
     def observe(self) -> BaselineRun:
         """Count the launches and the bytes of each op."""
@@ -39,21 +39,13 @@ class InEager(Runnable):
         self.bind(inputs)()
         try:
             activities = Cupti(lambda: len(ops)).watch(
-                lambda: execute(program, inputs, count_bytes)
+                lambda: reference.execute(program, inputs, count_bytes)
             )
         except CuptiUnavailable:
             return BaselineRun(None, None)
         updated = sum(tensor_bytes(inputs[position]) for position in program.updates.values())
         ops.append(BaselineOp("copy", 2 * updated, 0, 0))
-        return BaselineRun(tuple(with_launches(dict(enumerate(ops)), activities)), None)
-
-
-def execute(program: Program, inputs: list[Any], on_op: reference.OnOp | None = None) -> list[Any]:
-    """Run the torch reference and write its updates. Return the other outputs."""
-    outputs, updates = reference.run_eager(program, inputs, on_op), program.updates
-    for output, position in updates.items():
-        inputs[position].copy_(outputs[output])
-    return [each for output, each in enumerate(outputs) if output not in updates]
+        return BaselineRun(tuple(with_launches(dict(enumerate(ops)), activities).values()), None)
 
 
 def _looked_up(op: Op, operands: list[Any], result: torch.Tensor) -> list[int]:

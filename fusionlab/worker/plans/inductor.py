@@ -13,7 +13,7 @@ from fusionlab.results.answers import BaselineRun
 from fusionlab.worker import fork
 from fusionlab.worker.gpu import device
 from fusionlab.worker.gpu.tensors import make_inputs
-from fusionlab.worker.plans import Execute, Runnable, eager
+from fusionlab.worker.plans import Execute, Runnable
 from fusionlab.worker.pytorch import calls, inductor
 from fusionlab.worker.pytorch.aten_log import AtenLog
 from fusionlab.worker.pytorch.calls import Call
@@ -51,7 +51,7 @@ class UnderInductor(Runnable):
 
         def run(*traced: Any) -> list[Any]:
             given = dict(enumerate(inputs)) | dict(zip(tensors, traced, strict=True))
-            return eager.execute(self.program, list(given.values()))
+            return reference.execute(self.program, list(given.values()))
 
         return Call(make_fx(run, tracing_mode="fake")(*tensors.values()), list(tensors.values()))
 
@@ -59,7 +59,7 @@ class UnderInductor(Runnable):
 def of_call(call: Call) -> list[CompiledRuns]:
     """Run a user's callable under each of Inductor's plans. Return an item for each direction."""
     _use_inductor()
-    directions = ["forward", "backward"] if call.backward else ["forward"]
+    directions = ["forward", "backward"] if call.backward and not call.is_step else ["forward"]
     runs = {}
     for plan in INDUCTOR_PLANS:
         try:

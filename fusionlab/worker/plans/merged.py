@@ -24,16 +24,19 @@ class AsModule(Runnable):
     plan: Merged
 
     def bind(self, inputs: list[Any]) -> Execute:
-        fused = self._module.fused
+        fusion = self._fusion
+
+        def fused(*given: Any) -> Any:  # as in the module, so that the host's time is a user's
+            return fusion(given)
+
         return lambda: fused(*inputs)
 
     def observe(self) -> Observation:
-        module, inputs = self._module, make_inputs(self.program)
-        kernels = module._fusion.kernels
+        inputs, kernels = make_inputs(self.program), self._fusion.kernels
         seen = Observer(self.program).observe(
             Description(self.program, "", ()),
             inputs,
-            lambda: module.fused(*inputs),
+            self.bind(inputs),
             {each.name: each.members for each in kernels if len(each.members) > 1},
         )
         described = (
@@ -42,25 +45,27 @@ class AsModule(Runnable):
         return replace(seen, module_kernels=tuple(described), separate=self.plan.separate)
 
     def difference(self, inputs: list[Any]) -> str | None:
-        fusion = self._module._fusion
         self.bind(copies(self.program, inputs))()
-        fusion._definition = self._define()
-        return fusion.difference(0, inputs)  # type: ignore[no-any-return]
+        self._fusion._definition = self._define()
+        return self._fusion.difference(0, inputs)  # type: ignore[no-any-return]
 
     @cached_property
-    def _module(self) -> Any:
-        """Load the module without its way back to nvFuser, as its own kernels are the subject."""
-        files = self.plan.module
-        folder = Path(fork.cleanup.enter_context(tempfile.TemporaryDirectory()))
-        (folder / files.headers_name).write_text(files.headers, encoding="utf-8")
-        if self.plan.bindings_folder:
-            sys.path.append(self.plan.bindings_folder)
-        module = sys.modules["merged_module"] = types.ModuleType("merged_module")
-        module.__file__ = str(folder / "merged.py")
-        exec(compile(files.python, "merged.py", "exec", dont_inherit=True), vars(module))
-        self._define = module._fusion.define
-        module._fusion.define, module._fusion._fall_back = None, _refuse
-        return module
+    def _fusion(self) -> Any:
+        """It has no way back to nvFuser, as its own kernels are the subject."""
+        fusion = getattr(load(self.plan), self.plan.module.variable)
+        self._define, fusion.define, fusion._fall_back = fusion.define, None, _refuse
+        return fusion
+
+
+def load(plan: Merged) -> types.ModuleType:
+    folder = Path(fork.cleanup.enter_context(tempfile.TemporaryDirectory()))
+    (folder / plan.module.headers_name).write_text(plan.module.headers, encoding="utf-8")
+    if plan.bindings_folder:
+        sys.path.append(plan.bindings_folder)
+    module = sys.modules["merged_module"] = types.ModuleType("merged_module")
+    module.__file__ = str(folder / "merged.py")
+    exec(compile(plan.module.python, "merged.py", "exec", dont_inherit=True), vars(module))
+    return module
 
 
 def _refuse(inputs: Any, mismatch: Exception) -> NoReturn:

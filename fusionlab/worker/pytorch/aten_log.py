@@ -1,6 +1,7 @@
 """Listing the ATen ops that some PyTorch code runs, each with its launches and its bytes."""
 
 import contextlib
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,10 +18,12 @@ from fusionlab.ir.program import span
 from fusionlab.results.answers import BaselineOp
 from fusionlab.results.hardware import Attention, Product, count_threads, scattered_bytes
 from fusionlab.worker.execution.aten import name_of
+from fusionlab.worker.execution.patches import hide_from_dynamo
 from fusionlab.worker.gpu.cupti import Cupti
 from fusionlab.worker.gpu.tensors import dtype_name
 
-_BETWEEN_OPS, _LEFT_OUT = -1, -2  # in place of an op's index
+OTHER_KERNELS = BaselineOp("other kernels", 0, 0, 0)
+_BETWEEN_OPS = -1  # in place of an op's position
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 _OF_SLICES, _OF_ELEMENTS = ("embedding", "index_select"), ("gather", "index", "nll_loss_forward")
 _ONLY_WRITTEN = {"copy_", "fill_", "zero_"}  # these do not read their first argument
@@ -29,30 +32,47 @@ _ONLY_WRITTEN = {"copy_", "fill_", "zero_"}  # these do not read their first arg
 class AtenLog(TorchDispatchMode):  # type: ignore[misc]
     """Watches PyTorch code. A process has one, as CUPTI takes one subscriber."""
 
-    def __init__(self, current_line: Callable[[], int | None] = lambda: None) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._current_line = current_line
-        self._ops: list[BaselineOp] = []
-        self._position = _BETWEEN_OPS
+        self._ops: dict[int, BaselineOp] = {}
+        self._position: int | None = None  # of the op that is running
         self._cupti: Cupti | None = None
 
     def watch(self, work: Callable[[], Any]) -> tuple[list[BaselineOp], float | None]:
         """Return the ops that launched something, and the measured µs of all launches."""
-        self._cupti = self._cupti or Cupti(lambda: self._position)
-        self._ops = []
+        self._ops = {}
+        activities = self.activities(work)
+        ops = self._ops | {_BETWEEN_OPS: OTHER_KERNELS}
+        return list(with_launches(ops, activities).values()), total_us(activities)
+
+    def activities(self, work: Callable[[], Any]) -> list[Activity]:
+        """Return all launches, each with the position of its op."""
+        self._cupti = self._cupti or Cupti(
+            lambda: self.position_between_ops() if self._position is None else self._position
+        )
+        hooks = Cupti._on_call, Cupti._on_request, Cupti._on_complete
+        hide_from_dynamo(inspect.unwrap(type(self).__torch_dispatch__), *hooks)
         with self:
-            activities = self._cupti.watch(work)
-        ops = {**dict(enumerate(self._ops)), _BETWEEN_OPS: BaselineOp("other kernels", 0, 0, 0)}
-        return with_launches(ops, activities), _total_us(activities)
+            return self._cupti.watch(work)
+
+    def next_position(self) -> int:
+        return len(self._ops)
+
+    def position_between_ops(self) -> int:
+        return _BETWEEN_OPS
+
+    def note(self, position: int, described: BaselineOp, op: Any, given: Any, results: Any) -> None:
+        """Take an op that has run. `given` has its args and kwargs."""
+        self._ops[position] = described
 
     @contextlib.contextmanager
-    def left_out(self) -> Iterator[None]:
-        """List nothing of what the block launches."""
-        self._position = _LEFT_OUT
+    def at(self, position: int) -> Iterator[None]:
+        """Give all that the block launches this position."""
+        self._position = position
         try:
             yield
         finally:
-            self._position = _BETWEEN_OPS
+            self._position = None
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -61,38 +81,35 @@ class AtenLog(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if self._position != _BETWEEN_OPS:
+        if self._position is not None or getattr(op, "is_view", False):
             return op(*args, **kwargs)
-        self._position = len(self._ops)
-        try:
+        with self.at(position := self.next_position()):
             results = op(*args, **kwargs)
-        finally:
-            self._position = _BETWEEN_OPS
         name = name_of(op)
         given = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
-        size, shape = _bytes(name, given, results), _shape(name, given)
-        self._ops.append(BaselineOp(name, size, 0, 0, shape=shape, line=self._current_line()))
+        described = BaselineOp(name, _bytes(name, given, results), 0, 0, shape=_shape(name, given))
+        self.note(position, described, op, (args, kwargs), results)
         return results
 
 
 def with_launches(
     ops: Mapping[int, BaselineOp], activities: Sequence[Activity]
-) -> list[BaselineOp]:
+) -> dict[int, BaselineOp]:
     """Return the ops that launched something, with their launches. Each is under its position."""
     launches = defaultdict(list)
     for each in activities:
         launches[_BETWEEN_OPS if each.position is None else each.position].append(each)
-    return [_counted(op, launches[position]) for position, op in ops.items() if launches[position]]
+    return {at: _counted(op, launches[at]) for at, op in ops.items() if launches[at]}
 
 
 def _counted(op: BaselineOp, launches: Sequence[Activity]) -> BaselineOp:
     calls = sum(origin(each.name) == "library" for each in launches)
     threads = tuple(count_threads(each.grid, each.block) for each in launches)
-    kernels, us = len(launches) - calls, _total_us(launches)
+    kernels, us = len(launches) - calls, total_us(launches)
     return replace(op, kernels=kernels, library_calls=calls, threads=threads, us=us)
 
 
-def _total_us(launches: Sequence[Activity]) -> float | None:
+def total_us(launches: Sequence[Activity]) -> float | None:
     known = [each.us for each in launches if each.us is not None]
     return sum(known) if len(known) == len(launches) else None
 

@@ -24,17 +24,19 @@ class Call:
     args: Sequence[Any]
     kwargs: dict[str, Any] = field(default_factory=dict)
     backward: bool = False
+    is_step: bool = False  # it calls `backward()` itself
 
     def directions(self) -> Iterator[tuple[str, Callable[[], Any]]]:
         """Yield each direction's name and work, which must be done before the next is asked for."""
         returned: list[Any] = []
 
-        def forward() -> None:
-            with torch.set_grad_enabled(self.backward):
+        def forward() -> Any:
+            with torch.set_grad_enabled(self.backward or self.is_step):
                 returned[:] = [self.function(*self.args, **self.kwargs)]  # timing repeats this
+            return returned
 
         yield "forward", forward
-        if not self.backward:
+        if self.is_step or not self.backward:
             return
         outputs = [each for each in tree_flatten(returned)[0] if getattr(each, "requires_grad", 0)]
         if not outputs:
@@ -43,14 +45,14 @@ class Call:
             )
         leaves, gradients = _leaves(outputs), [torch.randn_like(each) for each in outputs]
 
-        def backward() -> None:
+        def backward() -> Any:
             with torch.autograd.set_multithreading_enabled(False):
-                torch.autograd.grad(outputs, leaves, gradients, allow_unused=True)
+                return torch.autograd.grad(outputs, leaves, gradients, allow_unused=True)
 
         yield "backward", backward
 
 
-def first_pass(call: Call, before: Callable[[str], None] = lambda name: None) -> dict[str, Planned]:
+def first_pass(call: Call, before: Callable[[str], None]) -> dict[str, Planned]:
     """Run each direction once, so that it compiles. Return what Inductor planned for it."""
     planned = {}
     for name, work in call.directions():
@@ -76,13 +78,13 @@ def watch(call: Call, planned: dict[str, Planned], log: AtenLog) -> dict[str, Ba
             totals[name] += [] if us is None else [us]
             triton_launches[name] = UncompiledKernel.launches
     if is_timed:
-        return {name: _measured(passes[name], totals[name]) for name in passes}
+        return {name: measured(passes[name], totals[name]) for name in passes}
     return {
         name: _with_triton(passes[name][0], triton_launches[name], planned[name]) for name in passes
     }
 
 
-def _measured(passes: Sequence[Sequence[BaselineOp]], totals: Sequence[float]) -> BaselineRun:
+def measured(passes: Sequence[Sequence[BaselineOp]], totals: Sequence[float]) -> BaselineRun:
     def with_median(op: BaselineOp, *later: BaselineOp) -> BaselineOp:
         return replace(op, us=timing.median_us(each.us for each in (op, *later)))
 
@@ -111,8 +113,8 @@ def _leaves(outputs: Sequence[Any]) -> list[Any]:
     nodes = [each.grad_fn for each in outputs if each.grad_fn]
     seen = set(nodes)
     for node in nodes:
-        new = {earlier for earlier, _ in node.next_functions if earlier} - seen
-        seen |= new
+        new = [each for each in dict(node.next_functions) if each and each not in seen]
+        seen.update(new)
         nodes += new
     leaves = [each for each in outputs if each.is_leaf]
     return leaves + [node.variable for node in nodes if hasattr(node, "variable")]

@@ -10,13 +10,14 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
 
-from fusionlab.errors import FusionError
+from fusionlab.errors import NO_TRITON, FusionError
 from fusionlab.results.hardware import SECTOR_BYTES
 from fusionlab.worker.execution import lazy
 from fusionlab.worker.gpu import device
@@ -39,19 +40,25 @@ class UncompiledKernel:
     """Stands in for a Triton kernel on a virtual GPU, and counts its launches."""
 
     launches = 0
+    # It takes the tensors that are read and written, and those that are only looked up.
+    on_launch: Callable[[list[Any], list[Any], list[Any]], None] | None = None
 
     def __init__(self, source: str) -> None:
         parameters = re.search(
             r"@triton\.jit\s+def \w+\(([^)]*)", source[source.rfind("@triton.jit") :]
         )
-        self._parameters = parameters[1].split(",") if parameters else []
+        self._names = [each.strip() for each in parameters[1].split(",")] if parameters else []
+        loads = re.findall(r"tl\.load\((\w+) \+ ([^,]*)", source)
+        self._tables = {name for name, _ in loads} - {name for name, at in loads if "tmp" not in at}
 
     def run(self, *args: Any, **kwargs: Any) -> None:
         UncompiledKernel.launches += 1
-        only_read = {
-            i for i, name in enumerate(self._parameters) if name.strip().startswith("in_ptr")
-        }
-        lazy.lose([each for i, each in enumerate(args) if i not in only_read], lazy.NO_TRITON)
+        named = list(zip(chain(self._names, repeat("")), args, strict=False))
+        written = [each for name, each in named if not name.startswith("in_ptr")]
+        lazy.lose(written, NO_TRITON)
+        if on_launch := UncompiledKernel.on_launch:
+            read = [x for name, x in named if name.startswith("in_") and name not in self._tables]
+            on_launch(read, written, [x for name, x in named if name in self._tables])
 
 
 def import_before_forking() -> None:
@@ -70,9 +77,11 @@ def require_known_version() -> None:
 @contextlib.contextmanager
 def usable() -> Iterator[None]:
     """Make Inductor work in this fork. On a virtual GPU it writes its kernels, but builds none."""
+    from torch._dynamo.variables.optimizer import OptimizerVariable
     from torch._functorch import config as autograd_config
     from torch._inductor import config
     from torch._inductor.async_compile import AsyncCompile
+    from torch._inductor.constant_folding import ConstantFolder
 
     config.compile_threads = 1
     config.fx_graph_cache = autograd_config.enable_autograd_cache = False  # a hit plans nothing
@@ -83,6 +92,9 @@ def usable() -> Iterator[None]:
         return
     _skip_tritons_extension()
     AsyncCompile.triton = lambda self, name, source, *args, **kwargs: UncompiledKernel(source)
+    if lazy.current:  # these compute on the GPU, with dispatch modes off
+        OptimizerVariable.call_method = lazy.current.within(OptimizerVariable.call_method)
+        ConstantFolder.run = lazy.current.within(ConstantFolder.run)
     config.shape_padding = False  # it decides by timing products
     with tempfile.TemporaryDirectory(prefix="fusionlab-inductor-") as folder:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder

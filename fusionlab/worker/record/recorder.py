@@ -17,6 +17,7 @@ from fusionlab import limits
 from fusionlab.errors import FusionError, unknown_name
 from fusionlab.ir import dtypes
 from fusionlab.ir.ops import PRODUCTS
+from fusionlab.ir.places import Place, fields_of
 from fusionlab.ir.program import Arg, DType, Op, Output, Program, Ref, Value
 from fusionlab.results.answers import Recording
 from fusionlab.worker.compat import spellings
@@ -215,7 +216,7 @@ class Recorder:
         if len(recorded.ops) >= limits.OPS:
             raise FusionError(f"the fusion has more than {limits.OPS:,} ops, which is the limit")
         keywords = {key: self._to_arg(arg) for key, arg in kwargs.items()}
-        op = Op(name, self._to_arg(args), keywords, line=self._current_line())
+        op = Op(name, self._to_arg(args), keywords, **fields_of(self._current_place()))
         try:
             returned = frontend.call(recorded.real, op)
         except RuntimeError as error:
@@ -236,8 +237,8 @@ class Recorder:
         recorded.real.add(recorded.ops[-1], returned)
         return type(returned)(proxies) if returns_sequence else proxies[0]
 
-    def _current_line(self) -> int | None:
-        return user_file.current_line()
+    def _current_place(self) -> Place:
+        return Place(user_file.current_line())
 
     def _require_open(self) -> None:
         if not self._is_open:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from fusionlab.analysis import budget
+from fusionlab.errors import NO_TRITON
 from fusionlab.ir.program import DRAW_SUFFIX, Program, TensorInput
 from fusionlab.results.answers import Recording
 from fusionlab.worker.execution import aten, lazy
@@ -71,7 +72,7 @@ class _Saver:
             if (work := length + session.pending.work_for(buffers)) > self._work_left:
                 return None
             self._work_left -= work
-            if (why := session.compute(buffers)) == lazy.NO_TRITON:
+            if (why := session.compute(buffers)) == NO_TRITON:
                 return None
             if why:
                 raise CannotCompute(why)

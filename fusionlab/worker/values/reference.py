@@ -64,6 +64,14 @@ def run_eager(program: Program, inputs: Sequence[Any], on_op: OnOp | None = None
     return _run(program, inputs, "cuda", _apply, on_op)
 
 
+def execute(program: Program, inputs: Sequence[Any], on_op: OnOp | None = None) -> list[Any]:
+    """Run it in eager PyTorch, and write its updates. Return the other outputs."""
+    outputs, updates = run_eager(program, inputs, on_op), program.updates
+    for output, position in updates.items():
+        inputs[position].copy_(outputs[output])
+    return [each for output, each in enumerate(outputs) if output not in updates]
+
+
 def run(
     program: Program,
     inputs: Sequence[Any],

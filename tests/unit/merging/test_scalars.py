@@ -6,7 +6,7 @@ from support.results import result
 
 from fusionlab.ir.program import DType, ScalarInput
 from fusionlab.results.result import Launch
-from fusionlab.search.merge import free_scalars
+from fusionlab.search.merger import free_scalars
 
 USES = {
     "a factor": (lambda s, x, n: s.op("mul", x, s.scalar("neg", n)), True),

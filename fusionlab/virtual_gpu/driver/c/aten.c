@@ -136,6 +136,8 @@ int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void 
   return CUBLAS_OK;
 }
 
+void fusionlab_record_library_call(const char *name) { record_library_call(strdup(name)); } /* cuDNN's */
+
 #define RECORDED(call) \
   int call(void *handle) { return record_library_call(#call), execute_library_call(#call), CUBLAS_OK; }
 #define RECORDED_FOR_TYPE(T)                                                                 \

@@ -17,6 +17,7 @@ char fusionlab_nvrtc_folder[PATH_MAX];
 bool fusionlab_keeps_source;
 
 enum { NAME, PTX, CUBIN, PARTS };
+enum { MAX_INCLUDES = 32 };
 
 typedef struct {
   char *bytes;
@@ -150,8 +151,22 @@ int nvrtcAddNameExpression(void *program, const char *name) {
   return CALL(CALLERS_NVRTC, nvrtcAddNameExpression, program, name);
 }
 
-int nvrtcCompileProgram(void *program, int count, const char *const *options) {
-  char path[PATH_MAX + 32];
+/* For a scan or a sort, nvFuser names the system's toolkit, whichever CUDA that is. The toolchain's own
+ * headers are in FUSIONLAB_NVRTC_INCLUDES, as one option on each line. Returns the new count. */
+static int with_own_headers(int count, const char *const *given, const char **options, char *own) {
+  int kept = 0;
+  for (int i = 0; i < count; i++)
+    if (!own || !starts_with(given[i], "-I/usr/local/cuda/")) options[kept++] = given[i];
+  if (kept < count)
+    for (char *each; (each = strsep(&own, "\n")) && kept < count + MAX_INCLUDES;) options[kept++] = each;
+  return kept;
+}
+
+int nvrtcCompileProgram(void *program, int count, const char *const *given) {
+  char path[PATH_MAX + 32], *includes = getenv("FUSIONLAB_NVRTC_INCLUDES");
+  const char *options[count + MAX_INCLUDES];
+  includes = includes && *includes ? strdupa(includes) : NULL;
+  count = with_own_headers(count, given, options, includes);
   if (kept_source) put_options_before_source(count, options);
   for (int i = 0; i < count; i++) /* the dumps turn ptxas's log on, which changes no code */
     if (strcmp(options[i], "--ptxas-options") && strcmp(options[i], "--verbose")) add_to_key(options[i]);

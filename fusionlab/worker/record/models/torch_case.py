@@ -1,5 +1,6 @@
 """Calling a @torch_case, for its callable and its inputs."""
 
+import random
 from dataclasses import replace
 from typing import Any
 
@@ -8,19 +9,61 @@ from torch.utils._pytree import tree_flatten, tree_map
 
 from fusionlab.cases import Case
 from fusionlab.errors import FusionError
-from fusionlab.jobs import CaseChoice
+from fusionlab.jobs import CaseChoice, ModelJob
+from fusionlab.worker.execution import lazy
 from fusionlab.worker.gpu.tensors import torch_dtype
 from fusionlab.worker.pytorch.calls import Call
 from fusionlab.worker.record import case_file
+from fusionlab.worker.record.models import compiling, places
 
-_MARKS_OF_DYNAMO = {"_torchdynamo_orig_callable", "dynamo_ctx", "last_backward_traces"}
+_MARKS_OF_DYNAMO = {"_torchdynamo_orig_callable", "dynamo_ctx"}
 _IS_COMPILED = (
-    "return the plain module or function, not one from torch.compile or thunderfx: "
-    "fusionlab gives it to thunder.jit, and with --against compile to torch.compile"
+    "return the plain module or function, not one from torch.compile: "
+    "fusionlab gives it to Thunder, and with --against compile to torch.compile"
 )
 
 
-def call_of(case: Case, choice: CaseChoice) -> Call:
+class Model:
+    """One variant of a @torch_case. It is made anew for each use, from the same random numbers."""
+
+    def __init__(self, job: ModelJob[Any], definition: type | None = None) -> None:
+        with places.watching_modules():
+            self._case = case_file.load_cases(job, definition)[job.case.index]
+        self._choice, self.is_step = job.case, job.is_step
+        self._states = random.getstate(), torch.get_rng_state(), torch.cuda.get_rng_state()
+        lazy.require_launches()
+
+    def as_given(self) -> Call:
+        setters = random.setstate, torch.set_rng_state, torch.cuda.set_rng_state
+        for set_state, state in zip(setters, self._states, strict=True):
+            set_state(state)
+        with places.watching_modules():
+            call = _call_of(self._case, self._choice)
+        places.name_modules(compiling.plain(call.function))
+        return replace(call, is_step=self.is_step)
+
+    def plain(self) -> Call:
+        call = self.as_given()
+        return replace(call, function=compiling.plain(call.function))
+
+    def compiled(self, tracer: str | None, *transforms: Any) -> Call:
+        """Without a tracer, it is the user's own, or else thunder.jit."""
+        call = self.as_given()
+        return replace(call, function=compiling.compiled(call.function, tracer, *transforms))
+
+    def run_plain(self) -> None:
+        """Raise the errors that it has without Thunder, and learn whether it is a training step."""
+        call = self.plain()
+        try:
+            next(call.directions())[1]()
+        except RuntimeError as error:
+            if call.backward or call.is_step or "does not require grad" not in str(error):
+                raise
+            self.is_step = True
+            self.run_plain()
+
+
+def _call_of(case: Case, choice: CaseChoice) -> Call:
     """Return what a variant returns. Its inputs are a list, a dict of keywords, or one tensor."""
     line = case_file.line_of(case)
     match case.function(**case_file.arguments(case, choice)):
@@ -40,15 +83,6 @@ def call_of(case: Case, choice: CaseChoice) -> Call:
     if isinstance(function, torch.nn.Module) and any(p.is_cpu for p in function.parameters()):
         raise FusionError("its module's parameters are on the CPU: call .cuda() on it", line)
     return _retyped(call, torch_dtype(choice.retype_to)) if choice.retype_to else call
-
-
-def is_jitted(function: Any) -> bool:
-    """Whether the user has called thunder.jit, as one does to give it options."""
-    return hasattr(function, "_lc_cd")
-
-
-def without_thunder(call: Call) -> Call:
-    return replace(call, function=call.function._lc_cd.fn) if is_jitted(call.function) else call  # type: ignore[attr-defined]
 
 
 def _retyped(call: Call, dtype: Any) -> Call:

@@ -1,107 +1,110 @@
-"""Thunder's traces: keeping the user's line on each op, and reading what follows each region."""
+"""Thunder's traces: keeping each op's place, and telling which of their ops is running.
+
+The private names here are those of Thunder 0.2.6.
+"""
 
 import contextlib
+import inspect
+import io
 import linecache
 import re
-import sys
-import traceback
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
-from unittest import mock
 
-import torch
-
+from fusionlab.ir.places import Place, fields_of
 from fusionlab.results.result import RegionEnd
-from fusionlab.worker.record import user_file
+from fusionlab.worker.record.models import places
+from fusionlab.worker.record.models.places import Frame
 
 _BOOKKEEPING = ("unpack", "python_", "del", "clear_", "return")
-_FIRST_RESULT = re.compile(r"[\s(\[_,]*?(\w\w+)\b[^=#]*= ")
+_FIRST_RESULT = re.compile(r"[\s(\[_,]*?(\w+(?<!\b_))\b[^=#]*= ")
 
 _replaced: list[Any] = []  # the ops that Thunder is now turning into others, the innermost last
 _producers: dict[int, Any] = {}  # of the variables that those became, by their ids
-_made_at: dict[int, int | None] = {}  # the line of each module, by its id
+compiled: dict[str, "Trace"] = {}  # by the file names of their code
 
 
-def last(jitted: Any) -> dict[str, Any]:
-    """Return the trace that each direction executes."""
-    import thunder
+@dataclass(frozen=True)
+class Trace:
+    """One that Thunder executes, with the options that it was compiled under."""
 
-    traces = {"forward": thunder.last_traces(jitted)[-1]}
-    if backward := thunder.compile_stats(jitted).last_backward_traces:
-        traces["backward"] = backward[-1]
-    return traces
+    ops: list[Any]
+    options: dict[str, Any]
 
+    @cached_property
+    def producers(self) -> dict[str, Any]:
+        return {result.name: op for op in reversed(self.ops) for result in op.flat_proxy_outs}
 
-def region_ends(jitted: Any, trace: Any) -> Iterator[RegionEnd | None]:
-    """Yield what ended each region. That is known where a region is a run of consecutive ops."""
-    is_known = jitted._lc_cd.compile_options.get("fusion_type", "consecutive") == "consecutive"
-    steps = [op for op in trace.bound_symbols if not op.sym.name.startswith(_BOOKKEEPING)]
-    for step, following in pairwise([*steps, None]):
-        if not _is_region(step):
-            continue
-        if not is_known or (following and _is_region(following)):
-            yield None
-        elif following is None:
-            yield RegionEnd()
-        else:
-            executor = following.sym.executor
-            yield RegionEnd(following.sym.name, line_of(following), executor and executor.name)
+    def end_of(self, region: Any) -> RegionEnd | None:
+        """Return what ended a region. That is known where a region is a run of consecutive ops."""
+        if self.options.get("fusion_type", "consecutive") != "consecutive":
+            return None
+        later = self.ops[[id(op) for op in self.ops].index(id(region)) + 1 :]
+        following = next((op for op in later if not op.sym.name.startswith(_BOOKKEEPING)), None)
+        if following is None:
+            return RegionEnd()
+        if following.sym.is_fusion and following.sym.executor is region.sym.executor:
+            return None
+        executor = following.sym.executor
+        place = fields_of(place_of(following) or Place())
+        return RegionEnd(following.sym.name, executor=executor and executor.name, **place)
 
+    def only_saved(self, region: Any) -> set[int]:
+        """Return the positions of a region's outputs that only the backward pass takes."""
+        from thunder.core.pytree import tree_flatten
 
-def lines_by_result(traces: dict[str, Any]) -> dict[tuple[str, str], int | None]:
-    """Return the user's line of each variable, by the trace's function and the variable's name."""
-    return {
-        (trace.siginfo().name, result.name): line_of(op)
-        for trace in traces.values()
-        for op in reversed(trace.bound_symbols)
-        for result in op.flat_proxy_outs
-    }
-
-
-def running_statement() -> tuple[str, str]:
-    """Return the name of the trace that is running, and of the variable that it now computes."""
-    for frame, number in traceback.walk_stack(sys._getframe()):
-        if frame.f_code.co_filename.startswith("thunder."):
-            result = _FIRST_RESULT.match(linecache.getline(frame.f_code.co_filename, number))
-            return frame.f_code.co_name, result[1] if result else ""
-    return "", ""
+        *others, last = (op for op in self.ops if op.sym.name != "del")
+        if len(last.args) != 2 or not isinstance(last.args[0], dict):
+            return set()
+        used = [*tree_flatten(last.args[0])[0], *(x for op in others for x in op.flat_proxy_args)]
+        names = {getattr(each, "name", None) for each in used}
+        return {i for i, each in enumerate(region.flat_proxy_outs) if each.name not in names}
 
 
-def _is_region(op: Any) -> bool:
-    return bool(op.sym.name.startswith("nvFusion"))
+def running(frames: Iterable[Frame]) -> tuple[Trace, Any] | None:
+    """Return the outermost trace that these frames execute, with its current op."""
+    for frame in reversed(list(frames)):
+        if trace := compiled.get(frame.file):
+            result = _FIRST_RESULT.match(linecache.getline(frame.file, frame.line or 0))
+            op = result and trace.producers.get(result[1])
+            return (trace, op) if op else None
+    return None
 
 
-def line_of(op: Any) -> int | None:
-    """Return the user's line of one of Thunder's bound symbols, or of its first part with one."""
-    if op.source_filename == user_file.path and op.source_positions:
-        return op.source_positions.lineno  # type: ignore[no-any-return]
-    return next(filter(None, map(line_of, op.subsymbols)), None)
+def place_of(op: Any) -> Place | None:
+    """Return the place of one of Thunder's bound symbols, or of its first part with one."""
+    own: Place | None = getattr(op.source_positions, "place", None)
+    return own or next(filter(None, map(place_of, op.subsymbols)), None)
 
 
-def current_line() -> int | None:
-    """Return the line of the op that Thunder is now translating."""
-    return line_of(_replaced[-1]) if _replaced else None
+def current_place() -> Place | None:
+    """Return the place of the op that Thunder is now translating."""
+    return place_of(_replaced[-1]) if _replaced else None
 
 
-@contextlib.contextmanager
-def watching_modules() -> Iterator[None]:
-    """Note the user's line that makes each module within the block."""
-    initialize = torch.nn.Module.__init__
+@cache
+def watch() -> None:
+    """Note each trace that is compiled, and keep places. Thunder itself loses most of them."""
+    from thunder.core.compile_data import get_compile_data
+    from thunder.core.trace import TraceCtx
 
-    def initialize_and_note(module: Any, *args: Any, **kwargs: Any) -> None:
-        initialize(module, *args, **kwargs)
-        _made_at[id(module)] = user_file.current_line()
+    make_callable = TraceCtx.python_callable
 
-    with mock.patch.object(torch.nn.Module, "__init__", initialize_and_note):
-        yield
+    def make_and_note(trace: Any, **options: Any) -> Any:
+        with contextlib.redirect_stdout(io.StringIO()):  # it prints all of a trace that fails
+            function = make_callable(trace, **options)
+        given = getattr(get_compile_data(), "compile_options", {})
+        compiled[inspect.unwrap(function).__code__.co_filename] = Trace(trace.bound_symbols, given)
+        return function
+
+    TraceCtx.python_callable = make_and_note
+    _keep_places()
 
 
-def keep_lines() -> None:
-    """Make Thunder keep the user's line on each op. By itself it loses most, above all backward.
-
-    The private names here are those of 0.2.6.
-    """
+def _keep_places() -> None:
+    from thunder.core.codeutils import Positions
     from thunder.core.interpreter import InterpreterRuntimeCtx
     from thunder.core.symbol import BoundSymbol, Symbol
     from thunder.core.trace_interpreter import TraceSubstitutionProcessor
@@ -109,6 +112,15 @@ def keep_lines() -> None:
 
     rewrite, bind, copy = TraceSubstitutionProcessor.__call__, Symbol.bind, BoundSymbol.from_bsym
     get_translator = nvfuserex_impl.get_translator
+
+    class WithPlace(Positions):  # type: ignore[misc]
+        place: Place
+
+    def locate(interpreter: Any) -> tuple[str | None, Any]:
+        place = places.of_frames(map(_interpreted, reversed(interpreter.frame_stack)))
+        positions = WithPlace()
+        positions.place = place
+        return place.file, positions if place.file else None
 
     def rewrite_and_note(processor: Any) -> Any:
         process = processor.process_bsym
@@ -128,7 +140,7 @@ def keep_lines() -> None:
             _producers.update({id(each): op for each in op.flat_proxy_outs})
         return op
 
-    def copy_with_line(op: Any, **changes: Any) -> Any:
+    def copy_with_place(op: Any, **changes: Any) -> Any:
         if not changes.get("source_filename"):
             changes = {key: each for key, each in changes.items() if not key.startswith("source_")}
         return copy(op, **changes)
@@ -136,9 +148,9 @@ def keep_lines() -> None:
     def translator_of(op: Any) -> Any:
         return _replacing(op)(get_translator(op))
 
-    InterpreterRuntimeCtx.get_current_user_source_location = _innermost_in_users_file
+    InterpreterRuntimeCtx.get_current_user_source_location = locate
     TraceSubstitutionProcessor.__call__ = rewrite_and_note
-    Symbol.bind, BoundSymbol.from_bsym = bind_and_inherit, copy_with_line
+    Symbol.bind, BoundSymbol.from_bsym = bind_and_inherit, copy_with_place
     nvfuserex_impl.get_translator = translator_of
 
 
@@ -151,17 +163,10 @@ def _replacing(op: Any) -> Iterator[None]:
         _replaced.pop()
 
 
-def _innermost_in_users_file(interpreter: Any) -> tuple[str | None, Any]:
-    """Return the innermost place in the user's file, or else where it made the running module."""
-    from thunder.core.codeutils import Positions
+def _interpreted(frame: Any) -> Frame:
+    """Describe a frame of Thunder's own Python interpreter."""
     from thunder.core.interpreter import unwrap
 
-    frames = interpreter.frame_stack[::-1]
-    for frame in frames:
-        if frame.code.co_filename == user_file.path:
-            return user_file.path, frame.positions
-    for frame in frames:
-        is_method = frame.code.co_name == "forward" and frame.localsplus
-        if is_method and (line := _made_at.get(id(unwrap(frame.localsplus[0])))):
-            return user_file.path, Positions(line, line, 0, 0)
-    return None, None
+    is_method = frame.code.co_varnames[:1] == ("self",) and frame.localsplus
+    owner = unwrap(frame.localsplus[0]) if is_method else None
+    return Frame(frame.code.co_filename, frame.positions and frame.positions.lineno, owner)

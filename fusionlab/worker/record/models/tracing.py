@@ -1,117 +1,207 @@
-"""Running a @torch_case under thunder.jit: once to record its regions, and once to see the rest."""
+"""Running a @torch_case under Thunder: to record its regions, and then to watch a steady call."""
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+import torch
+
 from fusionlab.errors import FusionError
+from fusionlab.ir.places import Place
 from fusionlab.ir.program import Program, definition_key
-from fusionlab.jobs import Directions, TraceModel
-from fusionlab.results.answers import TracedDirection, TracedRegion
-from fusionlab.worker import failures
+from fusionlab.jobs import TraceModel
+from fusionlab.merging.transform import key_of
+from fusionlab.results.answers import BaselineRun, TracedDirection, TracedModel, TracedRegion
+from fusionlab.results.merged import Module
+from fusionlab.results.result import DIRECTIONS, FORWARD, THUNDER_JIT, THUNDERFX, RegionEnd, Tracing
 from fusionlab.worker.execution import lazy
+from fusionlab.worker.execution.patches import hide_from_dynamo
+from fusionlab.worker.gpu import device, timing
 from fusionlab.worker.nvfuser.loading import load_frontend
+from fusionlab.worker.nvfuser.replay import infer_types
 from fusionlab.worker.pytorch import calls, inductor
-from fusionlab.worker.pytorch.aten_log import AtenLog
 from fusionlab.worker.pytorch.calls import Call
-from fusionlab.worker.record import case_file, saving, user_file
-from fusionlab.worker.record.models import torch_case, traces
+from fusionlab.worker.record import merged, saving
+from fusionlab.worker.record.models import compiling, places, traces
+from fusionlab.worker.record.models.step_log import StepLog, Watched
+from fusionlab.worker.record.models.torch_case import Model
 from fusionlab.worker.record.recorder import Recorder
 from fusionlab.worker.record.scripts.call_log import call_key
+from fusionlab.worker.values import reference
+
+_MAX_CALLS_TO_SETTLE = 4  # an optimizer's second step is compiled anew, as it has a state by then
+_NEVER_STEADY = (
+    "each of its calls is compiled anew, as where a Python number or a size changes with each. "
+    "Keep that number in a tensor"
+)
 
 
 @dataclass
 class RegionLog:
     send: Callable[[TracedRegion], None]
     save_inputs_in: str | None
-    aten_log: AtenLog
-    direction: str = ""
-    calls: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    steps: StepLog = field(default_factory=StepLog)
+    keys: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))  # Thunder's
+    is_executing: bool = False  # so that an error is nvFuser's
+    failed: set[int] = field(default_factory=set)  # the regions that nvFuser raised on
     _known: dict[Hashable, tuple[int, Any]] = field(default_factory=dict)
 
-    def add(self, fd: Recorder, program: Program, given: Sequence[Any]) -> Any:
-        """Count a region, and send it if it is new. Return the real definition of its first."""
-        key = (self.direction, definition_key(program), call_key(program))
-        calls = self.calls[self.direction]
+    def add(
+        self, fd: Recorder, program: Program, given: Sequence[Any], module: Module | None
+    ) -> tuple[int, Any]:
+        """Send a region if it is new. Return its number, and the real definition of its first."""
+        direction = self.steps.direction
+        key = (direction, definition_key(program), call_key(program), module and module.variable)
         if key not in self._known:
-            number = len(set(calls))
             recording = saving.save(fd._recording(program), given, self.save_inputs_in)
-            self.send(TracedRegion(self.direction, number, recording))
-            self._known[key] = number, fd._recorded.real.fd
-        number, real = self._known[key]
-        calls.append(number)
-        return real
+            self.send(TracedRegion(direction, len(self._known), recording, module))
+            self._known[key] = len(self._known), fd._recorded.real.fd
+        return self._known[key]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._known
+
+
+@dataclass(frozen=True)
+class _Call:
+    number: int  # of its region
+    real: Any  # the definition that executes it
+    program: Program
+    end: RegionEnd | None
 
 
 class RegionDefinition(Recorder):
     """The `FusionDefinition` that Thunder gets, which records each distinct region."""
 
     log: ClassVar[RegionLog]  # set before Thunder is imported
-    _first_call: tuple[Any, Program] | None = None
 
     def execute(self, inputs: Sequence[Any], **options: Any) -> Any:
-        with self.log.aten_log.left_out():
-            if self._first_call is None:
-                program = self._program_of_call(inputs, options)
-                self._first_call = self.log.add(self, program, inputs), program
-            real, program = self._first_call
-            with lazy.updating([inputs[position] for position in program.updates.values()]):
-                return load_frontend().execute(real, list(inputs), program)
+        self.log.is_executing = True
+        with self._logged(inputs, options) as (call, outputs):
+            if call.number not in self.log.failed:
+                try:
+                    outputs.extend(load_frontend().execute(call.real, list(inputs), call.program))
+                except RuntimeError:
+                    if reference.unsupported(call.program):
+                        raise
+                    self.log.failed.add(call.number)
+            if call.number in self.log.failed:  # its own result has the error; the model goes on
+                outputs.extend(reference.execute(infer_types(call.program), inputs))
+        self.log.is_executing = False
+        return outputs
 
-    def _current_line(self) -> int | None:
-        return traces.current_line()
+    @contextlib.contextmanager
+    def _logged(
+        self, inputs: Sequence[Any], options: dict[str, Any], module: Module | None = None
+    ) -> Iterator[tuple[_Call, list[Any]]]:
+        """Note a call of this region. The block makes it, and puts its outputs in the list."""
+        steps, known = self.log.steps, vars(self).setdefault("_calls", {})
+        key = (module is None, *((x.shape, x.stride()) for x in inputs if torch.is_tensor(x)))
+        if key not in known:
+            with steps.at(steps.next_position()):
+                known[key] = self._first_call(inputs, options, module)
+        call = known[key]
+        updated = [inputs[position] for position in call.program.updates.values()]
+        with (
+            steps.region(call.number, call.end, inputs, updated) as outputs,
+            lazy.updating(updated),
+        ):
+            yield call, outputs
+
+    def _first_call(
+        self, inputs: Sequence[Any], options: dict[str, Any], module: Module | None
+    ) -> _Call:
+        program, end = self._program_of_call(inputs, options), None
+        if running := traces.running(places.running()):
+            trace, region = running
+            program, end = program.with_saved(trace.only_saved(region)), trace.end_of(region)
+        number, real = self.log.add(self, program, inputs, module)
+        if running:
+            self.log.keys[number].add(key_of(region))
+        return _Call(number, real, program, end)
+
+    def _current_place(self) -> Place:
+        return traces.current_place() or Place()
 
 
-def run(job: TraceModel, send: Callable[[TracedRegion], None]) -> Directions:
-    line_of: dict[tuple[str, str], int | None] = {}
-    aten_log = AtenLog(lambda: line_of.get(traces.running_statement()))
-    log = RegionDefinition.log = RegionLog(send, job.save_inputs_in, aten_log)
-    with traces.watching_modules():
-        case = case_file.load_cases(job, RegionDefinition)[job.case.index]
-        plain = torch_case.call_of(case, job.case)
-    lazy.require_launches()
-    call = replace(plain, function=_jitted(plain.function))
+@contextlib.contextmanager
+def _merged_region(fusion: Any, module: Module, inputs: Sequence[Any]) -> Iterator[list[Any]]:
+    """Note a call of a merged module as a region. Thunder's own definition has its ops' places."""
+    running = traces.running(places.running())
+    if running and running[1].sym.is_fusion:
+        (wrapper,) = running[1]._call_ctx.values()
+        fd = wrapper.get_fd(wrapper.to_descriptors(inputs))
+    else:
+        fd = fusion._definition
+    with fd._logged(inputs, fusion.nvfuser_options, module) as (_, outputs):
+        yield outputs
+
+
+def run(job: TraceModel, send: Callable[[TracedRegion], None]) -> TracedModel:
+    log = RegionDefinition.log = RegionLog(send, job.save_inputs_in)
+    merged.watch(_merged_region)
+    model = Model(job, RegionDefinition)
+    hide_from_dynamo(RegionDefinition.execute, inductor.UncompiledKernel.run)
     with inductor.usable():  # Thunder gives it some ops, such as cross entropy
         if job.avoids_triton:
             inductor.replace_by_eager()
-        try:
-            planned = calls.first_pass(call, lambda name: setattr(log, "direction", name))
-        except Exception as error:
-            if log.calls or isinstance(error, FusionError):
-                raise
-            raise _not_traced(error, plain) from None
-        if job.avoids_triton:
-            return ()
-        last = traces.last(call.function)
-        line_of |= traces.lines_by_result(last)
-        watched = calls.watch(call, planned, aten_log)
-    directions = []
-    for name, outside in watched.items():
-        numbers = tuple(log.calls[name])
-        ends = tuple(traces.region_ends(call.function, last[name])) if name in last else ()
-        ends = ends if len(ends) == len(numbers) else (None,) * len(numbers)
-        directions.append(TracedDirection(name, numbers, ends, outside))
-    return tuple(directions)
+        inductor.UncompiledKernel.on_launch = log.steps.on_triton
+        call, tracing = _first_call(model, job.tracer, log)
+        passes = _steady_passes(call, log.steps)
+    names = [name for name in DIRECTIONS if name in passes[0]] or [FORWARD]
+    return TracedModel(
+        replace(tracing, graphs=len(compiling.graphs) or 1, breaks=tuple(compiling.graph_breaks)),
+        model.is_step,
+        tuple(_direction(name, [each.get(name, Watched()) for each in passes]) for name in names),
+        {number: tuple(sorted(keys)) for number, keys in log.keys.items()},
+        compiling.notes(),
+    )
 
 
-def _jitted(function: Any) -> Any:
-    import thunder
-
-    if thunder.nvfuser_executor is None:
-        raise FusionError(f"Thunder {thunder.__version__} does not take this nvFuser")
-    with contextlib.suppress(ImportError, AttributeError):  # a user's own Thunder may differ
-        traces.keep_lines()
-    return function if torch_case.is_jitted(function) else thunder.jit(function)
-
-
-def _not_traced(error: Exception, plain: Call) -> Exception:
-    """Return the error of plain PyTorch if that fails too, and else one that blames Thunder."""
-    failure = failures.describe(error, user_file.path)
+def _first_call(model: Model, tracer: str | None, log: RegionLog) -> tuple[Call, Tracing]:
+    """Run it with thunder.jit if that can trace it, and else with thunderfx."""
+    call, was_step = model.compiled(tracer), model.is_step
+    tracer = compiling.tracer_of(call.function) or THUNDER_JIT
     try:
-        next(torch_case.without_thunder(plain).directions())[1]()
-    except Exception as own_error:
-        return own_error
-    cause = failure.message.partition("\n")[0]
-    return FusionError(f"Thunder cannot trace this: {cause}", failure.line)
+        for log.steps.pass_name, work in call.directions():
+            work()
+        return call, Tracing(tracer)
+    except Exception as error:
+        if isinstance(error, FusionError) or log.is_executing:
+            raise
+        failure = error
+    model.run_plain()
+    if tracer == THUNDER_JIT and log.is_empty:
+        call, tracing = _first_call(model, THUNDERFX, log)
+        return call, replace(tracing, jit_error=compiling.first_line(failure))
+    if model.is_step != was_step:
+        return _first_call(model, tracer, log)
+    raise compiling.thunders_error(failure, tracer)
+
+
+def _steady_passes(call: Call, steps: StepLog) -> list[dict[str, Watched]]:
+    """Watch calls in which nothing is compiled: one, or several where time is measured."""
+    is_timed = device.abilities.measures_time
+    flush = timing.l2_flusher() if is_timed else lambda: None
+    passes: list[dict[str, Watched]] = []
+    unsteady = 0
+    while len(passes) < (timing.WATCHED_PASSES if is_timed else 1):
+        compiles, watched = compiling.count(), dict[str, Watched]()
+        for steps.pass_name, work in call.directions():
+            flush()
+            watched |= steps.watch_pass(work)
+        passes = [*passes, watched] if compiling.count() == compiles else []
+        if (unsteady := unsteady + (not passes)) > _MAX_CALLS_TO_SETTLE:
+            raise FusionError(_NEVER_STEADY)
+    return passes
+
+
+def _direction(name: str, passes: Sequence[Watched]) -> TracedDirection:
+    outside = BaselineRun(tuple(passes[0].outside), None)
+    if device.abilities.measures_time:
+        totals = [each.us for each in passes if each.us is not None]
+        outside = calls.measured([each.outside for each in passes], totals)
+    return TracedDirection(name, tuple(passes[0].regions), outside)

@@ -24,6 +24,7 @@ from fusionlab.worker.record.declared_inputs import (
     for_symbolic_inputs,
     require_match,
 )
+from fusionlab.worker.record.merged import watch as watch_merged
 from fusionlab.worker.record.scripts import harness, merged, profiling
 from fusionlab.worker.record.scripts.call_log import CallLog
 from fusionlab.worker.record.scripts.definition import FusionDefinition, OldFusionDefinition
@@ -57,7 +58,7 @@ def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
         lazy.current.on_refusal = lambda error: proxies.refused.add(str(error))
     unseen = Unseen(script)
     unseen.watch()
-    merged.watch()
+    watch_merged(merged.reported)
     stop, tested = _run_with_tests(script, module)
     # Its functions may be meant for a child process, which gives them other arguments.
     if (
