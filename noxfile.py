@@ -3,6 +3,7 @@
 import csv
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import nox
@@ -17,6 +18,8 @@ with Path("fusionlab/targets/toolchains.csv").open() as table:
 PARTS = Path(".nox/cuda-results")  # a folder for each toolchain
 ONE_VALUE_EACH = ["vocabulary=30522", "width=4096", "static=True"]  # so only toolchains vary
 FUSION_CASES = sorted(Path("cases").glob("*.py"))  # Thunder needs a newer torch than some have
+OWN_MODELS = ["cases/models/bart_attention.py", "cases/models/llama_layer.py"]
+HUGGING_FACE = ["cases/models/hugging_face.py", "--with", "transformers==5.27.1", "--gpu", "h100"]
 EXAMPLES = "reports/examples"
 EXAMPLE_CASES = ["cases/bart_attn.py", "cases/bert_layer.py", "cases/longformer_window.py"]
 
@@ -81,6 +84,20 @@ def reports(session):
     session.install("-e", ".")
     for file in EXAMPLE_CASES:
         session.run("fusionlab", "run", file, "--dtype", "half", "--out", EXAMPLES)
+    folder = Path(session.create_tmp())
+    session.run(
+        "fusionlab",
+        "run",
+        *HUGGING_FACE,
+        "-k",
+        "llama",
+        "--out",
+        folder,
+        "--json",
+        folder / "llama",
+    )
+    session.run("fusionlab", "report", folder / "llama", "--out", folder, "--name", "llama")
+    shutil.copy(folder / "llama.md", EXAMPLES)
 
 
 @nox.session
@@ -102,7 +119,18 @@ def models(session):
     """Run the PyTorch models of the cases, with their values and against torch.compile."""
     session.install("-e", ".")
     options = ["--gpu", "h100", "--values", "--against", "compile", "--out", session.create_tmp()]
-    session.run("fusionlab", "run", "cases/models", *options)
+    session.run("fusionlab", "run", *OWN_MODELS, *options)
+
+
+@nox.session
+def hugging_face(session):
+    """Run the six models of transformers with their values, and merge each."""
+    session.install("-e", ".")
+    folder = Path(session.create_tmp())
+    session.run("fusionlab", "run", *HUGGING_FACE, "--out", folder)
+    for name in ("bart", "bert", "longformer", "llama", "gpt2", "vit"):
+        output = folder / f"{name}_merged.py"
+        session.run("fusionlab", "merge", *HUGGING_FACE, "-k", name, "--output", output)
 
 
 @nox.session

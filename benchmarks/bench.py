@@ -31,6 +31,7 @@ from fusionlab.search.merge import merge
 from fusionlab.sources import files
 from fusionlab.targets import devices, pythons, recipes
 from fusionlab.targets.install import Installer
+from fusionlab.targets.target import open_targets
 from fusionlab.transforms.script import to_script
 
 HERE = Path(__file__).resolve().parent
@@ -60,6 +61,7 @@ SAMPLED = {
     "24 tensors concatenated": [TIMED, "-k", "concatenated", "--param", "tensors=24"],
 }
 COMMAND = [sys.executable, "-m", "fusionlab"]
+TRANSFORMERS = "transformers==5.27.1"
 ROUNDS = 5
 SEEDS = 100
 RESULTS = Path("results.json")
@@ -340,6 +342,22 @@ def branches():
     yield row("those whose module is wrong or refused / all", refused, SEEDS, 0, "")
 
 
+def llamas():
+    python, environment = toolchain()
+    request = Request.of([], packages=TRANSFORMERS, gpu="h100")
+    with open_targets(request, Listener()) as (target,):
+        path = os.pathsep.join([str(HERE.parent), target.python_path, target.thunder_folder()])
+    for layers in (1, 12):
+        options = "--with", TRANSFORMERS, "-k", "llama", "--param", f"layers={layers}"
+        plain = [python, HERE / "plain_thunderfx.py", str(layers)]
+        ours, theirs = medians(
+            partial(run, CASES / "models" / "hugging_face.py", *options),
+            partial(seconds, plain, environment | {"PYTHONPATH": path}),
+            rounds=3 if layers == 1 else 1,
+        )
+        yield row(f"Llama of {layers} / a plain call under `thunderfx`", ours, theirs, 2)
+
+
 def require_equal():
     if any(result.check.outcome != "equal" for result in saved.load(RESULTS).results):
         sys.exit("a variant's values were not checked")
@@ -370,7 +388,7 @@ BENCHMARKS = {
     each.__name__: each
     for each in (
         *(one, thirty, calls, log, large, sampling, memory, watch, searches, values),
-        *(merges, adamw, branches),
+        *(merges, adamw, branches, llamas),
     )
 }
 

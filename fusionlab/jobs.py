@@ -15,6 +15,7 @@ from fusionlab.results.answers import (
     Executing,
     Failure,
     Machine,
+    NotTraced,
     Recording,
     RewriteCheck,
     ScriptEnd,
@@ -22,6 +23,7 @@ from fusionlab.results.answers import (
     ScriptNote,
     TracedModel,
     TracedRegion,
+    TracingBegins,
 )
 from fusionlab.results.hardware import Hardware
 from fusionlab.results.merged import ModelCheck, Trace
@@ -32,6 +34,7 @@ Event = TypeVar("Event")
 
 InputSizes = dict[str, tuple[Any, ...]]  # by position: a tensor's sizes, or a scalar's one value
 ScriptEvent = ScriptFusion | Executing | ScriptNote
+ModelEvent = TracingBegins | TracedRegion
 CompiledRuns = dict[str, BaselineRun]  # by the plans' names
 
 IMPORT_INDUCTOR = "FUSIONLAB_IMPORT_INDUCTOR"  # a worker with this variable does so as it starts
@@ -158,7 +161,9 @@ class ModelJob(CaseFileJob[Answer]):
 
 
 @dataclass(frozen=True)
-class TraceModel(StreamingJob[TracedModel, TracedRegion], ModelJob[TracedModel]):
+class TraceModel(
+    StreamingJob[TracedModel | NotTraced, ModelEvent], ModelJob[TracedModel | NotTraced]
+):
     """Run it under Thunder, and send each distinct region before it is executed."""
 
     save_inputs_in: str | None = None  # a folder

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from fusionlab.targets.target import Target
 
 _MARKS = ("case", "torch_case")
-_OPTIONS = ("gpu", "toolchain", "python", "values")
+_OPTIONS = ("gpu", "toolchain", "python", "packages", "values")
 _TARGETS = pytest.StashKey["list[Target]"]()
 
 
@@ -33,7 +33,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name in _OPTIONS:
         option = OPTIONS[name]
         action = {bool: "store_true", str: "store"}.get(option.kind, "append")
-        group.addoption(f"--fusionlab-{name}", action=action, default=None, help=option.help)
+        group.addoption(
+            f"--fusionlab-{option.flag.partition('/')[0].removeprefix('--')}",
+            action=action,
+            dest=f"fusionlab_{name}",
+            default=None,
+            help=option.help,
+        )
     off = {"action": "store_false", "dest": "fusionlab_values", "default": None}
     group.addoption("--fusionlab-no-values", **off, help="Do not check values and races.")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ from fusionlab.listener import Listener
 from fusionlab.report import markup
 from fusionlab.results.result import Result
 
-_LOG_SECONDS = 2
+_LOG_SECONDS, _STATUS_SECONDS = 2, 10
 
 
 class Display(Listener):
@@ -37,6 +38,13 @@ class Display(Listener):
 
     def status(self, text: str) -> None:
         self._progress.update(self._task, description=markup.plain(text)[:60])
+
+    def log_until(self, ended: threading.Event) -> None:
+        """Without a terminal, tell now and then what the progress bar would show."""
+        while not ended.wait(_STATUS_SECONDS):
+            (task,) = self._progress.tasks
+            count = f"{task.completed:.0f} of {task.total:.0f} done, " if task.total else ""
+            self.say(f"  {task.elapsed or 0:.0f} s: {count}{task.description}")
 
     def progress(self, reached: str, effort: str) -> None:
         """Show the status. Without a terminal, log each advance, at most every few seconds."""
@@ -58,7 +66,7 @@ class Display(Listener):
         self._progress.update(self._task, total=self._total, description="running")
 
     def variant_finished(self, result: Result) -> None:
-        self.status(result.case)
+        self.status(f"finished {result.case}")
         self._progress.advance(self._task)
 
     def printed(self, text: str) -> None:
@@ -86,4 +94,10 @@ def display(*on_read: Callable[[Path], None]) -> Iterator[Display]:
         redirect_stdout=False,
         disable=not sys.stderr.isatty(),
     ) as progress:
-        yield Display(progress, on_read)
+        shown, ended = Display(progress, on_read), threading.Event()
+        if progress.disable:
+            threading.Thread(target=shown.log_until, args=[ended], daemon=True).start()
+        try:
+            yield shown
+        finally:
+            ended.set()

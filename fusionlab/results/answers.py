@@ -279,6 +279,18 @@ class TracedRegion:
 
 
 @dataclass(frozen=True)
+class TracingBegins:
+    tracer: str
+
+
+@dataclass(frozen=True)
+class NotTraced:
+    """`thunder.jit` has failed before any region ran."""
+
+    error: str
+
+
+@dataclass(frozen=True)
 class RegionCall:
     number: int
     end: RegionEnd | None = None

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -85,7 +85,7 @@ class Target:
             answer: Answer = list(self._replies(job))[-1]
         return answer
 
-    def stream(self, job: StreamingJob[Answer, Event]) -> Iterator[Event | Answer]:
+    def stream(self, job: StreamingJob[Answer, Event]) -> Generator[Event | Answer, None, None]:
         """Yield a job's events as they come and then its answer, or raise JobFailed.
 
         A script that computes all it launches has all the memory, as its sizes are not known.
@@ -96,6 +96,13 @@ class Target:
         needed = memory.total if computes_all and not able.has_budget else 0
         with memory.reserve(needed), self.shared.slots[self.max_parallel_jobs]:
             yield from self._replies(job)
+
+    def has_room_for_a_job(self) -> bool:
+        """Whether one more job would start at once, and disturb no other."""
+        slots = self.shared.slots[self.max_parallel_jobs]
+        if has_room := slots.acquire(blocking=False):
+            slots.release()
+        return has_room and self.abilities.has_budget
 
     def why_too_large(self, needed: int) -> str | None:
         if needed <= (total := self.shared.memory.total):

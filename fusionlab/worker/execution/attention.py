@@ -27,10 +27,9 @@ def fill(op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> None:
     if is_causal and "flash" in name_of(op) and query.shape[-2] != key.shape[-2]:
         raise Unsupported("causal flash attention with more or fewer keys than queries")
     if "grad_out" in given:
-        if given.get("grad_input_mask", [False])[-1]:
-            raise Unsupported("the gradient of attention's bias")
         tensors = given["grad_out"], query, key, value, given["out"], given["logsumexp"]
-        computed = backward(*tensors, bias, is_causal, scale)
+        of_bias = results[3] if given.get("grad_input_mask", [False])[-1] else None
+        computed = backward(*tensors, bias, is_causal, scale, of_bias)
         for result, values in zip(results, computed, strict=False):
             if result is not None:
                 result.copy_(values)
@@ -64,15 +63,19 @@ def backward(
     bias: Any,
     is_causal: bool,
     scale: float | None,
+    of_bias: Any = None,
 ) -> tuple[Any, Any, Any]:
-    """Return the gradients of the query, the key and the value, from what the forward saved."""
+    """Return the gradients of the query, the key and the value, and fill in that of the bias."""
     of_query, of_key, of_value = (_zeros(query, each.shape) for each in (query, key, value))
     for head, shared in _heads(query, key):
         scores = _scores(query, key, bias, is_causal, scale, head, shared)
         weights = _weights(scores, log_sum[head].flatten()[: len(scores)])  # it may be padded
         given = (gradient[head], query[head], key[shared], value[shared], output[head])
         g, q, k, v, o = (each.to(scores.dtype) for each in given)
-        of_scores = weights * (g @ v.T - (g * o).sum(-1, keepdim=True)) * _scale(query, scale)
+        of_scores = weights * (g @ v.T - (g * o).sum(-1, keepdim=True))
+        if of_bias is not None:
+            of_bias[head] = of_scores
+        of_scores *= _scale(query, scale)
         of_query[head] = of_scores @ k
         of_key[shared] += of_scores.T @ q
         of_value[shared] += weights.T @ g

@@ -10,7 +10,7 @@ from fusionlab.jobs import (
     RunStandalone,
     TraceModel,
 )
-from fusionlab.results.answers import CaseInfo, Recording, ScriptEnd, TracedModel
+from fusionlab.results.answers import CaseInfo, NotTraced, Recording, ScriptEnd, TracedModel
 from fusionlab.results.merged import ModelCheck
 from fusionlab.worker import fork
 from fusionlab.worker.fork import handles
@@ -33,7 +33,7 @@ def record_case(job: RecordCase) -> Recording:
 
 
 @handles(TraceModel)
-def trace_model(job: TraceModel) -> TracedModel:
+def trace_model(job: TraceModel) -> TracedModel | NotTraced:
     return tracing.run(job, fork.send_event)
 
 

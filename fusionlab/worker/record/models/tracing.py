@@ -1,9 +1,11 @@
 """Running a @torch_case under Thunder: to record its regions, and then to watch a steady call."""
 
 import contextlib
+import gc
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
@@ -11,11 +13,18 @@ import torch
 from fusionlab.errors import FusionError
 from fusionlab.ir.places import Place
 from fusionlab.ir.program import Program, definition_key
-from fusionlab.jobs import TraceModel
+from fusionlab.jobs import ModelEvent, TraceModel
 from fusionlab.merging.transform import key_of
-from fusionlab.results.answers import BaselineRun, TracedDirection, TracedModel, TracedRegion
+from fusionlab.results.answers import (
+    BaselineRun,
+    NotTraced,
+    TracedDirection,
+    TracedModel,
+    TracedRegion,
+    TracingBegins,
+)
 from fusionlab.results.merged import Module
-from fusionlab.results.result import DIRECTIONS, FORWARD, THUNDER_JIT, THUNDERFX, RegionEnd, Tracing
+from fusionlab.results.result import DIRECTIONS, FORWARD, THUNDER_JIT, RegionEnd, Tracing
 from fusionlab.worker.execution import lazy
 from fusionlab.worker.execution.patches import hide_from_dynamo
 from fusionlab.worker.gpu import device, timing
@@ -32,6 +41,8 @@ from fusionlab.worker.record.scripts.call_log import call_key
 from fusionlab.worker.values import reference
 
 _MAX_CALLS_TO_SETTLE = 4  # an optimizer's second step is compiled anew, as it has a state by then
+_OBJECTS_PER_COLLECTION = 500_000  # tracing makes millions, and most of them stay
+_SWITCH_SECONDS = 1e-4  # for each exception, Thunder's interpreter spins until a new thread has run
 _NEVER_STEADY = (
     "each of its calls is compiled anew, as where a Python number or a size changes with each. "
     "Keep that number in a tensor"
@@ -40,7 +51,7 @@ _NEVER_STEADY = (
 
 @dataclass
 class RegionLog:
-    send: Callable[[TracedRegion], None]
+    send: Callable[[ModelEvent], None]
     save_inputs_in: str | None
     steps: StepLog = field(default_factory=StepLog)
     keys: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))  # Thunder's
@@ -140,8 +151,10 @@ def _merged_region(fusion: Any, module: Module, inputs: Sequence[Any]) -> Iterat
         yield outputs
 
 
-def run(job: TraceModel, send: Callable[[TracedRegion], None]) -> TracedModel:
+def run(job: TraceModel, send: Callable[[ModelEvent], None]) -> TracedModel | NotTraced:
     log = RegionDefinition.log = RegionLog(send, job.save_inputs_in)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     merged.watch(_merged_region)
     model = Model(job, RegionDefinition)
     hide_from_dynamo(RegionDefinition.execute, inductor.UncompiledKernel.run)
@@ -149,11 +162,13 @@ def run(job: TraceModel, send: Callable[[TracedRegion], None]) -> TracedModel:
         if job.avoids_triton:
             inductor.replace_by_eager()
         inductor.UncompiledKernel.on_launch = log.steps.on_triton
-        call, tracing = _first_call(model, job.tracer, log)
+        if isinstance(call := _first_call(model, job.tracer, log), NotTraced):
+            return call
         passes = _steady_passes(call, log.steps)
     names = [name for name in DIRECTIONS if name in passes[0]] or [FORWARD]
+    tracer = compiling.tracer_of(call.function) or THUNDER_JIT
     return TracedModel(
-        replace(tracing, graphs=len(compiling.graphs) or 1, breaks=tuple(compiling.graph_breaks)),
+        Tracing(tracer, None, len(compiling.graphs) or 1, tuple(compiling.graph_breaks)),
         model.is_step,
         tuple(_direction(name, [each.get(name, Watched()) for each in passes]) for name in names),
         {number: tuple(sorted(keys)) for number, keys in log.keys.items()},
@@ -161,22 +176,21 @@ def run(job: TraceModel, send: Callable[[TracedRegion], None]) -> TracedModel:
     )
 
 
-def _first_call(model: Model, tracer: str | None, log: RegionLog) -> tuple[Call, Tracing]:
-    """Run it with thunder.jit if that can trace it, and else with thunderfx."""
+def _first_call(model: Model, tracer: str | None, log: RegionLog) -> Call | NotTraced:
     call, was_step = model.compiled(tracer), model.is_step
     tracer = compiling.tracer_of(call.function) or THUNDER_JIT
+    log.send(TracingBegins(tracer))
     try:
         for log.steps.pass_name, work in call.directions():
             work()
-        return call, Tracing(tracer)
+        return call
     except Exception as error:
         if isinstance(error, FusionError) or log.is_executing:
             raise
         failure = error
-    model.run_plain()
     if tracer == THUNDER_JIT and log.is_empty:
-        call, tracing = _first_call(model, THUNDERFX, log)
-        return call, replace(tracing, jit_error=compiling.first_line(failure))
+        return NotTraced(compiling.first_line(failure))
+    model.run_plain()
     if model.is_step != was_step:
         return _first_call(model, tracer, log)
     raise compiling.thunders_error(failure, tracer)
