@@ -20,6 +20,7 @@ ONE_VALUE_EACH = ["vocabulary=30522", "width=4096", "static=True"]  # so only to
 FUSION_CASES = sorted(Path("cases").glob("*.py"))  # Thunder needs a newer torch than some have
 OWN_MODELS = ["cases/models/bart_attention.py", "cases/models/llama_layer.py"]
 HUGGING_FACE = ["cases/models/hugging_face.py", "--with", "transformers==5.27.1", "--gpu", "h100"]
+WRONG_IN_NVFUSER = {"bart.forward.6", "longformer.forward.17"}  # see docs/pytorch.md
 EXAMPLES = "reports/examples"
 EXAMPLE_CASES = ["cases/bart_attn.py", "cases/bert_layer.py", "cases/longformer_window.py"]
 
@@ -127,7 +128,14 @@ def hugging_face(session):
     """Run the six models of transformers with their values, and merge each."""
     session.install("-e", ".")
     folder = Path(session.create_tmp())
-    session.run("fusionlab", "run", *HUGGING_FACE, "--out", folder)
+    saved = folder / "results.json"
+    session.run(
+        "fusionlab", "run", *HUGGING_FACE, "--out", folder, "--json", saved, success_codes=[0, 1]
+    )
+    if (
+        failed := {each["case"] for each in results_of(saved) if each["error"]}
+    ) != WRONG_IN_NVFUSER:
+        session.error(f"{sorted(failed)} failed, and not {sorted(WRONG_IN_NVFUSER)}")
     for name in ("bart", "bert", "longformer", "llama", "gpt2", "vit"):
         output = folder / f"{name}_merged.py"
         session.run("fusionlab", "merge", *HUGGING_FACE, "-k", name, "--output", output)

@@ -325,7 +325,7 @@ def adamw():
     if not step.after:
         sys.exit(f"AdamW was not merged: {step.refusal or step.before.error}")
     theirs, ours = step.host_us
-    yield row("200 AdamW updates: kernels, merged / separate", step.after.kernels, 200, 0.005, "")
+    yield row("200 AdamW updates: their module's kernels / one", step.after.kernels, 1, 1, "")
     yield row("their module's host time / `execute`'s", ours, theirs, 0.4, "µs")
 
 

@@ -171,6 +171,17 @@ def _model_facts(merging: ModelMerging, module: str) -> Iterator[str]:
     smaller = sum(bool(each.check and each.check.shapes) for each in written)
     at_sizes = f", {smaller} of them at smaller sizes" if smaller else ""
     yield f"Each merged region was also compared with nvFuser's, and checked for races{at_sizes}."
+    if slower := [each.before.case for each in written if _is_slower_on_the_host(each)]:
+        yield f"The host takes longer for {join_with_and(slower)}, unless CUDA graphs hide that."
+    if fx := merging.under_fx:
+        if (
+            why := fx.before.error
+            or fx.refusal
+            or (not fx.check and "no merge pays within one there")
+        ):
+            yield f"It has no region for `thunderfx`: {why.splitlines()[0].rstrip('.')}."
+        else:
+            yield f"It has the regions of `thunderfx` too, checked in the same way. {_gain(fx)}"
     yield "The step's time after the merge is its time before, less what the regions save."
     if model.gpu.virtual:
         yield _NOT_ON_A_GPU
@@ -249,11 +260,15 @@ def _facts(merging: Merging) -> Iterator[str]:
     if fixed := merging.fixed_scalars:
         verb = "keep their values" if fixed[1:] else "keep its value"
         yield f"{format_ranges('Input', fixed)} must {verb} too."
-    timed = map(times.with_host_us, (before, after), merging.host_us)
-    if compare(*timed).trend(WHOLE_CALL) == "more":
+    if _is_slower_on_the_host(merging):
         yield "A call takes longer on the host than before, so it pays only in a CUDA graph."
     if after.gpu.virtual:
         yield _NOT_ON_A_GPU
+
+
+def _is_slower_on_the_host(merging: Merging) -> bool:
+    timed = map(times.with_host_us, (merging.before, _after(merging)), merging.host_us)
+    return compare(*timed).trend(WHOLE_CALL) == "more"
 
 
 def _checked(merging: Merging) -> Iterator[str]:

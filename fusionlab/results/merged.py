@@ -146,3 +146,4 @@ class ModelMerging:
     regions: tuple[Merging, ...] = ()  # those with independent kernels
     refusal: str | None = None
     check: ModelCheck | None = None
+    under_fx: "ModelMerging | None" = None  # the same with thunderfx, if thunder.jit traced it

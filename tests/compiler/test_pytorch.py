@@ -66,7 +66,7 @@ def test_a_model_has_its_directions_and_equal_regions_once(model):
 
 
 def test_regions_have_the_users_lines_their_ends_and_checked_values(model):
-    regions = [each for each in model.results if each["region"]]
+    regions = [each for each in model.results if each["case"].startswith("block.")]
     assert {each["region"]["direction"] for each in regions} == {"forward", "backward"}
     assert {each["check"]["outcome"] for each in regions} == {"equal"}
     ops = [op for each in regions for op in each["program"]["ops"] if "define" not in op["name"]]
@@ -82,10 +82,14 @@ def test_a_models_own_callable_goes_to_torch_compile(model):
     assert model["block.forward.0"]["against"] == []
 
 
-def test_what_thunder_cannot_trace_is_a_row_with_its_line(model):
-    failed = model["branch"]
-    assert (model.status, failed["error_line"]) == (1, line("if x.sum()"))
-    assert failed["error"].startswith("Thunder cannot trace this: ")
+def test_what_thunder_jit_cannot_trace_goes_through_thunderfx_with_its_graph_break(model):
+    tracing = model["branch"]["tracing"]
+    assert (model.status, tracing["tracer"], tracing["graphs"]) == (0, "thunderfx", 2)
+    (only,) = tracing["breaks"]
+    assert (only["file"], only["line"]) == ("models.py", line("if x.sum()"))
+    assert only["reason"].startswith("Data-dependent branching")
+    assert model["block"]["tracing"]["tracer"] == "thunder.jit"
+    assert "`branch` ran under `thunderfx`, as 2 graphs, since `thunder.jit` cannot" in model.report
 
 
 def test_pytest_takes_a_model_as_one_test(tmp_path):
@@ -94,11 +98,10 @@ def test_pytest_takes_a_model_as_one_test(tmp_path):
         "-m",
         "pytest",
         shutil.copy(MODELS, tmp_path),
-        "--fusionlab-gpu=h100",
+        *("--fusionlab-gpu=h100", "--fusionlab-with=lightning-thunder==0.2.6", "-k", "block"),
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert "1 failed, 1 passed" in done.stdout
-    assert f"models.py:{line('if x.sum()')}: branch: Thunder cannot trace this" in done.stdout
+    assert "1 passed, 1 deselected" in done.stdout
 
 
 def test_extract_takes_one_region(tmp_path):

@@ -5,6 +5,7 @@ Every text of every field is scrubbed, unless the field is named here.
 
 import contextlib
 import getpass
+import operator
 import os
 import re
 from collections.abc import Iterable
@@ -122,10 +123,12 @@ class Scrubber:
         return self._values[key]
 
     def _scrub(self, data: Any) -> Any:
+        """Return the same object if nothing changes. Equality would pass over an op's labels."""
         if isinstance(data, str):
-            return self._text(data)
+            return data if self._text(data) == data else self._text(data)
         if isinstance(data, tuple | list):
-            return type(data)(map(self._scrub, data))
+            items = type(data)(map(self._scrub, data))
+            return data if all(map(operator.is_, items, data)) else items
         if isinstance(data, dict):
             return {self._scrub(key): self._entry(key, each) for key, each in data.items()}
         if not is_dataclass(data) or isinstance(data, type):
@@ -135,7 +138,7 @@ class Scrubber:
             old = getattr(data, field.name)
             if old and field.init and field.name not in _EXCEPTIONS.get(kind, ()):
                 new = self._code(old) if (kind, field.name) in _CODE else self._scrub(old)
-                if new != old:
+                if new is not old:
                     changes[field.name] = new
         return replace(data, **changes) if changes else data
 

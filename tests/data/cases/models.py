@@ -1,4 +1,4 @@
-"""A small module with repeated regions and a miss, and a function that Thunder cannot trace."""
+"""A small module with repeated regions and a miss, and a function that only thunderfx can trace."""
 
 import torch
 from torch import nn
@@ -29,7 +29,7 @@ def block(dtype):
 def branch():
     def positive(x):
         if x.sum() > 0:
-            return x
+            return x.exp()
         return -x
 
     return positive, torch.randn(8, device="cuda")

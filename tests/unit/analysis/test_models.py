@@ -1,5 +1,6 @@
 """A model's sums and expectations, and how reports show models and baselines."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -8,9 +9,17 @@ from support.results import H100, TOOLCHAIN, result, segment
 from fusionlab.analysis import expectations, models, times
 from fusionlab.report import baselines, markdown
 from fusionlab.results import saved
-from fusionlab.results.answers import BaselineOp, BaselineRun, Expectation, Samples, TracedDirection
+from fusionlab.results.answers import (
+    BaselineOp,
+    BaselineRun,
+    Expectation,
+    RegionCall,
+    Samples,
+    TracedDirection,
+    TracedModel,
+)
 from fusionlab.results.hardware import Product
-from fusionlab.results.result import Baseline, Launch, Region, RegionEnd, Result, SegmentOp
+from fusionlab.results.result import Baseline, Launch, Region, RegionEnd, Result, SegmentOp, Tracing
 
 PRODUCT = BaselineOp("mm", 6 << 20, 0, 1, shape=Product("half", 1, 1024, 1024, 1024), line=9)
 COPY = BaselineOp("clone", 1 << 20, 1, 0, line=4)
@@ -25,10 +34,14 @@ REGIONS = [
 ]
 
 
-def net(*ops, gpu=H100, samples=None):
-    traced = TracedDirection("forward", (0, 1, 0), (None,) * 3, BaselineRun(ops, samples))
+def net(*ops, gpu=H100, samples=None, depths=(0, 1, 2), end=None):
+    calls = tuple(
+        RegionCall(number, end, depth) for number, depth in zip((0, 1, 0), depths, strict=True)
+    )
+    direction = TracedDirection("forward", calls, BaselineRun(ops, samples))
+    traced = TracedModel(Tracing("thunder.jit"), False, (direction,), {})
     return models.summed(
-        Result("net", {}, gpu=gpu, toolchain=TOOLCHAIN, file="a.py"), [traced], REGIONS
+        Result("net", {}, gpu=gpu, toolchain=TOOLCHAIN, file="a.py"), traced, REGIONS
     )
 
 
@@ -59,13 +72,36 @@ def test_atens_sort_takes_as_long_outside_nvfuser_as_in_a_segment():
     assert outside.directions[0].outside[0].time.us == inside.time.us
 
 
-def test_cuts_at_in_place_ops_are_told_once():
-    ends = (RegionEnd("update_aliases", 3, "torch"),) * 2
-    traced = TracedDirection("forward", (0, 1), ends, BaselineRun((), None))
-    (note,) = models.summed(
-        Result("net", {}, gpu=H100, toolchain=TOOLCHAIN), [traced], REGIONS
-    ).notes
-    assert note.startswith("2 of its regions end because Thunder cuts before each in-place op")
+@pytest.mark.parametrize(("depths", "saved"), [((0, 1, 2), []), ((0, 1, 1), [1]), ((0, 0, 0), [2])])
+def test_regions_with_no_path_between_them_are_a_miss(depths, saved):
+    assert [each.launches_saved for each in net(depths=depths).findings] == saved
+
+
+@pytest.mark.parametrize(
+    ("end", "remedy"),
+    [("update_aliases", "return new tensors"), ("linear", "dataflow"), (None, "within one region")],
+)
+def test_the_remedy_for_that_follows_from_what_ended_the_regions(end, remedy):
+    (miss,) = net(depths=(0, 0, 0), end=end and RegionEnd(end)).findings
+    assert remedy in miss.remedy
+    assert miss.regions == ("net.forward.0", "net.forward.1")
+
+
+def test_a_saving_is_a_share_of_the_whole_step_over_all_calls():
+    model = net(*[PRODUCT] * 40)
+    (miss,) = REGIONS[1].findings
+    first = report(model, REGIONS[0], replace(REGIONS[1], calls=3)).partition("\n## ")[0]
+    share = 100 * 3 * miss.stake_us / model.time.us
+    assert f"in each of 3 calls, ~{share:.2g}% of the step" in first
+
+
+def test_the_work_outside_is_ranked_with_its_executor_and_option():
+    linear = replace(PRODUCT, thunder_op="linear", executor="torch", option="nv_enable_linear=True")
+    first = report(net(COPY, linear, linear), *REGIONS).partition("\n## ")[0]
+    row = re.search(
+        r"\| `net` \| `linear` \| torch \| 2 \| .* \| `nv_enable_linear=True` \|", first
+    )
+    assert row.start() < first.index("| `net` | `clone` |")
 
 
 def test_a_real_gpu_gives_the_measured_sum_and_no_estimate():

@@ -99,9 +99,7 @@ def thunders_error(error: Exception, tracer: str) -> ModelError:
     """Return an error of Thunder's whole, with the model's place and a remedy."""
     inner = getattr(error, "inner_exception", error)
     stack = [each for e in (error, inner) for each in traceback.walk_tb(e.__traceback__)]
-    frames = list(places.of_stack(reversed(stack)))
-    running = traces.running(frames)
-    place = (running and traces.place_of(running[1])) or places.of_frames(frames)
+    place = traces.failing_place(list(places.of_stack(reversed(stack))))
     cause = failures.describe(inner, None).message
     message = f"Thunder cannot run this with {tracer}: {cause}\n{_REMEDY}"
     return ModelError(message, place.line, place.file, "".join(traceback.format_exception(inner)))
@@ -148,7 +146,9 @@ class _BreakHandler(logging.Handler):
         found = _EXPLAINED.search(text) or _REASON.search(text)
         reason = ": ".join(map(str.strip, found.groups())) if found else "Dynamo gives no reason"
         place = places.of_frames([*frames, *places.running()])
-        _note_break(reason, Place(place.line, file=place.file))  # a printed frame has no module
+        # Dynamo meets one cause again in each frame that holds it. A printed frame has no module.
+        if not any((each.file, each.line) == (place.file, place.line) for each in graph_breaks):
+            _note_break(reason, Place(place.line, file=place.file))
 
 
 def _note_break(reason: str, place: Place | None) -> None:

@@ -8,7 +8,7 @@ import inspect
 import io
 import linecache
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -23,6 +23,7 @@ _FIRST_RESULT = re.compile(r"[\s(\[_,]*?(\w+(?<!\b_))\b[^=#]*= ")
 
 _replaced: list[Any] = []  # the ops that Thunder is now turning into others, the innermost last
 _producers: dict[int, Any] = {}  # of the variables that those became, by their ids
+_located: list[Place] = []  # the last op that Thunder's interpreter has reached
 compiled: dict[str, "Trace"] = {}  # by the file names of their code
 
 
@@ -79,6 +80,14 @@ def place_of(op: Any) -> Place | None:
     return own or next(filter(None, map(place_of, op.subsymbols)), None)
 
 
+def failing_place(frames: Sequence[Frame]) -> Place:
+    """Return the place of an error, from the frames of its traceback."""
+    found = running(frames)
+    is_tracing = any(each.file.endswith("thunder/core/interpreter.py") for each in frames)
+    in_trace = (found and place_of(found[1])) or (is_tracing and next(iter(_located), None))
+    return in_trace or places.of_frames(frames)
+
+
 def current_place() -> Place | None:
     """Return the place of the op that Thunder is now translating."""
     return place_of(_replaced[-1]) if _replaced else None
@@ -118,6 +127,7 @@ def _keep_places() -> None:
 
     def locate(interpreter: Any) -> tuple[str | None, Any]:
         place = places.of_frames(map(_interpreted, reversed(interpreter.frame_stack)))
+        _located[:] = [place]
         positions = WithPlace()
         positions.place = place
         return place.file, positions if place.file else None
