@@ -12,6 +12,7 @@ from fusionlab.results.answers import BaselineOp, BaselineRun, TracedDirection, 
 from fusionlab.results.result import (
     HORIZONTAL_MISS,
     IN_PLACE,
+    OPTIMIZER,
     THUNDER_JIT,
     Direction,
     Finding,
@@ -25,6 +26,7 @@ from fusionlab.results.result import (
 )
 
 _NOT_IN_PLACE = "Thunder cuts before each in-place op: return new tensors, or use a fused optimizer"
+_FUSED_OPTIMIZER = "give the optimizer `fused=True` or `foreach=True`"
 _DATAFLOW = 'give Thunder `fusion_type="dataflow"`, which may put them in one region for `merge`'
 _NO_REMEDY = "Thunder keeps them apart, and `merge` works within one region"
 
@@ -130,6 +132,8 @@ def _first_kernel(region: Result) -> Segment | None:
 
 
 def _remedy(traced: TracedDirection, model: Result) -> str:
+    if traced.name == OPTIMIZER:
+        return _FUSED_OPTIMIZER
     ends = [each.end for each in traced.calls if each.end]
     if sum(each.op == IN_PLACE for each in ends) > 1:
         return _NOT_IN_PLACE

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support import DATA
 from support.command import found, run, run_cases
+from support.in_toolchain import in_toolchain
 
 STEPS = DATA / "cases" / "steps.py"
 SMALL_LLAMA = """
@@ -168,3 +169,11 @@ def test_unrelated_fusions_of_a_thunderfx_script_are_no_sweep(tmp_path):
     assert [each["case"] for each in ran.results] == ["nvFusion0"] * 2
     assert ran.report.count("\n## ") == 2
     assert "xychart" not in ran.report
+
+
+def test_dropout_in_attention_and_convolutions_have_right_values_and_gradients():
+    seen = in_toolchain("attention_and_convolution.py")
+    assert seen["convolution"] < 2e-3
+    for error, kept in seen["attention"]:
+        assert error < 2e-3
+        assert kept == pytest.approx(0.75, abs=0.04)

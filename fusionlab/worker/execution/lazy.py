@@ -243,7 +243,7 @@ class LazySession(session.Session):
         )
         with self.on_cpu(op, Buffer.resident_bytes), _default_dtype(default_dtype):
             if attention.is_fused(op):
-                attention.fill(op, args, kwargs, results)
+                attention.fill(op, args, kwargs, results, seed)
                 return
             missing = aten.fill(op, args, kwargs, results, seed)
         for view in (aten.leaves(views[2])[position] for position in missing):

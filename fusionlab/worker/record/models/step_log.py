@@ -134,17 +134,21 @@ class StepLog(AtenLog):
     def _placed(self, op: BaselineOp) -> BaselineOp:
         frames = list(places.running())
         if not (running := traces.running(frames)):
-            # thunderfx has a wrapper around each part of a graph that it leaves to Inductor.
-            is_inductors = any(type(each.owner).__name__ == "ModuleWrapper" for each in frames)
+            is_inductors = any(map(_is_in_inductors_part, frames))
             executor = "inductor" if is_inductors else "eager"
             return replace(op, executor=executor, **fields_of(places.of_frames(frames)))
         trace, symbol = running
         name, executor = symbol.sym.name, getattr(symbol.sym.executor, "name", "torch")
-        name, option = _OF_EXECUTORS.get(executor, (name, None))
+        name, option = _OF_EXECUTORS.get(executor, (name.removeprefix("torch.ops.aten."), None))
         if name in _OPTIONS and not trace.options.get(_OPTIONS[name]):
             option = f"{_OPTIONS[name]}=True"
         place = fields_of(traces.place_of(symbol) or places.of_frames(frames))
         return replace(op, thunder_op=name, executor=executor, option=option, **place)
+
+
+def _is_in_inductors_part(frame: places.Frame) -> bool:
+    """thunderfx wraps each part of a graph that it leaves to Inductor, but not its backward."""
+    return type(frame.owner).__name__ == "ModuleWrapper" or "/_aot_autograd/" in frame.file
 
 
 def _memories(values: Any) -> set[Any]:
