@@ -335,7 +335,7 @@ def branches():
     several = [seed for seed, each in enumerate(tried) if not each.after or each.after.kernels > 1]
     for seed in several:
         each = tried[seed]
-        why = each.refusal or each.before.error or " ".join(each.declined) or "ATen's fill stays"
+        why = each.refusal or each.before.error or " ".join(each.declined)
         print(f"seed {seed}: {why}", file=sys.stderr)
     refused = sum(bool(each.refusal or each.before.error) for each in tried)
     yield row("random fusions that stay several kernels / all", len(several), SEEDS, 0.1, "")

@@ -418,6 +418,26 @@ def _is_close(ours: Any, theirs: Any) -> bool:
     return bool(torch.allclose(ours, theirs, rtol, rtol * typical, equal_nan=True))
 
 
+_semaphores_in_use: dict[tuple[int, int, int], Any] = {}
+
+
+def _semaphores(size: int, device: int, owner: Any) -> Any:
+    """Return memory for a fusion's semaphores, which its kernels leave fit for the next call.
+
+    Calls on one stream take turns. A CUDA graph may be replayed on any, so it zeroes its own.
+    torch.compile's CUDA graphs also forbid keeping a tensor from their warm-up.
+    """
+    if (
+        torch._C._cuda_isCurrentStreamCapturing()
+        or "torch._inductor.cudagraph_trees" in sys.modules
+    ):
+        return torch.zeros(size, dtype=torch.uint8, device=device)
+    key = id(owner), device, torch._C._cuda_getCurrentRawStream(device)
+    if key not in _semaphores_in_use:
+        _semaphores_in_use[key] = torch.zeros(size, dtype=torch.uint8, device=device)
+    return _semaphores_in_use[key]
+
+
 def _view(base: Any, shape: Sizes, strides: Sizes, offset: int) -> Any:
     return base.as_strided(shape, strides, base.storage_offset() + offset)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,6 +31,8 @@ from fusionlab.results.result import Profile, program_of
 from fusionlab.transforms import script
 
 _SEMAPHORE_ALIGNMENT = 128
+# nvFuser's other waits flip a semaphore's top bit, or reset it, and so need no zeros next time.
+_COUNTING_SYNC = re.compile(r"grid_sync::sync<[^;]*\bn_entrances\b")
 # These take a few µs less than through `torch.ops`.
 _FUNCTIONS = {f"aten.{name}.default": f"torch.{name}" for name in ("mm", "bmm", "addmm")}
 _METHODS = {"view", "permute", "expand", "squeeze", "unsqueeze", "t", "transpose", "select"}
@@ -309,8 +312,11 @@ class _Launches:
             for group in self._groups
         ]
         last_use = {buffer: number for number, buffers in enumerate(used) for buffer in buffers}
-        if self._zeros:  # in one fill, where nvFuser has one for each
-            yield f"semaphores = torch.zeros({self._zeros_bytes}, dtype=torch.uint8, device=device)"
+        size = self._zeros_bytes
+        if size and any(map(_COUNTING_SYNC.search, trace.headers)):
+            yield f"semaphores = torch.zeros({size}, dtype=torch.uint8, device=device)"
+        elif size:
+            yield f"semaphores = _semaphores({size}, device, _KERNELS{self._suffix})"
         unmade = set(trace.buffers)
         for number, group in enumerate(self._groups):
             step = trace.steps[group[0]]

@@ -285,8 +285,11 @@ def _require_bits(
     target: Target,
 ) -> None:
     """Raise unless the module computes what nvFuser does. Random floats may make a bad index."""
-    pairs = zip(wanted, _bits(programs, plan, target), strict=True)
-    for inputs, (theirs, ours) in zip(("", " on random inputs"), pairs, strict=False):
+    runs = list(zip(("", " on random inputs"), programs, wanted, strict=False))
+    if len(runs) == 1 and "= _semaphores(" in plan.module.python:  # which a second call reuses
+        runs.append((" on its second call", programs[0], wanted[0]))
+    found = _bits(tuple(program for _, program, _ in runs), plan, target)
+    for (inputs, _, theirs), ours in zip(runs, found, strict=True):
         if theirs.fault or theirs.not_computed:
             continue
         if fault := _fault(ours, after):

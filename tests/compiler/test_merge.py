@@ -111,15 +111,15 @@ def test_a_large_fusion_is_checked_at_smaller_sizes_and_says_so(tmp_path):
     assert "(1, 32, 4096, 128)" in (tmp_path / "merged.py").read_text()
 
 
-@pytest.mark.parametrize("seed", [0, 5, 8])
+@pytest.mark.parametrize("seed", [0, 5, 13])
 def test_random_branches_become_one_kernel(tmp_path, seed):
     ran = merge(tmp_path, MERGES, "-k", "branches", "--param", f"seed={seed}")
     assert kernels(ran)[1] == "1"
 
 
-def test_it_merges_the_part_that_pays_with_one_fill_for_all_semaphores(tmp_path):
+def test_it_merges_the_part_that_pays_and_fills_no_semaphore(tmp_path):
     ran = merge_case(tmp_path, "beside_cooperative")
-    assert kernels(ran) == ("6", "3")
+    assert kernels(ran) == ("6", "2")
     assert re.search(r"stay apart: segment \d is a cooperative launch", ran.out)
 
 

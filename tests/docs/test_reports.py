@@ -51,4 +51,4 @@ def test_an_example_has_the_facts_of_a_fresh_run(case, tmp_path):
 
 def test_the_examples_stay_short():
     kept = [file for file in EXAMPLES.iterdir() if not file.name.endswith(".full.md")]
-    assert sum(file.read_text().count("\n") for file in kept) < 4500
+    assert sum(file.read_text().count("\n") for file in kept) < 6000

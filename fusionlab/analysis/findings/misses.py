@@ -38,7 +38,11 @@ def horizontal_misses(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
             miss = replace(miss, remedy=miss.remedy or f"`merge` cannot, as {obstacle}")
         else:
             miss = replace(miss, can_merge=True, remedy="")
-        yield Claim(miss, _shared_out(merge.saved_us, merge.members, profile))
+        # A module keeps its semaphores, which nvFuser has ATen fill before each launch.
+        fills = sum(len(profile.segments[index].launches) - 1 for index in merge.members)
+        miss = replace(miss, launches_saved=miss.launches_saved + fills)
+        saved_us = merge.saved_us + fills * speeds_of(profile.gpu).launch_us
+        yield Claim(miss, _shared_out(saved_us, merge.members, profile))
     taken = {index for merge in chosen for index in merge.members}
     for group in alike:
         if len(left := tuple(index for index in group.members if index not in taken)) > 1:
