@@ -99,7 +99,7 @@ def thunders_error(error: Exception, tracer: str) -> ModelError:
     """Return an error of Thunder's whole, with the model's place and a remedy."""
     inner = getattr(error, "inner_exception", error)
     stack = [each for e in (error, inner) for each in traceback.walk_tb(e.__traceback__)]
-    place = traces.failing_place(list(places.of_stack(reversed(stack))))
+    place = traces.failing_place(inner, list(places.of_stack(reversed(stack))))
     cause = failures.describe(inner, None).message
     message = f"Thunder cannot run this with {tracer}: {cause}\n{_REMEDY}"
     return ModelError(message, place.line, place.file, "".join(traceback.format_exception(inner)))

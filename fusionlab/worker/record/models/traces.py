@@ -80,12 +80,12 @@ def place_of(op: Any) -> Place | None:
     return own or next(filter(None, map(place_of, op.subsymbols)), None)
 
 
-def failing_place(frames: Sequence[Frame]) -> Place:
-    """Return the place of an error, from the frames of its traceback."""
+def failing_place(error: Exception, frames: Sequence[Frame]) -> Place:
+    """Return the op that Thunder was rewriting, running or tracing, by an error's traceback."""
     found = running(frames)
     is_tracing = any(each.file.endswith("thunder/core/interpreter.py") for each in frames)
     in_trace = (found and place_of(found[1])) or (is_tracing and next(iter(_located), None))
-    return in_trace or places.of_frames(frames)
+    return vars(error).get("fusionlab_place") or in_trace or places.of_frames(frames)
 
 
 def current_place() -> Place | None:
@@ -169,6 +169,9 @@ def _replacing(op: Any) -> Iterator[None]:
     _replaced.append(op)
     try:
         yield
+    except Exception as error:
+        vars(error).setdefault("fusionlab_place", place_of(op))
+        raise
     finally:
         _replaced.pop()
 
