@@ -18,11 +18,21 @@ def faster():
     model, inputs = towers.towers()
     return thunder.jit(model, transforms=[merged.transform()]), inputs
 """
+UNDER_THUNDERFX = """
+import towers
+from thunder.dynamo import thunderfx
+from fusionlab import torch_case
+
+@torch_case(backward=True)
+def under_fx():
+    model, inputs = towers.towers()
+    return thunderfx(model), inputs
+"""
 
 
-def merge(folder):
+def merge(folder, file="towers.py"):
     shutil.copy(DATA / "cases" / "towers.py", folder)
-    return fusionlab(folder, "merge", "towers.py", "--gpu", "h100", "--output", "merged.py")
+    return fusionlab(folder, "merge", file, "--gpu", "h100", "--output", "merged.py")
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +81,7 @@ def test_a_module_that_changes_a_gradient_is_not_written(tmp_path, monkeypatch):
         return type(written)(**vars(written) | {"python": written.python.replace("cosf(", "sinf(")})
 
     monkeypatch.setattr(module, "write_model", wrong)
-    ran = merge(tmp_path)
+    (tmp_path / "under_fx.py").write_text(UNDER_THUNDERFX)
+    ran = merge(tmp_path, "under_fx.py")
     assert (ran.status, list(tmp_path.glob("merged*"))) == (1, [])
     assert "with the module, the model's gradient" in ran.out

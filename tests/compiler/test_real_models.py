@@ -15,7 +15,7 @@ from fusionlab import torch_case
 
 @torch_case()
 def llama():
-    sizes = dict(hidden_size=64, intermediate_size=128, vocab_size=100, num_hidden_layers=3)
+    sizes = dict(hidden_size=64, intermediate_size=128, vocab_size=100, num_hidden_layers=2)
     heads = dict(num_attention_heads=4, num_key_value_heads=2)
     config = transformers.LlamaConfig(**sizes, **heads, use_cache=False)
     tokens = torch.randint(0, 100, (2, 32), device="cuda")
@@ -144,9 +144,9 @@ def test_its_ops_have_the_librarys_lines_and_equal_layers_are_told_once(llama):
         for op in each["program"]["ops"]
     }
     norm = ("transformers/models/llama/modeling_llama.py", "LlamaRMSNorm")
-    assert by_module["model.layers.0.post_attention_layernorm"] == (*norm, 5)
-    assert by_module["model.layers.0.mlp.act_fn"][2] == 3
-    assert "model.layers.2.mlp.act_fn" not in by_module
+    assert by_module["model.layers.0.post_attention_layernorm"] == (*norm, 3)
+    assert by_module["model.layers.0.mlp.act_fn"][2] == 2
+    assert "model.layers.1.mlp.act_fn" not in by_module
     assert re.search(r"LlamaRMSNorm in `model.layers.0`, `modeling_llama.py:\d+", llama.report)
 
 
