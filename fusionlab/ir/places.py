@@ -1,6 +1,6 @@
 """Where an op comes from, and how reports say that."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -45,11 +45,14 @@ def fields_of(op: Placed) -> dict[str, Any]:
 
 def format_lines(ops: Iterable[Placed], own_file: str = "", quote: str = "") -> str:
     """Format lines, such as "lines 4–6" or "modeling_bart.py:110". It is empty without any."""
-    lines = defaultdict(list)
+    by_file = defaultdict(list)
     for op in ops:
         if op.line:
-            name = PurePath(op.file or "").name
-            lines["" if op.file == PurePath(own_file).name else name].append(op.line)
+            by_file["" if op.file == PurePath(own_file).name else op.file or ""].append(op.line)
+    names = Counter(PurePath(file).name for file in by_file)
+    lines = {
+        f if names[PurePath(f).name] > 1 else PurePath(f).name: own for f, own in by_file.items()
+    }
     return join_with_and(
         [
             f"{quote}{name}:{join_ranges(own).replace(' and ', ', ')}{quote}"

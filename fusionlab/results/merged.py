@@ -132,10 +132,12 @@ class Merging:
 class ModelCheck:
     """How a whole model's values with its module compare with those without."""
 
-    compared: dict[str, int]  # how many of each kind of tensor, such as "gradient", were finite
+    compared: dict[str, int]  # how many of each kind of tensor, such as "gradient"
     regions: tuple[str, ...]  # those that the module ran
     difference: str | None = None  # the first tensor that differs
     is_exact: bool = True
+    not_finite: str | None = None  # a kind of which no tensor has a finite element
+    given_up: str | None = None  # a region that the module left to nvFuser for good, and why
 
 
 @dataclass(frozen=True)

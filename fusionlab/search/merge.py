@@ -117,8 +117,10 @@ def _checked(
 def _why_not(check: ModelCheck) -> str | None:
     if check.difference:
         return f"with the module, the model's {check.difference} differs"
+    if check.given_up:
+        return f"in the model, the module gives up on {check.given_up}"
     if not check.regions:
         return "in a second run of the model, no region was one that the module has"
-    if not check.compared:
-        return "nothing that the model computes is finite, which proves nothing"
-    return None
+    if check.not_finite:
+        return f"no {check.not_finite} of the model has a finite element, which proves nothing"
+    return None if check.compared else "the model returns and updates no tensor to compare"

@@ -18,15 +18,23 @@ def faster():
     model, inputs = towers.towers()
     return thunder.jit(model, transforms=[merged.transform()]), inputs
 """
-UNDER_THUNDERFX = """
-import towers
-from thunder.dynamo import thunderfx
+TRAINING_STEP = """
+import torch, towers
 from fusionlab import torch_case
 
-@torch_case(backward=True)
-def under_fx():
+@torch_case()
+def training():
     model, inputs = towers.towers()
-    return thunderfx(model), inputs
+    first = torch.nn.Linear(64, 64).cuda()
+    second = torch.nn.Sequential(torch.nn.Linear(96, 96)).cuda()
+    optimizer = torch.optim.SGD([*first.parameters(), *second.parameters()], lr=0.1)
+
+    def step(text, image):
+        outputs = model(first(text), second(image))
+        torch.autograd.backward(outputs, [each.detach() for each in outputs])
+        optimizer.step()
+
+    return step, [each.detach() for each in inputs]
 """
 
 
@@ -73,15 +81,17 @@ def test_run_reports_the_merged_model(ran, folder):
     assert {op["module"] for op in regions[0]["program"]["ops"]} >= {"text", "image"}
 
 
-def test_a_module_that_changes_a_gradient_is_not_written(tmp_path, monkeypatch):
+def test_a_module_that_changes_what_a_step_learns_is_not_written(tmp_path, monkeypatch):
     right = module.write_model
 
     def wrong(*arguments):
         written = right(*arguments)
-        return type(written)(**vars(written) | {"python": written.python.replace("cosf(", "sinf(")})
+        return type(written)(
+            **vars(written) | {"python": written.python.replace("tanhf(", "sinf(")}
+        )
 
     monkeypatch.setattr(module, "write_model", wrong)
-    (tmp_path / "under_fx.py").write_text(UNDER_THUNDERFX)
-    ran = merge(tmp_path, "under_fx.py")
+    (tmp_path / "training.py").write_text(TRAINING_STEP)
+    ran = merge(tmp_path, "training.py")
     assert (ran.status, list(tmp_path.glob("merged*"))) == (1, [])
-    assert "with the module, the model's gradient" in ran.out
+    assert "with the module, the model's updated parameter" in ran.out

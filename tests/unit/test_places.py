@@ -38,6 +38,7 @@ def test_the_module_with_most_ops_stands_for_the_others():
 def test_lines_of_different_files_are_kept_apart():
     ops = [at(3), at(4), at(5), at(4, file="lib/util.py"), at(9, file=None)]
     assert format_lines(ops) == "modeling_bart.py:3–5, util.py:4 and line 9"
+    assert format_lines([at(1, file="a/x.py"), at(2, file="b/x.py")]) == "a/x.py:1 and b/x.py:2"
 
 
 @pytest.mark.parametrize(

@@ -14,74 +14,84 @@ from fusionlab.worker.pytorch import inductor
 from fusionlab.worker.record.models import places
 from fusionlab.worker.record.models.torch_case import Model
 
+Tensors = dict[tuple[str, int], Any]  # by their kind, such as "gradient", and their position
+
 _STEPS = 2  # an optimizer's first step is unlike its later ones
 _NOISE_FACTOR = 3
 
 
 def run(job: CompareModels, module: Any) -> ModelCheck:
-    model, calls = Model(job), Counter[str]()
-    for fusion in {each for fusions in module._REGIONS.values() for each in fusions}:
-        _count_calls(fusion, calls)
+    model, used = Model(job), set[str]()
+    fusions = {each for fusions in module._REGIONS.values() for each in fusions}
+    for fusion in fusions:
+        _note_use(fusion, used)
     with inductor.usable():
         if lazy.current:
             inductor.replace_by_eager()
         theirs, ours = _tensors(model, job.tracer), _tensors(model, job.tracer, module.transform())
-        unlike = [name for name in theirs if not _is_same(theirs[name], ours.get(name))]
-        far = [
-            name
-            for name in unlike
-            if lazy.current or not module._is_close(ours[name], theirs[name])
+        far = unlike = [
+            key for key in theirs | ours if not _is_same(theirs.get(key), ours.get(key))
         ]
-        if far and not lazy.current:  # a GPU's atomic sums differ on each run
-            again = _tensors(model, job.tracer)
+        if unlike and not lazy.current and theirs.keys() == ours.keys():
+            again = _tensors(model, job.tracer)  # a GPU's atomic sums differ on each run
             far = [
-                name
-                for name in far
-                if not _distance(ours, theirs, name)
-                <= _NOISE_FACTOR * _distance(again, theirs, name)
+                key
+                for key in unlike
+                if not module._is_close(ours[key], theirs[key])
+                and not _distance(ours, theirs, key)
+                <= _NOISE_FACTOR * _distance(again, theirs, key)
             ]
-    finite = Counter(name.rpartition(" ")[0] for name, x in theirs.items() if x.isfinite().any())
-    del finite["input"]
-    return ModelCheck(dict(finite), tuple(calls), next(iter(far), None), not unlike)
+    floats = {key: x for key, x in theirs.items() if x.is_floating_point()}
+    finite = {kind for (kind, _), x in floats.items() if x.isfinite().any()}
+    given_up = (f"{each.name}: {why}" for each in fusions for why in each._verdicts.values() if why)
+    return ModelCheck(
+        compared=dict(Counter(kind for kind, _ in theirs)),
+        regions=tuple(used),
+        difference=next((f"{kind} {position}" for kind, position in far), None),
+        is_exact=not unlike,
+        not_finite=next((kind for kind, _ in floats if kind not in finite), None),
+        given_up=next(given_up, None),
+    )
 
 
-def _count_calls(fusion: Any, calls: Counter[str]) -> None:
-    launch = fusion.launch
+def _note_use(fusion: Any, used: set[str]) -> None:
+    attempt = fusion.attempt
 
-    def counted(*arguments: Any) -> Any:
-        calls[fusion.name] += 1
-        return launch(*arguments)
+    def attempt_and_note(inputs: Any) -> Any:
+        if (outputs := attempt(inputs)) is not None:
+            used.add(fusion.name)
+        return outputs
 
-    fusion.launch = counted
+    fusion.attempt = attempt_and_note
 
 
-def _tensors(model: Model, tracer: str | None, *transforms: Any) -> dict[str, Any]:
-    """Run a new copy of the model, and return by name all that it computes or updates."""
+def _tensors(model: Model, tracer: str | None, *transforms: Any) -> Tensors:
+    """Run a new copy of the model, and return what it computes, and what it changes."""
     torch.compiler.reset()
     call, found = model.compiled(tracer, *transforms), {}
-    state = places.state()
     inputs = [each for each in tree_flatten([call.args, call.kwargs])[0] if torch.is_tensor(each)]
-    versions = [each._version for each in state]
+    state = [each for each in places.state() if call.is_step or not each.requires_grad]
+    watched = {"updated input": inputs, "updated parameter": state}
+    before = {kind: [each.detach().clone() for each in own] for kind, own in watched.items()}
     for _ in range(_STEPS if call.is_step else 1):
         for name, work in call.directions():
             found["output" if name == FORWARD else "gradient"] = tree_flatten(work())[0]
-    is_changed = (call.is_step or x._version != old for x, old in zip(state, versions, strict=True))
-    found |= {
-        "input": inputs,
-        "parameter": [x for x, new in zip(state, is_changed, strict=True) if new],
-    }
+    for kind, own in watched.items():
+        pairs = zip(before[kind], own, strict=True)
+        found[kind] = [None if _is_same(old, new) else new for old, new in pairs]
     return {
-        f"{kind} {position}": each.detach()
+        (kind, position): each.detach().clone()
         for kind, values in found.items()
-        for position, each in enumerate(filter(torch.is_tensor, values))
+        for position, each in enumerate(values)
+        if torch.is_tensor(each)
     }
 
 
 def _is_same(theirs: Any, ours: Any) -> bool:
-    if ours is None or (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+    if theirs is None or ours is None or (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return False
     return bool(((ours == theirs) | (ours.isnan() & theirs.isnan())).all())
 
 
-def _distance(first: dict[str, Any], second: dict[str, Any], name: str) -> float:
-    return float((first[name].double() - second[name].double()).norm())
+def _distance(first: Tensors, second: Tensors, key: tuple[str, int]) -> float:
+    return float((first[key].double() - second[key].double()).norm())

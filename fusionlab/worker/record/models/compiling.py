@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import textwrap
 import traceback
 from functools import cache
 from typing import Any
@@ -152,7 +153,8 @@ class _BreakHandler(logging.Handler):
 
 
 def _note_break(reason: str, place: Place | None) -> None:
-    reason = re.split(r"\. (?=[A-Z])", reason)[0].strip().rstrip(".")[:_MAX_REASON_LENGTH]
+    reason = re.split(r"\. (?=[A-Z])", reason)[0].strip().rstrip(".")
+    reason = textwrap.shorten(reason, _MAX_REASON_LENGTH, placeholder=" …")
     new = GraphBreak(reason, **fields_of(place or Place()))
     if not any((each, each.file) == (new, new.file) for each in graph_breaks):
         graph_breaks.append(new)

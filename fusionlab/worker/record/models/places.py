@@ -12,7 +12,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 from unittest import mock
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 
@@ -26,6 +26,7 @@ _RESULT = re.compile(r"\s*(\w+)")
 _META = "fusionlab_place"
 
 _made_at: WeakKeyDictionary[Any, int | None] = WeakKeyDictionary()  # each module's line
+_of_case: WeakSet[Any] = WeakSet()  # those that the case's function made, not its file
 _modules: dict[int, tuple[str, Any]] = {}  # each with its dotted name, by its id
 
 
@@ -37,14 +38,17 @@ class Frame:
 
 
 @contextlib.contextmanager
-def watching_modules() -> Iterator[None]:
-    """Note the user's line that makes each module within the block."""
+def watching_modules(is_case: bool = False) -> Iterator[None]:
+    """Note the user's line that makes each module. A call of the case replaces the last one's."""
     initialize = torch.nn.Module.__init__
+    while is_case and _of_case:
+        del _made_at[_of_case.pop()]
 
     def initialize_and_note(module: Any, *args: Any, **kwargs: Any) -> None:
         initialize(module, *args, **kwargs)
         with contextlib.suppress(TypeError):  # one with `__eq__` may have no hash
             _made_at[module] = user_file.current_line()
+            _of_case.update([module] * is_case)
 
     with mock.patch.object(torch.nn.Module, "__init__", initialize_and_note):
         yield
@@ -154,7 +158,7 @@ def _shown_path(file: str) -> str | None:
     if not path.is_absolute() or path.is_relative_to(_OWN_FOLDER):  # generated code, or ours
         return None
     roots = (Path(each) for each in sys.path if each and path.is_relative_to(each))
-    root = max(roots, key=lambda each: len(each.parts), default=path.parent)
+    root = max(roots, key=lambda each: len(each.parts), default=path.parent.parent)
     shown = path.relative_to(root)
     is_pythons = root == Path(sysconfig.get_path("stdlib"))
     is_inductors = "inductor" in file and len(path.stem) > 40

@@ -75,21 +75,23 @@ class StepLog(AtenLog):
         is_optimizer = any(isinstance(each, torch.optim.Optimizer) for each in owners)
         return OPTIMIZER if is_optimizer else self.pass_name
 
-    def watch_pass(self, work: Any) -> dict[str, Watched]:
+    def watch_pass(self, work: Any, found: defaultdict[str, Watched]) -> None:
+        """Add what some work does to its directions."""
         self._steps = []
         activities = self.activities(work)
         ops = {i: step.op for i, step in enumerate(self._steps) if step.op}
         launching = with_launches(ops, activities) | {i: op for i, op in ops.items() if op.kernels}
-        found: dict[str, Watched] = defaultdict(Watched)
         for each in activities:
             found[self._steps[each.position or 0].direction].activities.append(each)
-        depths = _depths(self._steps, set(launching))
+        earlier = max(
+            (call.depth + 1 for each in found.values() for call in each.regions), default=0
+        )
+        depths = (earlier + each for each in _depths(self._steps, set(launching)))
         for position, (step, depth) in enumerate(zip(self._steps, depths, strict=True)):
             if step.region is not None:
                 found[step.direction].regions.append(RegionCall(step.region, step.end, depth))
             elif position in launching:
                 found[step.direction].outside.append(launching[position])
-        return found
 
     @contextlib.contextmanager
     def region(

@@ -37,7 +37,7 @@ class Model:
         setters = random.setstate, torch.set_rng_state, torch.cuda.set_rng_state
         for set_state, state in zip(setters, self._states, strict=True):
             set_state(state)
-        with places.watching_modules():
+        with places.watching_modules(is_case=True):
             call = _call_of(self._case, self._choice)
         places.name_modules(compiling.plain(call.function))
         return replace(call, is_step=self.is_step)

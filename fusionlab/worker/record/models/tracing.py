@@ -203,10 +203,10 @@ def _steady_passes(call: Call, steps: StepLog) -> list[dict[str, Watched]]:
     passes: list[dict[str, Watched]] = []
     unsteady = 0
     while len(passes) < (timing.WATCHED_PASSES if is_timed else 1):
-        compiles, watched = compiling.count(), dict[str, Watched]()
+        compiles, watched = compiling.count(), defaultdict[str, Watched](Watched)
         for steps.pass_name, work in call.directions():
             flush()
-            watched |= steps.watch_pass(work)
+            steps.watch_pass(work, watched)
         passes = [*passes, watched] if compiling.count() == compiles else []
         if (unsteady := unsteady + (not passes)) > _MAX_CALLS_TO_SETTLE:
             raise FusionError(_NEVER_STEADY)
