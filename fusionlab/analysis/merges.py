@@ -23,6 +23,7 @@ from fusionlab.results.hardware import WARP_SIZE
 from fusionlab.results.merged import SHARED_ALIGNMENT, Merge
 from fusionlab.results.result import Launch, Profile, Segment
 
+_OLDEST_TORCH = (2, 4)  # the first with `torch.library.register_fake`
 _BARRIERS = 16  # of a block
 _PLAIN_SHARED_BYTES = 48 * 1024
 _MAX_PARAMETERS = 32764 // 8
@@ -61,6 +62,8 @@ class Choice:
 
 def obstacle(profile: Profile) -> str | None:
     """Return why no module can compute this fusion, as a clause."""
+    if tuple(map(int, re.findall(r"\d+", profile.toolchain.torch)[:2])) < _OLDEST_TORCH:
+        return "the module needs torch 2.4 or later"
     if profile.program and (why := _obstacle_in(profile.program)):
         return why
     for index, segment in enumerate(profile.segments):

@@ -26,7 +26,6 @@ from fusionlab.targets.resources import side_by_side
 from fusionlab.targets.target import Target
 from fusionlab.transforms import blocks, scaling
 
-_OLDEST_TORCH = (2, 4)  # the first with `torch.library.register_fake`
 _MAX_ROUNDS = 12
 _LONG_COMPILE_S = 20
 
@@ -58,7 +57,7 @@ class Merger:
     def _merged(self) -> tuple[Merging, Part | None]:
         if not self.choice.merges:
             return Merging(self.before, declined=self.choice.declined), None
-        if why := merges.obstacle(self.before) or _why_too_old(self.before):
+        if why := merges.obstacle(self.before):
             raise _Refused(why)
         separate = self._on_twin()
         built, wanted = side_by_side(lambda: self._build(separate), lambda: self._wanted(separate))
@@ -206,11 +205,6 @@ def free_scalars(found: Profile) -> tuple[int, ...]:
         if isinstance(each, ScalarInput) and position not in fixed
         if type(each.value) is kinds.get(getattr(op.arguments.get("dtype"), "name", "double"))
     )
-
-
-def _why_too_old(before: Result) -> str | None:
-    version = tuple(map(int, before.toolchain.torch.split(".")[:2]))
-    return "the module needs torch 2.4 or later" if version < _OLDEST_TORCH else None
 
 
 def _kernels(found: Profile) -> list[object]:

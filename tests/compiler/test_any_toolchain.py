@@ -27,7 +27,10 @@ def test_the_bart_views_are_three_kernels_in_2023_and_two_since(ran):
     views = ran["qkv_views"]
     assert len(launches(views)) == (3 if IS_FROM_2023 else 2)
     assert len({op["line"] for each in views["segments"] for op in each["ops"]} - {None}) == 8
-    assert found(views)[0]["launches_saved"] == 1
+    miss = found(views)[0]
+    assert (miss["launches_saved"], miss["can_merge"]) == (
+        (2, False) if IS_FROM_2023 else (1, True)
+    )
     assert schedulers(ran["softmax_bias"]) == ["inner_persistent"]
 
 
