@@ -23,11 +23,12 @@ from fusionlab.formatting import (
     pluralize,
 )
 from fusionlab.ir.ops import RANDOM
+from fusionlab.ir.places import format_lines
 from fusionlab.ir.program import TensorInput
 from fusionlab.report import markup, pages, phrases
 from fusionlab.report.pages import ListLimit
 from fusionlab.results.repair import HOST_TIME, STATIC_SIZES, Attempt, Repair
-from fusionlab.results.result import Finding, Layout
+from fusionlab.results.result import Finding, Layout, Result, program_of
 
 _METRICS = (KERNELS, SCHEDULERS, MOVED, GPU_TIME, HOST, WHOLE_CALL, PEAK_MEMORY, COMPILE_TIME)
 _HEADERS = ["", "Before", "After"]
@@ -81,7 +82,11 @@ def markdown(repair: Repair, source_lines: Mapping[int, str], script_name: str) 
         + markup.figures(phrases.setting([before])),
         markup.table(_HEADERS, rows, left=[""]),
         "**What changed**",
-        *(part for attempt in repair.kept for part in _change(attempt, source_lines)),
+        *(
+            part
+            for attempt in repair.kept
+            for part in _change(attempt, repair.before, source_lines)
+        ),
         "\n".join(f"- {markup.prose(each)}" for each in [*_contract(repair), *_values(repair)]),
         *map(markup.figures, offers(repair)),
         f"The rewritten fusion is in {markup.code(script_name)}.",
@@ -95,11 +100,12 @@ def _rows(repair: Repair) -> list[list[str]]:
     return [[metric.title, *delta.texts(metric)] for metric in _METRICS]
 
 
-def _change(attempt: Attempt, source_lines: Mapping[int, str]) -> Iterator[str]:
+def _change(attempt: Attempt, before: Result, source_lines: Mapping[int, str]) -> Iterator[str]:
     """Yield a rewrite's title, and the user's lines that it is about."""
     title = attempt.candidate.title
-    at = f" This changes your {format_ranges('line', attempt.candidate.lines)}."
-    yield markup.prose(f"{title[0].upper()}{title[1:]}.{at if attempt.candidate.lines else ''}")
+    ops = [op for op in program_of(before).ops if op.line in attempt.candidate.lines]
+    at = f" This changes your {format_lines(ops, before.file)}."
+    yield markup.prose(f"{title[0].upper()}{title[1:]}.{at if ops else ''}")
     numbers = [number for number in attempt.candidate.lines if number in source_lines]
     shown, more = ListLimit(_MAX_QUOTED_LINES)(numbers, "lines")
     if shown:

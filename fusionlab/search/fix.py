@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from fusionlab.listener import Listener
 from fusionlab.options import Request
@@ -59,10 +60,13 @@ def write_up(repair: Repair, sources: Sequence[Source], script_name: str) -> str
     """Return the before and after in markdown, which quotes the user's lines that changed."""
     own = [each for each in sources if each.display_path == repair.before.file] or sources
     scrubber = Scrubber([repair.before])
+    own_files = None, Path(repair.before.file).name  # a model's ops may be in a library's
+    elsewhere = {op.line for op in program_of(repair.before).ops if op.file not in own_files}
     lines = {
         number: scrubber.source_line(line)
         for source in own
         for number, line in enumerate(source.text.split("\n"), start=1)
-        if line.strip() and any(number in attempt.candidate.lines for attempt in repair.kept)
+        if line.strip() and number not in elsewhere
+        if any(number in attempt.candidate.lines for attempt in repair.kept)
     }
     return fixing.markdown(scrubber.scrub(repair), lines, scrubber.scrub(script_name))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fusionlab.formatting import format_ranges
+from fusionlab.ir.places import format_lines
 from fusionlab.ir.program import Output, Program
 from fusionlab.results.repair import Candidate
 from fusionlab.results.result import Segment
@@ -96,5 +97,4 @@ def name_values(program: Program, values: Sequence[int]) -> str:
         return format_ranges("input", map(program.input_values.index, values))
     names = " and ".join(dict.fromkeys(f"`{op.name}`" for op in computed))
     phrase = f"the {'result' if len(values) == 1 else 'results'} of {names}"
-    lines = [op.line for op in computed if op.line]
-    return f"{phrase} ({format_ranges('line', lines)})" if lines else phrase
+    return f"{phrase} ({lines})" if (lines := format_lines(computed)) else phrase

@@ -7,6 +7,7 @@ from math import prod
 from fusionlab.formatting import format_ranges, pluralize
 from fusionlab.ir import dtypes
 from fusionlab.ir.ops import NEED_SIZES, VIEWS
+from fusionlab.ir.places import format_lines
 from fusionlab.ir.program import DType, Program, Ref
 from fusionlab.results.repair import Candidate
 from fusionlab.results.result import Segment
@@ -38,8 +39,7 @@ def remove_idle_casts(program: Program, segments: Sequence[Segment]) -> Iterator
         elif values[source].dtype in dtypes.HELD_EXACTLY.get(values[result].dtype or "", ()):
             widened[result] = source
     if idle:
-        lines = [op.line for op in idle if op.line]
-        at = f" ({format_ranges('line', lines)})" if lines else ""
+        at = f" ({lines})" if (lines := format_lines(idle)) else ""
         does = "does" if len(idle) == 1 else "do"
         title = f"remove {pluralize(len(idle), 'cast')} that {does} nothing{at}"
         yield candidate(title, builder, [op.defines[0] for op in idle])
