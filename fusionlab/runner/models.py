@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
@@ -40,8 +39,15 @@ class Model(Variant):
         sum_up = self._sum_up if self.is_whole or self.trace.failure else None
         return Parts(regions, sum_up, self.trace.failure)
 
-    @cached_property
+    @property
     def trace(self) -> Trace:
+        """Before Python 3.12, `cached_property` would let only one model be traced at a time."""
+        if "_trace" not in vars(self):
+            vars(self)["_trace"] = self._traced()
+        trace: Trace = vars(self)["_trace"]
+        return trace
+
+    def _traced(self) -> Trace:
         if self.no_thunder:
             return Trace(failure=Failure("error", self.no_thunder))
         job = replace(self.job, save_inputs_in=self.target.inputs_folder)
