@@ -195,6 +195,9 @@ class RunScript(StreamingJob[ScriptEnd, ScriptEvent], FileJob[ScriptEnd]):
     skip: tuple[int, ...] = ()  # the fusions that crashed or hung in an earlier run of it
     pytest_folder: str | None = None  # holds what the worker's Python lacks of pytest
     save_inputs_in: str | None = None  # a folder
+    arguments: tuple[str, ...] = ()  # the script's own
+    keyword: str = ""  # only the tests whose ids hold it are run,
+    label_part: str = ""  # and those whose labels hold this
 
 
 @dataclass(frozen=True)

@@ -247,6 +247,7 @@ class Request:
         _toggles,
         "Run each variant without and with this option of nvFuser's; may be repeated.",
     )
+    arguments: tuple[str, ...] = option("--", "WORDS", _texts, "A script's own arguments.")
 
     @staticmethod
     def of(paths: Iterable[str | os.PathLike[str]], **given: Any) -> "Request":

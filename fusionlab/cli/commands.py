@@ -7,10 +7,13 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from fusionlab.errors import UsageError
 from fusionlab.options import OPTIONS, Request, split_commas
 from fusionlab.version import __version__
+
+_SCRIPT_ARGUMENT = "--script-argument"  # typer gets each word after `--` as this option
 
 Command = Callable[..., None]
 Paths = Annotated[
@@ -54,6 +57,18 @@ def fusionlab(
     """See how nvFuser cuts a fusion into kernels, why, and what it costs. No GPU is needed."""
 
 
+class _WithScriptArguments(TyperCommand):
+    """Takes the words after `--` as a script's own arguments, and not as more paths."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        words = [f"{_SCRIPT_ARGUMENT}={word}" for word in args[end + 1 :]]
+        return super().parse_args(ctx, [*args[:end], *words])
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- SCRIPT'S ARGUMENTS]"]
+
+
 def _with_options_except(*left_out: str) -> Callable[[Command], Command]:
     """Show typer the options of a `Request` in place of a command's `**options`."""
 
@@ -63,6 +78,8 @@ def _with_options_except(*left_out: str) -> Callable[[Command], Command]:
         for name in (name for name in OPTIONS if name not in left_out):
             option = OPTIONS[name]
             shown = Option(option.flag, metavar=option.metavar, help=option.help)
+            if option.flag == "--":
+                shown = Option(_SCRIPT_ARGUMENT, hidden=True)
             kind, default = Annotated[option.kind | None, shown], option.default or None
             shared.append(first.replace(name=name, annotation=kind, default=default))
         named = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared, *own)]
@@ -72,7 +89,7 @@ def _with_options_except(*left_out: str) -> Callable[[Command], Command]:
     return declare
 
 
-@app.command()
+@app.command(cls=_WithScriptArguments)
 @_with_options_except()
 def run(
     paths: Paths,
@@ -105,7 +122,7 @@ def run(
     raise typer.Exit(command.run(request, out, json, fail_on or []))
 
 
-@app.command()
+@app.command(cls=_WithScriptArguments)
 @_with_options_except("toggle")
 def merge(
     path: OnePath,
@@ -120,7 +137,7 @@ def merge(
     raise typer.Exit(searching.merge(Request.of([path], **options), output))
 
 
-@app.command()
+@app.command(cls=_WithScriptArguments)
 @_with_options_except("against", "toggle")
 def fix(
     path: OnePath,
@@ -151,7 +168,7 @@ def fix(
     )
 
 
-@app.command()
+@app.command(cls=_WithScriptArguments)
 @_with_options_except("against", "toggle")
 def reduce(
     path: OnePath,
@@ -169,7 +186,7 @@ def reduce(
     raise typer.Exit(searching.reduce(Request.of([path], **options), keep, output, budget))
 
 
-@app.command()
+@app.command(cls=_WithScriptArguments)
 @_with_options_except("values", "against", "toggle")
 def extract(
     path: OnePath,

@@ -50,6 +50,8 @@ def report_name(request: Request) -> str:
         parts.append(f"python-{_digest(os.path.abspath(request.python))}")  # noqa: PTH100
     if request.packages:
         parts.append(f"with-{_digest(str(request.packages))}")
+    if request.arguments:
+        parts.append(f"arguments-{_digest(str(request.arguments))}")
     for which in ("enable", "disable"):
         if options := os.environ.get(f"NVFUSER_{which.upper()}"):
             parts.append(f"{which}={shown(which, options).replace(',', '+')}")

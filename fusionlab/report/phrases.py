@@ -167,7 +167,10 @@ def _command(result: Result, name: str, suffix: str, options: Sequence[str]) -> 
     if not result.selected_by:
         return None
     output = re.sub(r"\W", "_", result.case) + f"_{suffix}.py"
-    command = shlex.join(["fusionlab", name, *result.selected_by, *options, "--output", output])
+    words = list(result.selected_by)
+    end = words.index("--") if "--" in words else len(words)  # a script's arguments come last
+    words[end:end] = [*options, "--output", output]
+    command = shlex.join(["fusionlab", name, *words])
     variables = result.program.environment if result.toggle and result.program else {}
     return " ".join([*(f"{name}={shlex.quote(each)}" for name, each in variables.items()), command])
 

@@ -110,6 +110,7 @@ class ScriptFusion:
     recording: Recording | None = None
     failure: Failure | None = None  # why it could not be recorded
     params: dict[str, Any] = field(default_factory=dict)  # of the test that executes it
+    is_picked: bool = False  # `-k` names that test as pytest does
     after: int | None = None  # the fusion that the same definition last gave, with other inputs
     module: Module | None = None  # the merged one that ran it
 
@@ -156,6 +157,7 @@ class ScriptEnd:
     failed: bool = False  # the stop is its own fault: not the virtual GPU's, and not a variant's
     uncalled: tuple[str, ...] = ()  # functions that execute fusions, but need arguments
     assertions: tuple[FailedAssertion, ...] = ()
+    unpicked: tuple[str, ...] = ()  # the tests that `-k` left out
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ OVERFLOW, HARMLESS = "overflow", "harmless"  # a finding's kind, and one of its 
 ALL_RIGHT_ERROR = 0.02  # against float64; bfloat16 alone gives about 0.002
 IN_PLACE = "update_aliases"  # the op that Thunder puts before each one that works in place
 EAGER, COMPILED, COMPILED_WITH_COMBOS = "eager", "torch.compile", "torch.compile+combo"
-NVFUSER, MERGED = "nvfuser", "merged"  # plans. The latter is a merged kernel's scheduler too
+NVFUSER, MANUAL, MERGED = "nvfuser", "manual", "merged"  # plans. Two name a scheduler too
 FORWARD, BACKWARD, OPTIMIZER = DIRECTIONS = "forward", "backward", "optimizer"
 THUNDER_JIT, THUNDERFX = "thunder.jit", "thunderfx"
 Status = Literal["ok", "error", "crash", "timeout"]

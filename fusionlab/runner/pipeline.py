@@ -123,7 +123,7 @@ def run(
 
     # 4. Note what is missing from them.
     if not (results or interrupted):  # -k named a region that no model has
-        raise UsageError("\n".join([*discovery.errors, discovery.selection.no_match]))
+        raise UsageError("\n".join([*discovery.errors, discovery.no_match]))
     notes = discovery.notes()
     for script in discovery.scripts:
         own = {found.fusion: result for found, _, result in finished if found.script is script}

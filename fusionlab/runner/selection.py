@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from fusionlab.jobs import InputSizes
 from fusionlab.options import Request
 from fusionlab.report.privacy import PLACEHOLDER_FOLDER, Scrubber
 from fusionlab.results.answers import CaseInfo
-from fusionlab.results.result import Identity, region_name, variant_label
+from fusionlab.results.result import MANUAL, Identity, region_name, variant_label
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,12 @@ class Selection:
     params: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # dtype among them
     keyword: str | None = None
     inputs: InputSizes = field(default_factory=dict)  # for definitions that are never executed
+    arguments: tuple[str, ...] = ()  # for scripts
 
     @staticmethod
     def of(request: Request) -> "Selection":
         inputs = {str(position): sizes for position, sizes in request.inputs}
-        return Selection(request.sweeps, request.keyword, inputs)
+        return Selection(request.sweeps, request.keyword, inputs, request.arguments)
 
     def require_known(self, cases: Sequence[CaseInfo]) -> None:
         """Refuse a parameter that none of these cases has."""
@@ -73,8 +74,14 @@ class Selection:
         return (self.keyword or "").lower() in variant_label(case, params).lower()
 
     @property
-    def no_match(self) -> str:
-        return f"-k {self.keyword}: no variant's name holds that"
+    def for_tests(self) -> str:
+        """The keyword without the parameters that a variant has and its test has not."""
+        keyword, dtypes = self.keyword or "", self.params.get("dtype", ())
+        added = "|".join([r"call=\d+", f"schedule={MANUAL}", *(f"dtype={d}" for d in dtypes)])
+        if any(keyword in each for each in added.split("|")):
+            return ""
+        keyword = re.sub(rf"(?:, )?\b(?:{added})\b", "", keyword)
+        return keyword.replace("test_dtype=", "dtype=").replace("[, ", "[").removesuffix("[]")
 
     def _region_names(self, model: str) -> list[str]:
         """Return the names of a model's regions that the keyword could mean."""
@@ -113,4 +120,13 @@ def arguments_for(request: Request, variant: Identity) -> tuple[str, ...]:
         arguments += ["--python", "PYTHON"]
     for package in request.packages:
         arguments += ["--with", package]
+    if request.arguments:
+        arguments += ["--", *_shown_words(request.arguments, scrubber)]
     return tuple(arguments)
+
+
+def _shown_words(words: Sequence[str], scrubber: Scrubber) -> Iterator[str]:
+    """Yield a script's arguments. Each is judged as a value of the option before it."""
+    for before, word in pairwise(["", *words]):
+        name = before.lstrip("-") if before.startswith("-") else ""
+        yield word if scrubber.value(name, word) == word else "ARGUMENT"

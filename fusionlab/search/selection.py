@@ -78,8 +78,7 @@ def choose(
     for note in discovery.notes():
         listener.say(f"note: {markup.plain(note)}")
     if not variants:
-        no_match = discovery.selection.no_match
-        raise UsageError(no_match if request.keyword else "nvFuser got no region")
+        raise UsageError(discovery.no_match if request.keyword else "nvFuser got no region")
     exact = [each for each in variants if each.identity.label == request.keyword]
     variants = exact or variants
     if len(variants) > _MAX_COMPILED:

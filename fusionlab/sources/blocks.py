@@ -13,8 +13,9 @@ from pathlib import PurePath
 Lines = dict[int, str]  # by their numbers in the file
 
 PROVIDED = {"torch", "FusionDefinition", "DataType", *dir(builtins)}  # by the worker
-EXECUTE_METHODS = ("execute", "validate", "exec_nvfuser")  # the methods that run a fusion
-EXECUTES = re.compile(rf"\.({'|'.join(EXECUTE_METHODS)})\(")
+# The methods that run a fusion
+EXECUTE_METHODS = ("execute", "validate", "manual_execute", "manual_validate", "exec_nvfuser")
+EXECUTES = re.compile(rf"\.({'|'.join(EXECUTE_METHODS)})\(|\bKernelExecutor\(")
 _OPENS_SUITE = re.compile(r"^[ \t]*(?:def |class |with )", re.M)
 _CHANGING_METHODS = r"append|extend|insert|update|setdefault|pop|remove|clear|sort|reverse|\w+_"
 _CHANGED = re.compile(

@@ -22,6 +22,7 @@ _HAS_CASES = re.compile(r"^[ \t]*(?:from fusionlab\b.* import |import fusionlab\
 _MENTIONS_FUSION = re.compile(
     rf"FusionDefinition|\.add_output\(|{blocks.USES_THUNDER.pattern}", re.M
 )
+_CPP = re.compile(r"\bFusionGuard \w+[({]|(?:\.|->)addOutput\(")
 _LINE_MARKERS = " >*+-|#"  # of quotes, lists, diffs, tables and comments
 
 
@@ -33,6 +34,7 @@ class Source:
     display_path: str  # for reports, which hold no absolute path
     text: str
     notes: tuple[str, ...] = ()  # on what was left out of its file or folder
+    error: str | None = None  # why its file holds nothing to run
 
     @cached_property
     def has_cases(self) -> bool:
@@ -56,8 +58,10 @@ class Source:
 
 
 def find(paths: Sequence[Path]) -> list[Source]:
-    """Return the sources in these files and folders, each once."""
+    """Return the sources in these files and folders, each once. One of them must have a fusion."""
     sources = [source for path in dict.fromkeys(paths) for source in _in_path(path)]
+    if sources and all(each.error for each in sources):
+        raise UsageError("\n".join(each.error or "" for each in sources))
     return list({(each.file, each.text): each for each in sources}.values())
 
 
@@ -83,7 +87,7 @@ def python_files(folder: Path) -> list[Path]:
 
 def _in_path(path: Path) -> list[Source]:
     if not path.is_dir():
-        return in_text(path, _read(path))
+        return _in_file(path, _read(path))
     sources, skipped = [], []
     for file in python_files(path):
         content = _read(file)
@@ -92,16 +96,28 @@ def _in_path(path: Path) -> list[Source]:
             or (blocks.EXECUTES.search(content) and _MENTIONS_FUSION.search(content))
             or "def nvfuser_fusion" in content
         ):
-            sources += in_text(file, content)
+            sources += _in_file(file, content)
         elif ".add_output(" in content or blocks.USES_THUNDER.search(content):
             skipped.append(f"`{_display_path(file.resolve())}`")
     if not sources:
-        raise UsageError(f"{path}: no fusion found in the .py files of this folder")
+        return [_without_fusion(path, f"{path}: no fusion found in the .py files of this folder")]
     if skipped:
         names = join_with_and(skipped)
         note = f"Not run, as they seem to execute no fusion: {names}. Name such a file to run it."
         sources[0] = replace(sources[0], notes=(*sources[0].notes, note))
     return sources
+
+
+def _in_file(path: Path, content: str) -> list[Source]:
+    try:
+        return in_text(path, content)
+    except UsageError as error:
+        return [_without_fusion(path, str(error))]
+
+
+def _without_fusion(path: Path, error: str) -> Source:
+    file = Path(_name(path)).resolve()
+    return Source(str(file), _display_path(file), "", error=error)
 
 
 def _read(path: Path) -> str:
@@ -142,6 +158,13 @@ def in_text(path: Path, content: str) -> list[Source]:
 
 
 def _no_fusion(name: str, content: str) -> str:
+    if cpp := _CPP.search(content):
+        line = content.count("\n", 0, cpp.start()) + 1
+        return (
+            f"{name}:{line}: this repro is in C++, and fusionlab runs Python. Give the same ops "
+            "as a FusionDefinition: `fd.define_tensor` for each input, `fd.ops.NAME` for each op, "
+            "and `fd.add_output`."
+        )
     before, call, _ = content.partition(".add_output(")
     if not call:
         return f"{name}: no fusion found: nothing in it defines one with fd.add_output"
@@ -160,7 +183,8 @@ def _scripts(path: Path, content: str) -> FoundScripts:
     if not isinstance(tree, SyntaxError) and tree.body:  # a build's log may be all comments
         is_script = path.suffix == ".py" or _HAS_CASES.search(code) or _MENTIONS_FUSION.search(code)
         return FoundScripts((code,) if is_script else ())
-    if path.suffix == ".py" and isinstance(tree, SyntaxError) and not _looks_pasted(code, tree):
+    is_python = path.suffix == ".py" and (".add_output(" in code or not _CPP.search(code))
+    if is_python and isinstance(tree, SyntaxError) and not _looks_pasted(code, tree):
         return FoundScripts((code,))  # plain Python, whose syntax error is to be reported
     return text.find(content)
 

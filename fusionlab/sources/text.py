@@ -15,9 +15,9 @@ from fusionlab.sources import blocks, pasted
 from fusionlab.sources.blocks import Block, FoundScripts, Lines, parse
 
 # Only what is near one of these is searched, so that a long log costs next to nothing.
-_LANDMARK = re.compile(r"add_output|\.execute\(|exec_nvfuser|fd\.ops|import torch|thunder|```py")
+_LANDMARK = re.compile(r"add_output|[._]execute\(|exec_nvfuser|fd\.ops|import torch|thunder|```py")
 _NEAR_LINES = 2_000
-_FUSION_CALL = re.compile(r"\.add_output\(|\bfd\.(execute|validate)\(|\.exec_nvfuser\(")
+_FUSION_CALL = re.compile(r"\.add_output\(|\bfd\.(manual_)?(execute|validate)\(|\.exec_nvfuser\(")
 _RELEVANT = re.compile(r"\b(fd|torch|nvfuser\w*|thunder|os|def|import)\b")
 _SHELL_OPTION = re.compile(r"\b(NVFUSER_(?:ENABLE|DISABLE))=")
 

@@ -13,6 +13,7 @@ from fusionlab.ir import dtypes
 from fusionlab.ir.program import Op
 from fusionlab.results.answers import Failure
 from fusionlab.worker.gpu import device
+from fusionlab.worker.nvfuser.loading import LAST_WITH_OLD_MODULE, old_version
 
 _MAX_MESSAGE_LENGTH, _MAX_DETAILS_LENGTH = 1_500, 20_000
 _FRAMES = re.compile(
@@ -21,7 +22,8 @@ _FRAMES = re.compile(
 _ASSERTION = re.compile(
     r'\s*INTERNAL ASSERT FAILED at "?(?:\S*/)?([\w.]+)"?:(\d+), please report a bug .*?/issues\. ?'
 )
-_CONDITION = re.compile(r"^Expected .*? \. (?=\s*\S)", re.S)  # the C++ condition before the message
+# The C++ condition before a message. It stays where only the values that it compared follow.
+_CONDITION = re.compile(r"^Expected (?:(?! \. ).)* \. (?=\s*\S)(?!\s*Found .* vs )", re.S)
 _TENSOR_DOMAIN = re.compile(r"\b(T\d+)_[gls]\w*\[(?:[^][]|\[\d+\])*\](?: \w+_pos\( \d+ \))*")
 # The modules whose packages are known. Under any other name, a stranger may have published one.
 _PACKAGES = {
@@ -36,6 +38,8 @@ _SYSTEM_HEADERS = (
     "headers from there. On a virtual GPU it takes those of the package nvidia-cuda-cccl-cu12, if "
     "the toolchain has that."
 )
+_16_BIT_ARITHMETIC = re.compile(r"operand types are: \S*__(half|bfloat) \S+ \S*__\1")
+_NEEDS_UPCAST = "nvFuser does not reduce in 16 bits: cast the reduction's operand to float first."
 _NO_TRITON = "Triton's kernels cannot run on a virtual GPU: leave this call out, or use a real GPU"
 _WRAPPERS = re.compile(
     r"Detected exception while compiling fusion segments in parallel\. Error messages from all "
@@ -59,7 +63,9 @@ def describe(error: BaseException, file: str | None) -> Failure:
     if isinstance(error, SyntaxError) and error.filename == file:
         return Failure("error", f"syntax error: {error.msg}", error.lineno)
     if isinstance(error, SystemExit):
-        return Failure("error", f"it called exit({error.code!r})", line)
+        is_usage = "argparse" in traceback.extract_tb(error.__traceback__)[-1].filename
+        advice = "; give the script its arguments after --" if is_usage else ""
+        return Failure("error", f"it called exit({error.code!r}){advice}", line)
     if isinstance(error, ModuleNotFoundError) and error.name:
         return Failure("error", f"ModuleNotFoundError: {error}{_advice(error.name)}", line)
     if isinstance(error, NameError) and error.name in _PACKAGES:
@@ -75,6 +81,8 @@ def describe(error: BaseException, file: str | None) -> Failure:
         message = f"{type(error).__name__}: {message}".removesuffix(": ")
     if "NVRTC compile error" in message and "/usr/local/cuda" in message:
         message = f"{_SYSTEM_HEADERS} {message}"
+    if _16_BIT_ARITHMETIC.search(message):
+        message = f"{_NEEDS_UPCAST} {message}"
     missing_call = device.not_implemented()
     if missing_call and missing_call not in message and re.search(r"cu[A-Z]|CU[A-Z]|cuda", text):
         message += f" ({missing_call})"
@@ -90,6 +98,8 @@ def describe(error: BaseException, file: str | None) -> Failure:
 def _advice(module: str) -> str:
     """Return what to do about a missing module, as the end of a sentence."""
     top = module.partition(".")[0]
+    if top == "nvfuser" and not old_version():
+        return f"; it is a part of the old nvfuser module: try --toolchain {LAST_WITH_OLD_MODULE}"
     if top in sys.modules:  # it is there, and lacks this part
         return ""
     if top in _PACKAGES:

@@ -139,7 +139,7 @@ def test_pasted_tests_get_nvfusers_harness(tmp_path):
     assert moved == [("test_method", 64), ("test_fixture", 128), ("test_plain", 256)]
     assert ran["test_plain"]["calls"] == 1
     assert ran["test_method"]["program"]["disable"] == ["fma"]
-    assert "never calls `test_swept`" in ran.report
+    assert "cannot run `test_swept` without the fixture" in ran.report
     assert (ran.status, "`test_broken`, which failed at line 20" in ran.report) == (1, True)
 
 
@@ -156,3 +156,53 @@ def test_a_file_whose_only_test_fails_is_no_new_failure_on_another_line(tmp_path
     (tmp_path / "old.json").write_text(json.dumps(old))
     for before in ("a.json", "old.json"):
         assert fusionlab(tmp_path, "diff", before, "b.json", "--fail-on-regression").status == 0
+
+
+TWELVE = """
+import pytest, torch
+from nvfuser import FusionDefinition
+from nvfuser.testing.utils import is_pre_ampere
+
+def negate(fd):
+    fd.add_output(fd.ops.neg(fd.define_tensor([-1], True)))
+
+@pytest.mark.skipif(is_pre_ampere(), reason="too old")
+@pytest.mark.parametrize("blocks", range(1, 13))
+def test_sum(blocks, nvfuser_direct_test):
+    print("running", blocks)
+    with FusionDefinition() as fd:
+        negate(fd)
+    nvfuser_direct_test.exec_nvfuser(negate, [torch.ones(128 * blocks, device="cuda")])
+
+def test_unwanted():
+    from nvfuser.testing.utils import requiresJAX
+
+def test_timed(benchmark): ...
+"""
+
+
+@pytest.mark.parametrize(
+    "keyword", ["test_sum[1]", "test_sum[blocks=1]", "t.py::test_sum[1]", "sum and 1]"]
+)
+def test_k_picks_tests_before_they_run(tmp_path, keyword):
+    (tmp_path / "t.py").write_text(TWELVE)
+    ran = run(tmp_path, "t.py", "-k", keyword)
+    picked = [1, 11] if " and " in keyword else [1]
+    assert [each["params"]["blocks"] for each in ran.results] == picked
+    assert ran.err.count("running") == len(picked)
+    assert (ran.status, json.loads(ran.out)["notes"]) == (0, [])
+
+
+def test_a_keyword_that_picks_nothing_gets_the_names(tmp_path):
+    (tmp_path / "t.py").write_text(TWELVE)
+    ran = run(tmp_path, "t.py", "-k", "test_sum[13]")
+    assert ran.status == 2
+    assert "There are test_sum[blocks=1], test_sum[blocks=2]" in ran.err
+
+
+def test_a_missing_fixture_or_helper_is_named(tmp_path):
+    (tmp_path / "t.py").write_text(TWELVE)
+    ran = run(tmp_path, "t.py", "-k", "not sum")
+    assert ran.status == 2
+    assert "`test_timed` without the fixture `benchmark`: add --with pytest-benchmark" in ran.err
+    assert "nvfuser.testing.utils.requiresJAX is a helper of nvFuser's own tests" in ran.err

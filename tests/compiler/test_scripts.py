@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support import DATA
-from support.command import found, launches, run, schedulers
+from support.command import found, fusionlab, launches, run, schedulers
 
 EXPECTED = json.loads((DATA / "repros" / "expected.json").read_text())
 
@@ -371,3 +371,35 @@ def test_sizes_go_to_the_definitions_that_lack_them_and_wrong_ones_are_refused(t
         ("fixed", 64),
     ]
     assert "one.py: --input 3: the fusion has 1 input" in ran.err
+
+
+WITH_ARGUMENTS = """
+import argparse, torch
+from nvfuser import FusionDefinition
+
+parser = argparse.ArgumentParser()
+parser.add_argument("step", type=int)
+parser.add_argument("--token")
+x = torch.ones(64, device="cuda")[:: parser.parse_args().step]
+with FusionDefinition() as fd:
+    fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
+fd.execute([x])
+"""
+
+
+def test_a_script_takes_its_arguments_after_two_dashes(tmp_path):
+    assert "give the script its arguments after --" in script(tmp_path, WITH_ARGUMENTS).err
+    options = ["--gpu", "h100", "--no-values", "--json", "-"]
+    ran = fusionlab(tmp_path, "run", "s.py", *options, "--", "2", "--token", "hunter2hunter2")
+    (result,) = ran.results
+    assert result["program"]["inputs"][0]["strides"] == [2]
+    assert result["selected_by"][-4:] == ["--", "2", "--token", "ARGUMENT"]
+    assert "hunter2" not in ran.out
+
+
+def test_a_repro_in_cpp_is_named_as_one_and_stops_no_other_file(tmp_path):
+    cpp = "Slow:\n\n```cpp\nFusionGuard fg(&fusion);\nfusion.addOutput(sum(x, {1}));\n```\n"
+    (tmp_path / "issue.md").write_text(cpp)
+    ran = script(tmp_path, START + "go(negate, x)", "issue.md")
+    assert (ran.status, len(ran.results)) == (2, 1)
+    assert "error: issue.md:4: this repro is in C++" in ran.err

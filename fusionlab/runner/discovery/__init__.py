@@ -8,6 +8,7 @@ from math import prod
 
 from fusionlab import limits
 from fusionlab.errors import SourceError, UsageError
+from fusionlab.formatting import join_with_and
 from fusionlab.plans import NvFuser
 from fusionlab.results.result import Result
 from fusionlab.runner.discovery import case_files
@@ -55,7 +56,13 @@ class Discovery:
             total += 1
             yield found
         if not total:
-            raise UsageError("\n".join(self.errors) or self.selection.no_match)
+            raise UsageError("\n".join(self.errors) or self.no_match)
+
+    @property
+    def no_match(self) -> str:
+        names = list(dict.fromkeys(each for script in self.scripts for each in script.left_out))
+        listed = f". There are {join_with_and(names)}" if names else ""
+        return f"-k {self.selection.keyword}: no variant's name holds that{listed}"
 
     def notes(self) -> list[str]:
         """Return what was skipped or could not be honoured, once all variants are out."""
@@ -69,6 +76,9 @@ class Discovery:
         files = self._load_case_files()
         name_counts: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
         for (i, source), (j, (target, plan)) in self._combinations():
+            if source.error:
+                self._add_error(UsageError(source.error))
+                continue
             if source.has_cases:
                 if file := files.get((i, j)):
                     cases = enumerate(case_files.variants(file, self.selection))
@@ -97,6 +107,8 @@ class Discovery:
             self.selection.require_known(cases)
         if self.selection.inputs and all(source.has_cases for source in self.sources):
             raise UsageError("--input is for definitions without inputs; a case takes --param")
+        if self.selection.arguments and all(source.has_cases for source in self.sources):
+            raise UsageError("the words after -- are for a script; a case takes --param")
         combinations = sum(prod(map(len, self.selection.sweeps(case).values())) for case in cases)
         slack = 100 if self.selection.keyword else 1  # -k may yet bring it under the limit
         if combinations > limits.VARIANTS * slack:

@@ -65,7 +65,7 @@ class ScriptRun:
             if len(later) > limits.VARIANTS:
                 break
         yield from later
-        if not self._calls:
+        if not (self._calls or self.end.unpicked) or (not self._calls and self.told):
             failure = self.end.stop or self._no_fusion()
             message = "\n".join([failure.message, *self.source.notes, *self._told_notes()])
             cause = "\n".join([failure.message, *(each.cause for each in self.told)])
@@ -107,6 +107,12 @@ class ScriptRun:
         notes = (note for note in (*self.told, *self._stop_notes()) if note.is_failure)
         return [ScriptFailure(self._sentence(each), each.cause) for each in notes]
 
+    @property
+    def left_out(self) -> list[str]:
+        """The labels of the tests and variants that `-k` did not pick."""
+        calls = (each.label for each in self._calls.values() if not each.is_wanted)
+        return [*self.end.unpicked, *calls]
+
     @cached_property
     def packages(self) -> dict[str, str]:
         return self.target.versions()
@@ -134,7 +140,7 @@ class ScriptRun:
             call = self._calls[number, dtype] = ScriptCall(
                 variant_label(fusion.name, params),
                 partial(_program, record, self.plan),
-                is_wanted=self.selection.matches(fusion.name, params),
+                is_wanted=fusion.is_picked or self.selection.matches(fusion.name, params),
                 earlier=self._calls.get((fusion.after, dtype)),
             )
             if call.is_wanted:
@@ -155,7 +161,11 @@ class ScriptRun:
         """Run the script and yield its fusions. If one kills it, run it again without that one."""
         source, folders = self.source, (self._pytest_folder(), self.target.inputs_folder)
         job = RunScript(
-            source.file, source.text, self.selection.inputs, (), *folders, toggles=self.plan.toggles
+            *(source.file, source.text, self.selection.inputs, (), *folders),
+            arguments=self.selection.arguments,
+            keyword=self.selection.keyword or "",
+            label_part=self.selection.for_tests,
+            toggles=self.plan.toggles,
         )
         yielded = 0
         while True:

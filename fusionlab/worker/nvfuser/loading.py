@@ -10,6 +10,8 @@ from pathlib import Path
 from fusionlab.worker.nvfuser.frontend import Frontend
 from fusionlab.worker.nvfuser.old_frontend import OldFrontend
 
+LAST_WITH_OLD_MODULE, WITH_DIRECT_MODULE = "cu128-torch29", "cu128-torch210"  # toolchains
+
 
 @cache
 def old_version() -> str | None:

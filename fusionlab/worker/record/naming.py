@@ -3,20 +3,40 @@
 import sys
 import traceback
 import types
+from collections import Counter
 from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any
+
+_MAX_OPS_COUNTED = 500  # each takes a walk over the call stack
 
 
 @dataclass(frozen=True)
 class Name:
     text: str
     line: int | None
-    is_final: bool = True  # False while a later op may still show a better name
 
 
-def name_definition(fd: object, subclass: str | None, file: str) -> Name:
+class Naming:
+    """Names a definition after the function that makes most of its ops.
+
+    So a helper that declares inputs, or casts an output, does not give its name.
+    """
+
+    def __init__(self, name: Name | None = None) -> None:
+        self.name = name or Name("", None)
+        self._ops: Counter[str] = Counter()
+
+    def count(self, op: str, fd: object, subclass: str | None, file: str) -> None:
+        if self._ops.total() < _MAX_OPS_COUNTED:
+            name = _name_by_stack(fd, subclass, file)
+            self._ops[name.text] += not op.startswith("define_")
+            if self._ops[name.text] >= self._ops[self.name.text]:
+                self.name = name
+
+
+def _name_by_stack(fd: object, subclass: str | None, file: str) -> Name:
     """Name a definition from the call stack of one of its ops. `file` is the user's.
 
     In order of preference: Thunder's region, the outermost of the user's functions that was handed
@@ -38,7 +58,7 @@ def name_definition(fd: object, subclass: str | None, file: str) -> Name:
     line = users_stack[0].f_lineno if users_stack else None
     if subclass:
         return Name(subclass, line)
-    return Name(_enclosing_function(users_stack) or Path(file).stem, line, is_final=False)
+    return Name(_enclosing_function(users_stack) or Path(file).stem, line)
 
 
 def _enclosing_function(stack: list[types.FrameType]) -> str | None:

@@ -18,7 +18,7 @@ from fusionlab.errors import FusionError, unknown_name
 from fusionlab.ir import dtypes
 from fusionlab.ir.ops import PRODUCTS
 from fusionlab.ir.places import Place, fields_of
-from fusionlab.ir.program import Arg, DType, Op, Output, Program, Ref, Value
+from fusionlab.ir.program import Arg, DType, Op, Output, Program, Ref, Value, definition_key
 from fusionlab.results.answers import Recording
 from fusionlab.worker.compat import spellings
 from fusionlab.worker.compat.proxies import (
@@ -118,6 +118,10 @@ class Recorder:
             raise FusionError("the fusion has no output: call fd.add_output")
         program = Program(tuple(recorded.ops), tuple(recorded.values), tuple(recorded.outputs), ())
         return with_current_options(program)
+
+    def _definition_key(self) -> str:
+        recorded = self._recorded
+        return definition_key(Program(tuple(recorded.ops), (), tuple(recorded.outputs), ()))
 
     def _program(self, given: Sequence[Any]) -> Program:
         """Return the recorded program for these inputs, which must match their definitions."""

@@ -76,6 +76,7 @@ def test_a_dtype_in_torchs_spelling_gets_nvfusers():
         (f"{ASSERTION}No rank.{FRAMES}", "No rank. (nvFuser's assertion at alias.cpp:58)"),
         (f"a == b{ASSERTION}{FRAMES}", "a == b (nvFuser's assertion at alias.cpp:58)"),
         ("Expected a == b . Sizes differ", "Sizes differ"),
+        (f"Expected (a)==(b) . Found 2 vs 1. {FRAMES}", "Expected (a)==(b) . Found 2 vs 1."),
         ("Cannot inline T3_l_float[iS1{i0}, rS2{i1}] ca_pos( 1 ) here", "Cannot inline T3 here"),
         ("Error from segmentation group 2: out of registers", "out of registers"),
         ("__global__ void k() {}\nCUDA NVRTC compile error: x", "CUDA NVRTC compile error: x"),

@@ -5,21 +5,20 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from fusionlab.worker.record.naming import Name, displayed, name_definition
+from fusionlab.worker.record.naming import Name, Naming, displayed
 
 FILE = "/users/repro.py"
 
 
 def named(source, subclass=None):
-    """Run a script, and return the name that its call of `op()` gives `fd`."""
-    fd, names = object(), []
+    """Run a script, and return the name that its calls of `op()` give `fd`."""
+    fd, naming = object(), Naming()
 
-    def op():
-        names.append(name_definition(fd, subclass, FILE))
+    def op(name="exp"):
+        naming.count(name, fd, subclass, FILE)
 
     exec(compile(source, FILE, "exec"), {"fd": fd, "op": op})
-    (name,) = names
-    return name
+    return naming.name
 
 
 def test_the_outermost_function_that_takes_fd_names_the_fusion():
@@ -31,14 +30,22 @@ def test_a_definition_method_is_named_after_its_class():
     assert named("def definition(self):\n    op()\ndefinition(fd)", "Mine") == Name("Mine", 2)
 
 
-def test_other_ops_are_named_for_now_after_their_function_or_their_file():
+def test_other_ops_are_named_after_their_function_or_their_file():
     in_function = named("def test():\n    (lambda fd: [op() for _ in 'a'])(fd)\ntest()")
-    assert in_function == Name("test", 2, is_final=False)
-    assert named("\n\nop()") == Name("repro", 3, is_final=False)
+    assert in_function == Name("test", 2)
+    assert named("\n\nop()") == Name("repro", 3)
+
+
+@pytest.mark.parametrize("body", ["declare(fd); op()", "op(); op(); cast(fd)", "cast(fd); op()"])
+def test_a_helper_that_declares_or_casts_does_not_name_the_fusion(body):
+    helpers = "def declare(fd): op('define_tensor'); op('define_scalar')\ndef cast(fd): op('cast')"
+    assert named(f"{helpers}\ndef squash(): {body}\nsquash()").text == "squash"
 
 
 def test_an_op_outside_the_users_file_has_no_line():
-    assert name_definition(object(), "Mine", FILE) == Name("Mine", None)
+    naming = Naming()
+    naming.count("exp", object(), "Mine", FILE)
+    assert naming.name == Name("Mine", None)
 
 
 @pytest.mark.parametrize(

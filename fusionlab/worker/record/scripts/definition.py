@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 
 from fusionlab.errors import FusionError
-from fusionlab.ir.program import Program, definition_key
+from fusionlab.ir.program import Program
 from fusionlab.results.answers import Recording, ScriptFusion
 from fusionlab.results.merged import Module
 from fusionlab.results.result import variant_label
@@ -24,7 +24,7 @@ from fusionlab.worker.nvfuser.replay import infer_types
 from fusionlab.worker.record import saving, user_file
 from fusionlab.worker.record.inputs import describe as describe_inputs
 from fusionlab.worker.record.inputs import require_one_gpu
-from fusionlab.worker.record.naming import Name, name_definition
+from fusionlab.worker.record.naming import Name, Naming
 from fusionlab.worker.record.recorder import Recorder
 from fusionlab.worker.record.scripts.call_log import History, call_key
 from fusionlab.worker.record.scripts.state import FusionFailed, ScriptState
@@ -43,7 +43,7 @@ class _Cache:
 
 class FusionDefinition(Recorder):
     _script_state: ClassVar[ScriptState]  # set before the script runs
-    _fusionlab_name = Name("", None, is_final=False)
+    _fusionlab_naming = Naming()
     _fusionlab_cache: _Cache | None = None
     _shares_cache = False  # with every equal definition
     _is_executed = False
@@ -55,13 +55,13 @@ class FusionDefinition(Recorder):
             fusion.definition = self
         elif type(fusion) is int and 0 <= fusion < len(self._script_state.definitions):  # an `id()`
             same = self._script_state.definitions[fusion]
-            self._recorded, self._fusionlab_name = same._recorded, same._fusionlab_name
+            self._recorded, self._fusionlab_naming = same._recorded, same._fusionlab_naming
             self._fusionlab_cache = same._cache()
             same._is_executed = True
 
     def __enter__(self) -> "FusionDefinition":
         super().__enter__()
-        self._fusionlab_name = replace(self._fusionlab_name, is_final=False)
+        self._fusionlab_naming = Naming(self._fusionlab_name)
         self._fusionlab_cache = None
         return self
 
@@ -147,10 +147,14 @@ class FusionDefinition(Recorder):
     def __repr__(self) -> str:
         return repr(self._recorded.real.fd) if "_recorded" in vars(self) else "FusionDefinition()"
 
+    @property
+    def _fusionlab_name(self) -> Name:
+        return self._fusionlab_naming.name
+
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        if self._is_open and not self._fusionlab_name.is_final:
+        if self._is_open:
             subclass = None if type(self).__module__ == __name__ else type(self).__name__
-            self._fusionlab_name = name_definition(self, subclass, user_file.path)
+            self._fusionlab_naming.count(name, self, subclass, user_file.path)
         return super()._call(name, *args, **kwargs)
 
     def _finish_definition(self) -> None:
@@ -168,7 +172,7 @@ class FusionDefinition(Recorder):
         """Return this definition's cache, which in the old API is that of all equal ones."""
         if self._fusionlab_cache is None:
             program = self._program_without_inputs()
-            cache = _Cache(definition_key(program), self._recorded.real.fd)
+            cache = _Cache(self._definition_key(), self._recorded.real.fd)
             if self._shares_cache or old_version() or "fec" in vars(self):
                 cache = FusionCache.shared.setdefault((cache.key, call_key(program)), cache)
             self._fusionlab_cache = cache
@@ -202,7 +206,9 @@ class FusionDefinition(Recorder):
     def _named(self, fusion: ScriptFusion) -> ScriptFusion:
         """Name a fusion after the running test, if there is one."""
         test = self._script_state.test
-        return replace(fusion, name=test.name, params=test.params) if test else fusion
+        if test is None:
+            return fusion
+        return replace(fusion, name=test.name, params=test.params, is_picked=test.is_picked)
 
     def _test_label(self) -> str:
         test = self._script_state.test

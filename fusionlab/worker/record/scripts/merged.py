@@ -8,7 +8,7 @@ from typing import Any
 from fusionlab.results.merged import Module
 from fusionlab.worker.execution import lazy
 from fusionlab.worker.record import user_file
-from fusionlab.worker.record.naming import Name
+from fusionlab.worker.record.naming import Name, Naming
 
 
 @contextlib.contextmanager
@@ -23,5 +23,6 @@ def reported(fusion: Any, module: Module, inputs: Sequence[Any]) -> Iterator[lis
 @cache
 def _definition(fusion: Any) -> Any:
     fd = fusion.define()
-    fd._fusionlab_name, fd._is_executed = Name(fusion.name, user_file.current_line()), True
+    fd._fusionlab_naming = Naming(Name(fusion.name, user_file.current_line()))
+    fd._is_executed = True
     return fd

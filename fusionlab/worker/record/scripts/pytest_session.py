@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import tempfile
 import types
 from collections import Counter
@@ -23,6 +24,8 @@ from fusionlab.worker.record.scripts.state import RunningTest, ScriptState, stop
 # A project's `addopts` may start other processes, or stop at the first failure.
 _OPTIONS = ("-s", "--assert=plain", "-o", "addopts=", "-o", "log_cli=false")
 _WITHOUT_PLUGINS = ("terminal", "cacheprovider", "faulthandler", "doctest", "fusionlab")
+_EXPRESSION = re.compile(r"(?:^|[ (])(?:and|or|not)[ (]")
+_PLUGINS = {"benchmark": "pytest-benchmark", "mocker": "pytest-mock", "subtests": "pytest-subtests"}
 
 
 def run(
@@ -32,6 +35,8 @@ def run(
     os.environ.pop("PYTEST_ADDOPTS", None)
     plugin = _Plugin(script, tests, module, load)
     options = [*_OPTIONS, *(f"-pno:{name}" for name in _WITHOUT_PLUGINS)]
+    if _EXPRESSION.search(script.job.keyword):
+        options += ["-k", script.job.keyword]
     file = Path(script.job.file)
     if file.suffix == ".py" and file.is_file():
         pytest.main([*options, str(file)], [plugin])
@@ -89,13 +94,30 @@ class _Plugin:
             vars(self._module).setdefault(name if name != "self" else "_self_fixture", fixture)
         return self._module
 
-    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[Any]) -> Generator[None, None, None]:
         items[:] = [item for item in items if _top_name(item) in self._tests.uncalled]
         if items and self._script.log.calls and not self._tests.is_test_file:
             names = join_with_and([f"`{name}`" for name in dict.fromkeys(map(_top_name, items))])
             self._script.tell(f"executes fusions by itself, and never calls {names}")
             items.clear()
         self._names = _variant_names(items)
+        labels = {item: variant_label(*name) for item, name in self._names.items()}
+        try:
+            yield  # here pytest applies an expression of -k
+        except pytest.UsageError as error:
+            self._script.tell(f"ran no test: {error}")
+            items.clear()
+        part = self._script.job.label_part.lower()
+        items[:] = [i for i in items if self._is_picked(i) or part in labels[i].lower()]
+        picked = set(items)
+        self._script.unpicked += [label for item, label in labels.items() if item not in picked]
+
+    def _is_picked(self, item: Any) -> bool:
+        """Whether -k names a test as pytest does: by an expression, or by a part of its id."""
+        keyword = self._script.job.keyword.lower().rpartition(".py::")[2]
+        test_id = item.nodeid.partition("::")[2].lower()
+        return keyword in test_id or bool(_EXPRESSION.search(keyword))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, Any]:
@@ -103,7 +125,7 @@ class _Plugin:
             _add_harness(item.instance)
         code = getattr(inspect.unwrap(item.function), "__code__", None)
         expects_error = any("raises" in name.lower() for name in getattr(code, "co_names", ()))
-        self._script.test = RunningTest(*self._names[item], expects_error)
+        self._script.test = RunningTest(*self._names[item], expects_error, self._is_picked(item))
         self._script.last_fusion = None
         try:
             return (yield)
@@ -116,7 +138,7 @@ class _Plugin:
         name, params = self._names[item]
         label, error = variant_label(name, params), call.excinfo and call.excinfo.value
         if isinstance(error, pytest.FixtureLookupError):
-            self._script.uncalled.append(name)
+            self._tell_missing_fixture(name, str(error.argname))
         elif report.skipped and isinstance(report.longrepr, tuple):
             reason = report.longrepr[2].removeprefix("Skipped: ")
             self._script.tell(f"skips `{label}`: `{reason}`")
@@ -126,6 +148,15 @@ class _Plugin:
             stop = stop_for(error or RuntimeError(report.longrepr))
             self._script.tell_stop(label, stop)
         return report
+
+    def _tell_missing_fixture(self, test: str, fixture: str) -> None:
+        remedy = "define it, put its conftest.py beside the file, or give its plugin to --with"
+        if fixture in _PLUGINS:
+            remedy = f"add --with {_PLUGINS[fixture]}"
+        elif not self._tests.is_test_file:
+            remedy = "define it, or add a call with arguments"
+        note = f"cannot run `{test}` without the fixture `{fixture}`: {remedy}"
+        self._script.tell(note, is_failure=self._tests.is_test_file)
 
     def pytest_exception_interact(self, node: Any, call: Any) -> None:
         if isinstance(node, pytest.Collector):

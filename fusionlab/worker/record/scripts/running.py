@@ -49,6 +49,8 @@ def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
     script = FusionDefinition._script_state = ScriptState(job, CallLog(send))
     shims.install(FusionDefinition, OldFusionDefinition)
     module = user_file.prepare(job.file, job.source, "__main__")
+    sys.argv += job.arguments
+    harness.supply_modules()
     if not device.abilities.measures_time:
         inductor.replace_by_eager(lambda: script.tell(_COMPILES))
         if "do_bench" in job.source:  # importing Triton takes time
@@ -61,13 +63,11 @@ def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
     watch_merged(merged.reported)
     stop, tested = _run_with_tests(script, module)
     # Its functions may be meant for a child process, which gives them other arguments.
-    if (
-        not script.log.calls
-        and not unseen.has_child
-        and (stop is None or "unittest.main(" in job.source)
+    if not (script.log.calls or unseen.has_child or script.unpicked) and (
+        stop is None or "unittest.main(" in job.source
     ):
         _call_entry_points(script, module, tested)
-    if not script.log.calls and (stop is None or script.definitions):
+    if not (script.log.calls or script.unpicked) and (stop is None or script.definitions):
         try:
             _report_definitions(script, module)
         except FusionError as error:
@@ -88,6 +88,7 @@ def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
         failed=stop is not None and stop.is_scripts_fault,
         uncalled=tuple(dict.fromkeys(script.uncalled)),
         assertions=tuple(script.assertions),
+        unpicked=tuple(script.unpicked),
     )
 
 
@@ -140,7 +141,10 @@ def _call_entry_points(
 
 def _tell_unexecuted(script: ScriptState) -> None:
     """Name the fusions that a script defines and never executes, where it executes others."""
-    idle = [fd for fd in script.definitions if fd._recorded.outputs and not fd._is_executed]
+    complete = [fd for fd in script.definitions if fd._recorded.outputs]
+    if idle := [fd for fd in complete if not fd._is_executed]:
+        executed = {fd._definition_key() for fd in complete if fd._is_executed}
+        idle = [fd for fd in idle if fd._definition_key() not in executed]
     if lines := [fd._fusionlab_name.line for fd in idle if fd._fusionlab_name.line]:
         script.tell(f"never executes what it defines at {format_ranges('line', lines)}")
 

@@ -33,6 +33,7 @@ class RunningTest:
     name: str
     params: dict[str, Any]
     expects_error: bool
+    is_picked: bool  # `-k` names it as pytest does
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class ScriptState:
     compiled: dict[int, Any] = field(default_factory=dict)  # the real `fd` that began with a fusion
     test: RunningTest | None = None
     uncalled: list[str] = field(default_factory=list)  # functions that need arguments
+    unpicked: list[str] = field(default_factory=list)  # the tests that `-k` left out
     failed_at_once: set[int] = field(default_factory=set)  # the fusions whose first call failed
     last_fusion: int | None = None  # that the script, or the running test, has executed
     assertions: list[FailedAssertion] = field(default_factory=list)
@@ -118,10 +120,12 @@ class Unseen:
             self._on_child()
 
     def _on_child(self) -> None:
+        if not (line := user_file.current_line()):  # a plugin of pytest's has started it
+            return
         self.has_child = True
         self._script.tell(
             "starts a child process",
-            user_file.current_line(),
+            line,
             ", which ran unseen: any fusion there is missing. "
             "Call its code in the script's own process.",
         )
