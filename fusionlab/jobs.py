@@ -18,6 +18,7 @@ from fusionlab.results.answers import (
     NotTraced,
     Recording,
     RewriteCheck,
+    SchedulerParameters,
     ScriptEnd,
     ScriptFusion,
     ScriptNote,
@@ -236,6 +237,13 @@ class Batch(Job[tuple[Answer | Failure, ...]]):
 
 class AskSchedulers(ProgramJob[Reason | None]):
     """Ask whether any scheduler takes a program whole, without compiling."""
+
+
+@dataclass(frozen=True)
+class ReadParameters(ProgramJob[SchedulerParameters]):
+    """Ask one scheduler for its parameters for a program, without compiling."""
+
+    scheduler: str
 
 
 class CountSegments(ProgramJob[int]):

@@ -75,11 +75,23 @@ def _params(given: Mapping[str, Any] | Iterable[str]) -> Sweeps:
     return tuple(sweeps)
 
 
-def _parse_param(setting: str) -> tuple[str, list[Any]]:
+def _settings(given: Mapping[str, Any] | Iterable[str]) -> Sweeps:
+    """Return each of a scheduler's parameters once, with its distinct values."""
+    if isinstance(given, Mapping):
+        pairs = [(name, each if isinstance(each, list) else [each]) for name, each in given.items()]
+    else:
+        pairs = [_parse_param(each, "--set") for each in _texts(given)]
+    values: dict[str, dict[str, Any]] = {}
+    for name, own in pairs:
+        values.setdefault(name, {}).update({repr(each): _normalized(each) for each in own})
+    return tuple((name, list(own.values())) for name, own in values.items())
+
+
+def _parse_param(setting: str, flag: str = "--param") -> tuple[str, list[Any]]:
     name, _, text = (part.strip() for part in setting.partition("="))
     items = list(filter(None, map(str.strip, _COMMA_OUTSIDE_BRACKETS.split(text))))
-    if not name.isidentifier() or not items:
-        raise UsageError(f"--param {setting}: write it as NAME=VALUE or NAME=V1,V2")
+    if not (items and all(map(str.isidentifier, name.split(".")))):
+        raise UsageError(f"{flag} {setting}: write it as NAME=VALUE or NAME=V1,V2")
     return name, _dtypes(items) if name == "dtype" else list(map(_value, items))
 
 
@@ -246,6 +258,15 @@ class Request:
         "enable:NAME|disable:NAME",
         _toggles,
         "Run each variant without and with this option of nvFuser's; may be repeated.",
+    )
+    settings: Sweeps = option(
+        "--set",
+        "NAME=V1,V2",
+        _settings,
+        "Run a segment with these values of its scheduler's parameter, or with another scheduler.",
+    )
+    segment: int | None = option(
+        "--segment", "N", int, "The segment for --set, by its number in the report.", int, None
     )
     arguments: tuple[str, ...] = option("--", "WORDS", _texts, "A script's own arguments.")
 

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal
 
 from fusionlab.ir.program import Inputs, Program
+from fusionlab.ir.schedule import Schedule
 from fusionlab.results.merged import Module
 from fusionlab.results.result import COMPILED, COMPILED_WITH_COMBOS, EAGER, Segment
 
@@ -78,6 +79,13 @@ class NvFuser(Plan):
 
     def applied_to(self, program: Program) -> Program:
         return self.toggles.apply(program)
+
+
+@dataclass(frozen=True)
+class Manual(NvFuser):
+    """A hand schedule, or a scheduler with other parameters."""
+
+    schedule: Schedule = field(kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,16 @@ from fusionlab.ir.program import Program, Value
 from fusionlab.jobs import Abilities, Answer, JobFailed, ProgramJob, StreamingJob
 from fusionlab.plans import Plan
 from fusionlab.results.answers import BaselineRun, Checked, Failure, Samples
-from fusionlab.results.result import MERGED, Check, Launch, Layout, Profile, Segment, program_of
+from fusionlab.results.result import (
+    MANUAL,
+    MERGED,
+    Check,
+    Launch,
+    Layout,
+    Profile,
+    Segment,
+    program_of,
+)
 from fusionlab.transforms import blocks
 
 _NOT_HELD = "The fusion waits for the GPU while it runs, so its time includes the host's."
@@ -179,6 +188,7 @@ def _with_segments(profile: Profile, seen: Observation) -> Profile:
             profile = replace(profile, plan=MERGED)
             found = merged.read(seen.separate, seen.module_kernels, seen.dumps)
         else:
+            profile = replace(profile, plan=MANUAL) if seen.dumps.is_manual else profile
             found = segments.read(program, seen.dumps)
     except Exception as error:  # whatever a strange dump does to its reader costs one row
         message = f"fusionlab cannot read what this nvFuser prints: {error}"

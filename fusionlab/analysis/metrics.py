@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 
-from fusionlab.analysis import times
+from fusionlab.analysis import occupancy, times
 from fusionlab.analysis.findings.kernels import scalar_tensors, widest_vector
 from fusionlab.analysis.times.architectures import speeds_of
 from fusionlab.analysis.times.segments import is_library
 from fusionlab.formatting import (
     format_bytes,
+    format_count,
     format_number,
+    format_percent,
     format_time,
     join_with_and,
     pluralize,
@@ -94,6 +97,24 @@ def _of_each_kernel(field: str, profile: Profile) -> str:
     return ", ".join(tally(text(getattr(each, field)) for each in generated)) or "–"
 
 
+def _occupancy(profile: Profile) -> str:
+    """List the share of an SM's warps that each generated kernel can fill."""
+    gpu = profile.gpu.hardware
+    if not (gpu and gpu.limits):
+        return "–"
+    shares = (
+        occupancy.share(occupancy.blocks_of(each, gpu), prod(each.block), gpu)
+        for each in profile.launches
+        if each.origin == "generated" and each.block
+    )
+    return ", ".join(tally(map(format_percent, shares))) or "–"
+
+
+def _instructions(profile: Profile) -> str:
+    counts = [each.instructions for each in profile.launches if each.origin == "generated"]
+    return f"~{format_count(sum(filter(None, counts)))}" if counts and all(counts) else "–"
+
+
 def _vector_widths(profile: Profile) -> str:
     """List each kernel's widest vector, and the large tensors that it does not vectorize."""
     vectorized = [segment for segment in profile.segments if widest_vector(segment) > 1]
@@ -127,6 +148,9 @@ VALUES = Metric("values", lambda each: each.check.outcome if each.check else "")
 GRID = Metric("grid", partial(_of_each_kernel, "grid"))
 BLOCK = Metric("block", partial(_of_each_kernel, "block"))
 REGISTERS = Metric("registers", partial(_of_each_kernel, "registers"))
+SPILLS = Metric("spills (B)", partial(_of_each_kernel, "spill_bytes"))
+OCCUPANCY = Metric("occupancy", _occupancy)
+INSTRUCTIONS = Metric("instructions", _instructions)
 WIDEST_VECTOR = Metric("vector width", partial(_of_each_kernel, "vector_width"))
 VECTOR_WIDTH = Metric("vector width", _vector_widths)
 MOVED = Metric("moved", lambda each: format_bytes(each.bytes), lambda each: each.bytes, 0.01)

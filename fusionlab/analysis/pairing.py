@@ -102,7 +102,7 @@ def _identities(result: Result) -> tuple[Hashable, ...]:
     if program is None or not result.calls:
         return (result.key(),) * _LEVELS
     name = result.key(without=["call"] if call_number(result) else ())
-    definition = definition_key(program)
+    definition = definition_key(program), result.is_manual
     tensors = [each for each in program.inputs if isinstance(each, TensorInput)]
     shapes = tuple(tensor.shape for tensor in tensors)
     numbers = [each.value for each in program.inputs if not isinstance(each, TensorInput)]

@@ -136,7 +136,7 @@ def equally_segmented(results: Sequence[Result]) -> list[list[int]]:
     """Group the indices of a case's variants that were cut the same way and did not fail."""
     groups: dict[object, list[int]] = defaultdict(list)
     for index, result in enumerate(results):
-        is_alone = result.directions or not result.passed
+        is_alone = result.directions or result.is_manual or not result.passed
         key = index if is_alone else (case_key(result), segmentation_key(result))
         groups[key].append(index)
     return list(groups.values())

@@ -74,11 +74,11 @@ def sweeps(results: Sequence[Result]) -> list[Sweep]:
     """Return a sweep for each case whose variants differ in some axis.
 
     Models have none: with other parameters, a region's name may be that of other ops.
-    A toggle's results have a table of their own.
+    Toggles and schedules have tables of their own.
     """
     cases = defaultdict(list)
     for result in results:
-        if not (result.region or result.directions or result.toggle):
+        if not (result.region or result.directions or result.toggle or result.is_manual):
             cases[case_key(result)].append(result)
     found = []
     for members in cases.values():

@@ -14,6 +14,7 @@ from fusionlab.options import OPTIONS, Request, split_commas
 from fusionlab.version import __version__
 
 _SCRIPT_ARGUMENT = "--script-argument"  # typer gets each word after `--` as this option
+_EXPERIMENTS = ("toggle", "settings", "segment")  # the options that only `run` takes
 
 Command = Callable[..., None]
 Paths = Annotated[
@@ -123,7 +124,7 @@ def run(
 
 
 @app.command(cls=_WithScriptArguments)
-@_with_options_except("toggle")
+@_with_options_except(*_EXPERIMENTS)
 def merge(
     path: OnePath,
     output: Annotated[
@@ -138,7 +139,7 @@ def merge(
 
 
 @app.command(cls=_WithScriptArguments)
-@_with_options_except("against", "toggle")
+@_with_options_except("against", *_EXPERIMENTS)
 def fix(
     path: OnePath,
     output: Output,
@@ -169,7 +170,7 @@ def fix(
 
 
 @app.command(cls=_WithScriptArguments)
-@_with_options_except("against", "toggle")
+@_with_options_except("against", *_EXPERIMENTS)
 def reduce(
     path: OnePath,
     keep: Annotated[
@@ -187,7 +188,7 @@ def reduce(
 
 
 @app.command(cls=_WithScriptArguments)
-@_with_options_except("values", "against", "toggle")
+@_with_options_except("values", "against", *_EXPERIMENTS)
 def extract(
     path: OnePath,
     segment: Annotated[

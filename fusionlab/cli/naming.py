@@ -46,6 +46,10 @@ def report_name(request: Request) -> str:
     if request.against:
         parts.append("compile")
     parts += [f"toggle-{each.which}={shown('toggle', each.option)}" for each in request.toggle]
+    for name, tried in request.settings:
+        parts.append(f"set-{name}={'+'.join(shown(name, value) for value in tried)}")
+    if request.segment is not None:
+        parts.append(f"segment={request.segment}")
     if request.python:
         parts.append(f"python-{_digest(os.path.abspath(request.python))}")  # noqa: PTH100
     if request.packages:

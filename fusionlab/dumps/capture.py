@@ -57,6 +57,7 @@ class Capture:
     activities: tuple[Activity, ...] | None  # of the steady execution; None without CUPTI
     recompiled: str = ""  # what was printed since `first`, as kernels were compiled again
     samples: dict[str, Sample] = field(default_factory=dict)  # by the kernels' mangled names
+    is_manual: bool = False  # it has a schedule of its own, and so may pass the segmenter by
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ from fusionlab.dumps.tensors import TensorDescriber
 from fusionlab.ir.places import fields_of
 from fusionlab.ir.program import Program
 from fusionlab.results.answers import Segmentation
-from fusionlab.results.result import Launch, Segment, SegmentOp, bytes_read_again
+from fusionlab.results.result import MANUAL, Launch, Segment, SegmentOp, bytes_read_again
 
 _BEFORE_SEGMENTING = "Fusion IR after pre-segmenter optimization passes:"
 _FUSION_START = re.compile(r"^(?=Inputs:\n(?:  .*\n)*Outputs:\n(?:  .*\n)*\n%kernel_math)", re.M)
@@ -67,15 +67,19 @@ def has_segmented(execution: Execution) -> bool:
 
 def _read(program: Program, capture: Capture) -> Segmentation:
     _, found, text = capture.first.printed.partition(_BEFORE_SEGMENTING)
-    if not found:
+    defined = parse_defined(capture.defined, program, capture.names)
+    if found:
+        whole, dumps = parse_fusion(text), _segment_dumps(text)
+    elif capture.is_manual:
+        text = capture.first.printed
+        whole, dumps = defined, [_as_one_kernel(defined, each) for each in parse_kernels(text)[-1:]]
+    else:
         raise DumpError("nvFuser did not print the fusion that it segmented")
-    if not (dumps := _segment_dumps(text)):
+    if not dumps:
         raise DumpError("nvFuser printed no segment")
     dumps = [
         replace(d, kernel=d.kernel and recompiled(d.kernel, capture.recompiled)) for d in dumps
     ]
-    defined = parse_defined(capture.defined, program, capture.names)
-    whole = parse_fusion(text)
     final = _joined(whole, dumps)
     sizes = Sizes(program.inputs, defined, final)
     names = {value: name for value, name in enumerate(capture.names) if name}
@@ -129,6 +133,12 @@ def _segment_dumps(text: str) -> list[_SegmentDump]:
         scheduler = (kernel.scheduler or "unknown") if kernel else "expr_eval"
         segments.append(_SegmentDump(parse_fusion(part), scheduler, kernel))
     return segments
+
+
+def _as_one_kernel(defined: Fusion, kernel: Kernel) -> _SegmentDump:
+    """Return the segment of a fusion that was compiled as it stood. No scheduler means by hand."""
+    scheduler = MANUAL if kernel.scheduler in (None, "none") else kernel.scheduler
+    return _SegmentDump(defined, scheduler or MANUAL, kernel)
 
 
 def _joined(whole: Fusion, dumps: list[_SegmentDump]) -> Fusion:

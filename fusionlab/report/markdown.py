@@ -7,7 +7,17 @@ from fusionlab.analysis import ranking
 from fusionlab.analysis.sweeps import Sweep
 from fusionlab.analysis.sweeps import sweeps as find_sweeps
 from fusionlab.formatting import format_number, join_with_and, pluralize
-from fusionlab.report import baselines, changes, markup, models, overview, pages, phrases, values
+from fusionlab.report import (
+    baselines,
+    changes,
+    markup,
+    models,
+    overview,
+    pages,
+    phrases,
+    schedules,
+    values,
+)
 from fusionlab.report.pages import ListLimit, Part, Rank
 from fusionlab.report.sections import charts, sweeps, variant
 from fusionlab.results.result import Result
@@ -40,6 +50,8 @@ def title(results: Sequence[Result]) -> str:
 
 
 def _sections(run: Run, found: Sequence[Sweep], limit: ListLimit, notice: str) -> list[list[Part]]:
+    compared = schedules.comparisons(run.results, phrases.labels(run.results))
+    run = replace(run, results=phrases.without_settings(run.results))
     labels = phrases.labels(run.results)
     variants = _table(overview.variants(run.results, labels), limit, "variants")
     matrices = "\n\n".join(sweeps.matrices(found, limit))
@@ -54,6 +66,7 @@ def _sections(run: Run, found: Sequence[Sweep], limit: ListLimit, notice: str) -
         *(f"> {markup.prose(note)}" for note in run.failures),
         "\n".join(_failures(run.results, labels)),
         _table(changes.toggled(run.results, labels), limit, "comparisons"),
+        *(_schedules(each, limit) for each in limit(compared, "comparisons")[0]),
         *map(markup.figures, models.overall(run.results, labels)[:_MAX_LISTED]),
         _table(overview.directions(run.results, labels), limit, "directions"),
         _table(overview.outside(run.results, labels), limit, "ops"),
@@ -73,6 +86,7 @@ def _sections(run: Run, found: Sequence[Sweep], limit: ListLimit, notice: str) -
     return [
         *([Part(Rank.HEAD, text)] for text in first_screen),
         *([Part(Rank.GRAPH, chart)] for sweep in found for chart in charts.of_sweep(sweep)),
+        *([part] for each in compared for part in schedules.scripts(each)),
         *_variants(run.results, labels, limit),
         [Part(Rank.HEAD, _environment(run))],
     ]
@@ -87,6 +101,12 @@ def _variants(
             *variant.parts(results[first], labels[first], limit),
             *(variant.repeated(results[index], labels[index], limit) for index in others),
         ]
+
+
+def _schedules(comparison: schedules.Comparison, limit: ListLimit) -> str:
+    sentences = " ".join(map(markup.figures, schedules.sentences(comparison)))
+    table = _table(schedules.table(comparison), limit, "schedules")
+    return f"{markup.prose(comparison.title)}:\n\n{table}\n\n{sentences}".rstrip()
 
 
 def _failures(results: Sequence[Result], labels: Sequence[str]) -> Iterator[str]:

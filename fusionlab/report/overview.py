@@ -26,6 +26,7 @@ _LEFT_ALIGNED = (
     "Lines",
     "What to do",
     *("Toggle", "Without", "With", "Change"),
+    *("Schedule", "Values", "Against the first row"),
     _BY_DTYPE,
     *dtypes.BY_NAME,
 )

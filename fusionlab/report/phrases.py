@@ -54,9 +54,14 @@ def labels(variants: Sequence[Identity]) -> list[str]:
     return found
 
 
+def without_settings(results: Sequence[Result]) -> tuple[Result, ...]:
+    """Leave out the rows of `--set`, which have a table of their own."""
+    return tuple(each for each in results if each.settings is None)
+
+
 def with_own_rows(results: Sequence[Result]) -> list[Result]:
     """Return the results that count as variants. A model that passed is counted by its regions."""
-    return [each for each in results if not (each.directions and each.passed)]
+    return [each for each in without_settings(results) if not (each.directions and each.passed)]
 
 
 def verdict_of(run: Run) -> str:

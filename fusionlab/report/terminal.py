@@ -12,7 +12,16 @@ from rich.text import Text
 
 from fusionlab.analysis import ranking
 from fusionlab.formatting import join_with_and
-from fusionlab.report import baselines, changes, markup, models, overview, phrases, values
+from fusionlab.report import (
+    baselines,
+    changes,
+    markup,
+    models,
+    overview,
+    phrases,
+    schedules,
+    values,
+)
 from fusionlab.report.pages import ListLimit
 from fusionlab.results.result import Result
 from fusionlab.results.saved import Run
@@ -41,7 +50,8 @@ def show_changes(before: Run, after: Run, console: Console) -> None:
 
 
 def _show_results(run: Run, console: Console) -> None:
-    results = ranking.in_report_order(run.results)
+    compared = schedules.comparisons(run.results, phrases.labels(run.results))
+    results = ranking.in_report_order(phrases.without_settings(run.results))
     labels = [markup.plain(label) for label in phrases.labels(results)]
     verdict = phrases.verdict_of(replace(run, results=results, failures=()))
     setting = phrases.setting(results, values.caveat(results))
@@ -52,6 +62,10 @@ def _show_results(run: Run, console: Console) -> None:
     for make_table in (changes.toggled, *tables, overview.by_dtype):
         if (table := make_table(results, labels)).rows:
             console.print(_table(table))
+    for each in compared[:_MAX_SENTENCES]:
+        console.print(Text(f"{markup.plain(each.title)}:"), _table(schedules.table(each)))
+        for line in filter(None, schedules.sentences(each)):
+            console.print(Text(markup.plain(line)), soft_wrap=True)
     failed = [
         (result, label) for result, label in zip(results, labels, strict=True) if not result.passed
     ]

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeVar
 
 from fusionlab.ir.places import InModel
 from fusionlab.ir.program import Program
+from fusionlab.ir.schedule import Schedule
 from fusionlab.results.hardware import Attention, Product
 from fusionlab.results.merged import Module
 from fusionlab.results.result import (
@@ -92,6 +93,7 @@ class Recording:
     unchecked: str | None = None  # why its inputs' values could not be computed
     has_stand_ins: bool = False  # some were not computed, and random ones take their place
     unsaved: str | None = None  # why they could not be written to a file, which is an error
+    schedule: Schedule | None = None  # that the user wrote for it
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,7 @@ class ScriptFusion:
     is_picked: bool = False  # `-k` names that test as pytest does
     after: int | None = None  # the fusion that the same definition last gave, with other inputs
     module: Module | None = None  # the merged one that ran it
+    beside: int | None = None  # of a hand schedule: the same fusion under the automatic one
 
 
 @dataclass(frozen=True)
@@ -168,6 +171,23 @@ class Segmentation:
     cuts: tuple[Cut, ...] = ()
     unattributed: tuple[Launch, ...] = ()
     refused: tuple[tuple[tuple[int, ...], Reason], ...] = ()  # groups of segments, and why
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One of a scheduler's parameters."""
+
+    path: str  # from the object that holds them all, such as "lparams.bdimx"
+    value: int | str  # that the scheduler has chosen
+    enum: str = ""  # the type, if that is an enum
+    choices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SchedulerParameters:
+    schedulers: tuple[str, ...]  # all that can be asked
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    refusal: str = ""  # in the scheduler's own words
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ ALL_RIGHT_ERROR = 0.02  # against float64; bfloat16 alone gives about 0.002
 IN_PLACE = "update_aliases"  # the op that Thunder puts before each one that works in place
 EAGER, COMPILED, COMPILED_WITH_COMBOS = "eager", "torch.compile", "torch.compile+combo"
 NVFUSER, MANUAL, MERGED = "nvfuser", "manual", "merged"  # plans. Two name a scheduler too
+BY_HAND = {"schedule": MANUAL}  # among the parameters of a hand-scheduled variant
 FORWARD, BACKWARD, OPTIMIZER = DIRECTIONS = "forward", "backward", "optimizer"
 THUNDER_JIT, THUNDERFX = "thunder.jit", "thunderfx"
 Status = Literal["ok", "error", "crash", "timeout"]
@@ -340,12 +341,19 @@ class Identity:
     selected_by: tuple[str, ...] = ()  # the arguments that pick it for another command
     region: Region | None = None
     toggle: str | None = None  # that was on for it, such as "disable:resize_scheduler"
+    beside: str | None = None  # the label of the result that its schedule is compared with
+    settings: dict[str, Any] | None = None  # of `--set`. The unchanged segment has none in it
     asked_dtype: str | None = None  # the value of `--dtype` that it was run for
     packages: dict[str, str] = field(default_factory=dict)  # Thunder's and `--with`'s versions
 
     @property
     def label(self) -> str:
         return variant_label(self.case, self.params)
+
+    @property
+    def is_manual(self) -> bool:
+        """Whether it runs under a hand schedule, or is a row of `--set`."""
+        return self.beside is not None or self.settings is not None
 
     def key(self, without: Collection[str] = ()) -> str:
         """Return its label without some parameters, and whatever the order of the others."""

@@ -9,10 +9,11 @@ from fusionlab.errors import UsageError
 from fusionlab.listener import Listener
 from fusionlab.options import Request
 from fusionlab.report import privacy
-from fusionlab.results.result import Result
+from fusionlab.results.result import NVFUSER, Result
 from fusionlab.results.saved import Run, ScriptFailure
-from fusionlab.runner import toggles
+from fusionlab.runner import parameters, toggles
 from fusionlab.runner.discovery import Discovery, Found
+from fusionlab.runner.parameters import SettingError
 from fusionlab.runner.selection import Selection, arguments_for
 from fusionlab.runner.variant import Fusion, Variant
 from fusionlab.sources.files import Source
@@ -20,6 +21,8 @@ from fusionlab.targets.pool import WorkerPool
 from fusionlab.targets.resources import max_forks, parallel_map
 from fusionlab.targets.target import open_targets
 from fusionlab.version import __version__
+
+_DEFAULTS = Request()
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class RunSummary:
 
     @property
     def passed(self) -> bool:
-        return all(each.passed for each in self.results) and not self.failures
+        """A row of `--set` that fails is an answer, and no failure."""
+        return all(each.passed or each.settings for each in self.results) and not self.failures
 
     def export(self) -> Run:
         """Return the run as its JSON and its report have it, where the errors are notes too."""
@@ -53,7 +57,7 @@ def evaluate(
     variant: Variant,
     on_result: Callable[[int, Result], None],
     on_more: Callable[[int], None] = lambda count: None,
-    against_compile: bool = False,
+    request: Request = _DEFAULTS,
 ) -> None:
     """Evaluate each fusion of a variant, and then sum them up if it is a model.
 
@@ -62,6 +66,9 @@ def evaluate(
     """
     parts = variant.parts()
     on_more(len(parts.fusions) + bool(parts.sum_up) - 1)
+    against_compile = bool(request.against)
+    # The rows of `--set` need a variant's inputs after it has finished.
+    fusions = [replace(f, owns_inputs=False) if request.settings else f for f in parts.fusions]
 
     def is_against_compile(result: Result) -> bool:
         """A whole model is compared itself, so of its regions only those with a miss are."""
@@ -72,9 +79,21 @@ def evaluate(
         on_result(numbered[0], result)
         return result
 
-    results = parallel_map(finish, enumerate(parts.fusions, 1))
+    results = parallel_map(finish, enumerate(fusions, 1))
     if parts.sum_up:
         on_result(0, parts.sum_up(results, against_compile))
+    if parts.sum_up and request.settings:
+        raise SettingError(
+            f"--set works on a fusion: pick a region of {variant.identity.case} with -k"
+        )
+    rows = [
+        row
+        for fusion, result in zip(fusions, results, strict=True)
+        if request.settings and result.segments and result.plan == NVFUSER
+        for row in parameters.rows(fusion, result, request)
+    ]
+    on_more(len(rows))
+    parallel_map(finish, enumerate(rows, len(fusions) + 1))
 
 
 def run(
@@ -89,7 +108,8 @@ def run(
     counts: list[int] = []
 
     def keep(found: Found, position: int, result: Result) -> None:
-        result = replace(result, selected_by=arguments_for(request, result))
+        if result.settings is None:
+            result = replace(result, selected_by=arguments_for(request, result))
         result = toggles.marked(result, found.variant.plan.toggles.on)
         on_result(result)
         listener.variant_finished(result)
@@ -102,6 +122,7 @@ def run(
     # 1. Install the toolchains where needed, and make a target of each with each GPU.
     with open_targets(request, listener, workers) as targets:
         # 2. Find the variants, and start to evaluate each as soon as it is found.
+        parameters.require_possible(request, targets)
         plans = toggles.plans(targets, request.toggle)
         discovery = Discovery(sources, targets, plans, Selection.of(request))
         pool, started, interrupted = ThreadPoolExecutor(max_forks()), [], False
@@ -109,9 +130,12 @@ def run(
             for found in discovery:
                 count(1)
                 hooks = partial(keep, found), count
-                started.append(pool.submit(evaluate, found.variant, *hooks, bool(request.against)))
+                started.append(pool.submit(evaluate, found.variant, *hooks, request))
             for future in started:
-                future.result()
+                try:
+                    future.result()
+                except SettingError as error:  # the other variants' results are kept
+                    discovery.errors[str(error)] = str(error)
         except KeyboardInterrupt:
             interrupted = True
         finally:
@@ -126,8 +150,8 @@ def run(
         raise UsageError("\n".join([*discovery.errors, discovery.no_match]))
     notes = discovery.notes()
     for script in discovery.scripts:
-        own = {found.fusion: result for found, _, result in finished if found.script is script}
-        notes += [each for each in script.notes_on_assertions(own) if each not in notes]
+        own = {f.fusion: r for f, _, r in finished if f.script is script and r.settings is None}
+        notes += [each for each in dict.fromkeys(script.notes_on_assertions(own)) if each not in notes]
     if interrupted:
         progress = f"{len(results)} of {sum(counts)} variants had finished"
         notes.insert(0, f"The run was interrupted: {progress}.")

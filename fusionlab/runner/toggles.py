@@ -37,10 +37,13 @@ def marked(result: Result, toggle: Toggle | None) -> Result:
     if toggle is None:
         return result
     param = {toggle.variable: toggle.option}
-    if reuses := result.reuses:
-        name, setting = reuses.variant, f"{toggle.variable}={toggle.option}"
-        label = f"{name[:-1]}, {setting}]" if name.endswith("]") else f"{name}[{setting}]"
-        reuses = replace(reuses, variant=label)
+    setting = f"{toggle.variable}={toggle.option}"
+
+    def toggled(label: str) -> str:
+        return f"{label[:-1]}, {setting}]" if label.endswith("]") else f"{label}[{setting}]"
+
+    reuses = result.reuses and replace(result.reuses, variant=toggled(result.reuses.variant))
+    result = replace(result, beside=result.beside and toggled(result.beside))
     return replace(
         result, toggle=str(toggle), params=result.params | param, missed=(), reuses=reuses
     )

@@ -1,7 +1,9 @@
 """A variant that is ready to run, and its way from the user's code to a result."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,11 +11,11 @@ from pathlib import Path
 from fusionlab.analysis import expectations, metrics
 from fusionlab.ir.program import TensorInput, without_saved_values
 from fusionlab.jobs import JobFailed
-from fusionlab.plans import Merged, NvFuser
+from fusionlab.plans import Manual, Merged, NvFuser
 from fusionlab.probes import COST, Launches
 from fusionlab.results.answers import Expectation, Failure, Recording
 from fusionlab.results.merged import Module
-from fusionlab.results.result import MERGED, Check, Identity, Result
+from fusionlab.results.result import BY_HAND, MANUAL, MERGED, NVFUSER, Check, Identity, Result
 from fusionlab.runner import baselines
 from fusionlab.runner.call_tree import ScriptCall
 from fusionlab.runner.checking import Outcome, check_values
@@ -25,6 +27,7 @@ from fusionlab.transforms.retype import retype
 from fusionlab.transforms.script import to_script
 
 _NOT_COMPUTED = Check("not computed", "--no-values was given")
+_NOT_RETYPED = "Its hand schedule was left out, as that is written for its own dtypes."
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,14 @@ class Fusion(Variant):
     owns_inputs: bool = False  # no other variant needs the files of its inputs' values
 
     def parts(self) -> Parts:
-        return Parts([self])
+        """A case that schedules by hand gives two: itself under nvFuser's schedule, and that."""
+        once = replace(self, record=_once(self.record))
+        with contextlib.suppress(JobFailed):  # it fails again where it is probed
+            if once.record().schedule and not self.identity.is_manual:
+                own, once = self.identity, replace(once, owns_inputs=False)
+                manual = replace(own, params=own.params | BY_HAND, beside=own.label)
+                return Parts([once, replace(once, identity=manual, expectations=())])
+        return Parts([once])
 
     def probed(
         self, checks_values: bool, meanwhile: Callable[[Result], Result] = lambda result: result
@@ -73,17 +83,21 @@ class Fusion(Variant):
 
         `meanwhile` adds to the result while its values are checked.
         """
-        result = Result(**vars(self.identity), notes=self.notes)
+        kind = MANUAL if self.identity.is_manual else NVFUSER
+        result = Result(**vars(self.identity), notes=self.notes, plan=kind)
         try:
             recording = self.record()
         except JobFailed as error:
             return with_error_line(error.failure.added_to(result))
         plan, answers, reuse = self.plan, {}, None
-        if self.later_call:
+        schedule = recording.schedule if self.identity.is_manual else None
+        if schedule:
+            plan = Manual(plan.toggles, schedule=schedule)
+        elif self.later_call:
             answers[Launches], reuse = self.later_call.observe(self.target)
             plan = replace(plan, earlier_call=reuse.inputs if reuse else None)
         trial = Trial(recording.program, plan, self.target)
-        found = profile(trial, COST, answers)
+        found = replace(profile(trial, COST, answers), plan=kind)
         if self.module and not found.error:  # its segments are made of nvFuser's
             trial = replace(trial, plan=Merged(self.module, found.segments))
             note = f"A merged module ran it. nvFuser itself takes {metrics.brief(found)}."
@@ -97,7 +111,11 @@ class Fusion(Variant):
             notes=(*self.notes, *recording.notes, *options, *found.notes),
             reuses=reuse,
             script=to_script(
-                program, result.case, result.toolchain, compiled_for=plan.earlier_call
+                program,
+                result.case,
+                result.toolchain,
+                compiled_for=plan.earlier_call,
+                schedule=schedule,
             ),
         )
         check = partial(check_values, trial, found, recording) if checks_values else Outcome
@@ -108,18 +126,28 @@ class Fusion(Variant):
         """Return all that `run` reports of it."""
 
         def explained(result: Result) -> Result:
-            if not result.segments:
+            if not result.segments or result.is_manual:
                 return result
             return baselines.with_eager(explain(result, self.target), self.target)
 
         result = self.probed(checks_values=True, meanwhile=explained)
         if result.segments:
-            if is_against_compile(result):
+            if is_against_compile(result) and not result.is_manual:
                 result = baselines.with_inductor(result, self.target)
             result = self.with_expectations(result)
             if not self.target.abilities.checks_values:
                 result = replace(result, check=_NOT_COMPUTED)
         return _without_saved_inputs(result, delete=self.owns_inputs)
+
+
+def _once(record: Callable[[], Recording]) -> Callable[[], Recording]:
+    """Record now, and return a function that gives the same recording or raises the same error."""
+    outcome: Future[Recording] = Future()
+    try:
+        outcome.set_result(record())
+    except JobFailed as error:
+        outcome.set_exception(error)
+    return outcome.result
 
 
 def with_error_line(result: Result) -> Result:
@@ -137,6 +165,8 @@ def retyped(recording: Recording, dtype: str | None) -> Recording:
         return recording
     changed = retype(recording.program, dtype)
     notes = (*recording.notes, changed.note) if changed.note else recording.notes
+    if recording.schedule and changed.program != recording.program:
+        recording, notes = replace(recording, schedule=None), (*notes, _NOT_RETYPED)
     return replace(recording, program=changed.program, notes=notes)
 
 

@@ -17,7 +17,7 @@ from fusionlab.runner.discovery import Discovery
 from fusionlab.runner.models import Model
 from fusionlab.runner.selection import Selection
 from fusionlab.runner.trial import Trial, profile
-from fusionlab.runner.variant import Fusion, Variant
+from fusionlab.runner.variant import Fusion, Parts, Variant
 from fusionlab.sources.files import Source
 from fusionlab.targets.resources import parallel_map
 from fusionlab.targets.target import Target, open_targets
@@ -109,11 +109,15 @@ def cost_of(program: Program, target: Target) -> Profile:
 
 
 def _fusions(variant: Variant, listener: Listener) -> Sequence[Fusion]:
-    parts = variant.parts()
+    parts = Parts([variant]) if isinstance(variant, Fusion) else variant.parts()
     if failure := parts.failure:
         place = f"{failure.file or variant.identity.file}:{failure.line or variant.identity.line}"
         listener.say(f"note: {place}: {variant.identity.label}: {markup.plain(failure.message)}")
-    return [replace(each, module=None) for each in parts.fusions]  # the definition is the subject
+    # The definition is the subject, under nvFuser's own schedule.
+    automatic = [each for each in parts.fusions if not each.identity.is_manual]
+    if len(automatic) < len(parts.fusions):
+        listener.say(f"note: {variant.identity.case} is taken without its hand schedule.")
+    return [replace(each, module=None) for each in automatic]
 
 
 def _ambiguous(variants: Sequence[Identity]) -> UsageError:

@@ -18,6 +18,7 @@ from fusionlab.ir.program import (
     TensorInput,
     contiguous_strides,
 )
+from fusionlab.ir.schedule import Schedule, value_name
 from fusionlab.results.result import Toolchain
 from fusionlab.transforms import old_api
 
@@ -42,6 +43,7 @@ def to_script(
     added_comment: str = "",
     compiled_for: Inputs | None = None,
     unpacked: tuple[Program, Packing] | None = None,
+    schedule: Schedule | None = None,
 ) -> str:
     """Return a script that defines and executes the program, in the toolchain's spelling.
 
@@ -55,12 +57,19 @@ def to_script(
         function = f"fusion_{function}"
     module = toolchain.module if toolchain else "nvfuser_direct"
     opening, body = definition(program, toolchain, added_comment)
+    imported = ", ".join(
+        sorted({"DataType", "FusionDefinition", *(schedule.module_names if schedule else ())})
+    )
     lines = [
         *([f'"""{for_docstring(doc)}"""', ""] if doc else []),
         *_options(program),
         "import torch",
-        f"from {module} import DataType, FusionDefinition",
+        f"from {module} import {imported}",
         "",
+    ]
+    if schedule:
+        return "\n".join([*lines, *_scheduled(program, schedule, opening, body, module)]) + "\n"
+    lines += [
         "",
         f"def {function}(fd):",
         *(f"    {line}" for line in body),
@@ -75,11 +84,30 @@ def to_script(
     return "\n".join(lines) + "\n"
 
 
+def _scheduled(
+    program: Program, schedule: Schedule, opening: str, body: list[str], module: str
+) -> list[str]:
+    """Return the lines that define, schedule and execute. The old `fd` must be closed first."""
+    made_for = replace(program, inputs=schedule.made_for or program.inputs)
+    indent = "" if module == "nvfuser" else "    "
+    return [
+        *_inputs(made_for),
+        "",
+        f"with {opening} as fd:",
+        *(f"    {line}" for line in body),
+        "",
+        *(f"{indent}{step}" for step in schedule.steps),
+        *([""] if schedule.steps else []),
+        *(_inputs(program) if schedule.made_for else []),
+        f"outputs = {schedule.call}",
+    ]
+
+
 def definition(
     program: Program, toolchain: Toolchain | None, added_comment: str = ""
 ) -> tuple[str, list[str]]:
     """Return the call that makes a `FusionDefinition`, and the statements that fill it as `fd`."""
-    names = [f"{'t' if value.is_tensor else 's'}{i}" for i, value in enumerate(program.values)]
+    names = [value_name(program, value) for value in range(len(program.values))]
     ops, max_length = program.ops, ""
     if toolchain and toolchain.module == "nvfuser":
         ops = _respelled(program, toolchain.nvfuser)

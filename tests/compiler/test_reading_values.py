@@ -166,7 +166,7 @@ def test_a_failed_assertion_is_set_against_the_check(tmp_path, checks):
     text = "assert doubled(ones(3)).sum() == 5\n"
     ran = script(tmp_path, text, checks=checks)
     assert (ran.status, f"stopped at line {last_line(text)}" in ran.err) == (1, True)
-    assert ("The assertion is stricter than rounding allows" in ran.report) == checks
+    assert ("The assertion may be stricter than rounding allows" in ran.report) == checks
 
 
 def test_thunderfx_takes_the_branch_that_a_gpu_would(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fusionlab.analysis.findings import copies, kernels, misses, overflow, savings, traffic
 from fusionlab.analysis.findings.savings import FindingKind
-from fusionlab.results.result import HORIZONTAL_MISS, MERGED, OVERFLOW, Finding, Profile, Reason
+from fusionlab.results.result import HORIZONTAL_MISS, NVFUSER, OVERFLOW, Finding, Profile, Reason
 
 _TABLE = (
     FindingKind(HORIZONTAL_MISS, misses.horizontal_misses, needs_several_segments=True),
@@ -27,8 +27,8 @@ def find(
     profile: Profile, refused: Mapping[tuple[int, ...], Reason | None] | None = None
 ) -> tuple[Finding, ...]:
     """Return an overflow, then the others by their savings. `refused` has the reasons of misses."""
-    # The findings about time are advice on a definition, which a merged module has left behind.
-    kinds = [kind for kind in _TABLE if profile.plan != MERGED or not kind.is_about_time]
+    # The findings about time are advice on a definition under nvFuser's own schedules.
+    kinds = [kind for kind in _TABLE if profile.plan == NVFUSER or not kind.is_about_time]
     claims = [claim for kind in kinds for claim in kind.find(profile, kind)]
     findings = [
         replace(each, reason=refused.get(each.segments)) if refused and each.is_miss else each

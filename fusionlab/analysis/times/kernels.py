@@ -7,7 +7,7 @@ from math import prod
 
 from fusionlab.analysis.times.architectures import Estimate, Speeds, greatest
 from fusionlab.results.hardware import SECTOR_BYTES, WARP_SIZE, Work
-from fusionlab.results.result import Bound, Launch, Segment, Tensor
+from fusionlab.results.result import MANUAL, Bound, Launch, Segment, Tensor
 
 # Of the bandwidth that a pointwise kernel reaches. The others load nothing while they reduce.
 _SCHEDULER_SHARE = {
@@ -49,7 +49,7 @@ def from_bytes(size: float, scheduler: str, speeds: Speeds, threads: float = 0) 
 def generated(segment: Segment, launch: Launch, speeds: Speeds) -> Estimate:
     """Estimate a segment's generated kernel, from its counts if it has them."""
     size, work = _weighted_bytes(segment), launch.work
-    memory = transfer_us(size, segment.scheduler, speeds)
+    memory = transfer_us(size, _kind(segment), speeds)
     warm = _warm_us(segment.bytes, memory, speeds)
     spills = spill_us(launch, speeds)
     if work is None:
@@ -121,6 +121,13 @@ def vectorized_us(segment: Segment, launch: Launch, speeds: Speeds) -> float:
         waiting = _synchronization_us(launch.work, speeds)
     memory = transfer_us(segment.bytes, segment.scheduler, speeds)
     return speeds.launch_us + max(memory, arithmetic) + spill_us(launch, speeds) + waiting
+
+
+def _kind(segment: Segment) -> str:
+    """Return a segment's scheduler. A hand schedule that reduces nothing counts as pointwise."""
+    return (
+        "pointwise" if segment.scheduler == MANUAL and not segment.reductions else segment.scheduler
+    )
 
 
 def _estimate(

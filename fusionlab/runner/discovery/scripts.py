@@ -21,7 +21,7 @@ from fusionlab.results.answers import (
     ScriptFusion,
     ScriptNote,
 )
-from fusionlab.results.result import MERGED, Identity, Result, variant_label
+from fusionlab.results.result import BY_HAND, NVFUSER, Identity, Result, variant_label
 from fusionlab.results.saved import ScriptFailure
 from fusionlab.runner.call_tree import ScriptCall
 from fusionlab.runner.selection import Selection
@@ -30,9 +30,10 @@ from fusionlab.sources.blocks import find_tests
 from fusionlab.sources.files import Source
 from fusionlab.targets.target import Target
 
+_NOT_RETYPED = "has a hand schedule for its own dtypes, which was left out under `--dtype {}`"
 _IS_STRICTER = (
-    "although the values of the fusion before it equal the torch reference's. The assertion is "
-    "stricter than rounding allows, or it expects another computation"
+    "although the values of the fusion before it equal the torch reference's. The assertion may be "
+    "stricter than rounding allows, or be about something else"
 )
 
 
@@ -73,10 +74,10 @@ class ScriptRun:
 
     def with_counts(self, result: Result, fusion: int) -> Result:
         """Add how often the script executed a fusion and how often that compiled, if it ended."""
-        if fusion >= len(self.end.calls):
+        if fusion >= len(self.end.calls) or result.settings is not None:
             return result
         result = replace(result, calls=self.end.calls[fusion])
-        if result.plan == MERGED:
+        if result.plan != NVFUSER or not result.calls:
             return result
         compiled = result.reuses is None or result.reuses.recompiled
         compiles = self.end.first_calls[fusion] if compiled else 0
@@ -131,12 +132,18 @@ class ScriptRun:
 
     def _variants_of(self, number: int, fusion: ScriptFusion) -> Iterator[Fusion]:
         gpu, toolchain = self.target.machine.gpu, self.target.machine.toolchain
+        if fusion.beside is not None:
+            fusion = replace(fusion, params=fusion.params | BY_HAND)
         label = variant_label(fusion.name, fusion.params)
         self.name_counts[label] += 1
         # A merged module has the dtypes that it was made for.
         for dtype in [None] if fusion.module else self.selection.params.get("dtype", [None]):
             params = _params(fusion, self.name_counts[label], dtype)
             record = cache(partial(_recording, fusion, dtype))
+            if fusion.beside is not None and fusion.recording and not record().schedule:
+                self.told[ScriptNote(_NOT_RETYPED.format(dtype))] = None
+                continue
+            automatic = self._calls.get((fusion.beside, dtype))
             call = self._calls[number, dtype] = ScriptCall(
                 variant_label(fusion.name, params),
                 partial(_program, record, self.plan),
@@ -148,7 +155,8 @@ class ScriptRun:
                 identity = Identity(
                     fusion.name, params, gpu, toolchain, file, fusion.line, asked_dtype=dtype
                 )
-                identity = replace(identity, packages=self.packages)
+                beside = automatic.label if automatic else None
+                identity = replace(identity, packages=self.packages, beside=beside)
                 later_call = call if call.earlier else None
                 yield Fusion(
                     *(identity, self.target, self.plan),

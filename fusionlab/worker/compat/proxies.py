@@ -1,12 +1,19 @@
 """The tensors and scalars that users' code gets, with the methods of every version of the API."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from fusionlab.errors import FusionError
+from fusionlab.worker.nvfuser.loading import old_version
 
 _QUERIES = {"ndim", "dtype", "is_tensor", "is_symbolic", "has_root", "index"}
+# Of a tensor in `nvfuser_direct`
+_SCHEDULING_METHODS = re.compile(
+    r"(inner_|outer_)?split|merge|reorder|swizzle|rfactor|axis|domain|definition|uses"
+    r"|(cache|get|set)_\w+"
+)
 _MULTI_GPU = ("mesh", "multidevice", "dtensor")
 # The old `nvfuser` module's operators.
 _UNARY = {"abs": "abs", "neg": "neg", "invert": "bitwise_not"}
@@ -21,41 +28,48 @@ _ARITHMETIC = {
 refused: set[str] = set()  # the messages are kept, as a user's code may catch the errors
 
 
-def schedule_error(what: str, line: int | None = None) -> FusionError:
-    """Return the error for a call that schedules by hand, or that needs several GPUs."""
-    if any(word in what.lower() for word in _MULTI_GPU):
-        message = f"{what} makes this a multi-GPU fusion, and fusionlab runs on one GPU"
-    else:
-        message = (
-            f"{what} is a manual schedule, which fusionlab cannot honour: it reports on nvFuser's "
-            "automatic one. Remove the schedule to see that."
+def require_one_gpu_api(name: str, line: int | None = None) -> None:
+    """Refuse a function or a class that is for several GPUs."""
+    if any(word in name.lower() for word in _MULTI_GPU):
+        refused.add(
+            message := f"{name} makes this a multi-GPU fusion, and fusionlab runs on one GPU"
         )
-    refused.add(message)
-    return FusionError(message, line)
+        raise FusionError(message, line)
 
 
-def require_automatic_schedule(definition: object) -> None:
-    """Refuse a definition that has a schedule, in its class or attached to the object."""
-    for name in ("multidevice_schedule", "schedule"):
-        is_users = name in vars(definition) or hasattr(type(definition), name)
-        if is_users and callable(method := getattr(definition, name)):
-            code = getattr(method, "__code__", None)
-            raise schedule_error(f"{name}()", code.co_firstlineno if code else None)
+class Ignored:
+    """Stands in for a part of the scheduling API that this toolchain lacks, so a script goes on.
 
+    Its attributes and results are ignored too. A call for several GPUs is an error.
+    """
 
-class SchedulingApi:
-    """Stands in for a part of the manual scheduling API. Calling anything in it is an error."""
+    def __init__(
+        self, name: str, subject: Any = None, on_call: Callable[[], None] | None = None
+    ) -> None:
+        self._name, self._subject, self._on_call = name, subject, on_call
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, name: str) -> "SchedulingApi":
+    def __getattr__(self, name: str) -> "Ignored":
         if name.startswith("__"):
             raise AttributeError(name)
-        return SchedulingApi(f"{self._name}.{name}")
+        return Ignored(f"{self._name}.{name}", self._subject, self._on_call)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise schedule_error(self._name)
+    def __call__(self, *args: Any, **kwargs: Any) -> "Ignored":
+        require_one_gpu_api(self._name)
+        for each in (self, *args):
+            if isinstance(each, Ignored) and each._on_call:
+                each._on_call()
+        return self
+
+    def __getitem__(self, index: Any) -> "Ignored":
+        return self
+
+    def __iter__(self) -> Iterator["Ignored"]:
+        return iter(())
+
+    def __len__(self) -> int:
+        """Refuse, for a truth value too: the script would take any answer for nvFuser's."""
+        why = self._subject and self._subject.why_ignored
+        raise FusionError(why or f"this nvFuser has no `{self._name}`")
 
 
 class Proxy:
@@ -69,11 +83,20 @@ class Proxy:
             raise AttributeError(name)
         if name not in _QUERIES and hasattr(self._recorder.ops, name):  # as a method, in 2023
             return partial(getattr(self._recorder.ops, name), self)
-        found = getattr(self._real, name)
-        return found if name in _QUERIES else SchedulingApi(f"{name}()")
+        if name in _QUERIES:
+            return getattr(self._real, name)
+        require_one_gpu_api(name)
+        scheduling = self._recorder._scheduling
+        if old_version() and _SCHEDULING_METHODS.fullmatch(name):
+            return scheduling.lacking(name)
+        return getattr(self._for_scheduling(), name)
 
     def __repr__(self) -> str:
-        return str(self._real)
+        return str(self._recorder._scheduling.definition.values[self._id])
+
+    def _for_scheduling(self) -> Any:
+        """Return nvFuser's own value, in the IR that is being scheduled."""
+        return self._recorder._scheduling.real(self._id)
 
     def _get_fusion_definition(self) -> Any:
         return self._recorder
@@ -99,8 +122,9 @@ class Vector(list[Any]):
 
 def _operator(op: str, reflected: bool = False) -> Callable[..., Any]:
     def apply(self: Proxy, *other: Any) -> Any:
-        # Outside a definition, and beside None, == is Python's own.
-        if op in ("eq", "ne") and not (self._recorder._is_open and isinstance(other[0], Proxy)):
+        # Outside a definition, in its schedule, and beside None, == is Python's own.
+        is_defining = self._recorder._is_open and not self._recorder._scheduling.is_used
+        if op in ("eq", "ne") and not (is_defining and isinstance(other[0], Proxy)):
             return NotImplemented
         operands = (*other, self) if reflected else (self, *other)
         return getattr(self._recorder.ops, op)(*operands)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from fusionlab.worker.compat import proxies
-from fusionlab.worker.compat.proxies import SchedulingApi
+from fusionlab.worker.compat.proxies import Ignored
 from fusionlab.worker.nvfuser.loading import load_frontend
 
 _MODULE_NAMES = (
@@ -23,13 +23,8 @@ _MODULE_NAMES = (
     "torch._C._nvfuser",
 )
 
-_SCHEDULING_NAMES = (
-    "schedule",
-    "multidevice",
-    "execute_with_dtensors",
-    "DeviceMesh",
-    "KernelExecutor",
-)
+_MULTI_GPU_NAMES = ("multidevice", "execute_with_dtensors", "DeviceMesh")
+_DIRECT_SCHEDULING_NAMES = ("schedule", "idm", "IdMappingMode", "CompileParams", "LaunchParams")
 
 
 class OldFusion:
@@ -51,8 +46,8 @@ class OldFusion:
     print = print_kernel = print_ir
 
 
-def install(definition: type, old_definition: type) -> None:
-    """Install the modules. Those of the old API get `old_definition`."""
+def install(definition: type, old_definition: type, **others: Any) -> None:
+    """Install the modules. Those of the old API get `old_definition`, and all get `others`."""
     real = load_frontend().module
     replacements = {
         **dict.fromkeys(["Tensor", "TensorView"], proxies.Tensor),
@@ -64,11 +59,13 @@ def install(definition: type, old_definition: type) -> None:
         **dict.fromkeys(["serialize", "enable_automatic_serialization"], FusionCache.serialize),
         "disable_automatic_serialization": lambda: None,
         "LruFusionCache": _lru_fusion_cache,
-        **{name: SchedulingApi(name) for name in _SCHEDULING_NAMES},
+        **{name: Ignored(name) for name in _MULTI_GPU_NAMES},
+        **others,
     }
     public = {name: getattr(real, name) for name in dir(real) if not name.startswith("_")}
     helpers = _module("pytorch_utils", _pytorch_utils(real))
-    names = _pytorch_utils(real) | public | replacements | {"pytorch_utils": helpers}
+    names: dict[str, Any] = {name: Ignored(name) for name in _DIRECT_SCHEDULING_NAMES}
+    names |= _pytorch_utils(real) | public | replacements | {"pytorch_utils": helpers}
     names["__version__"] = real.version()
     modules = {
         name: _module(

@@ -1,6 +1,7 @@
 """The jobs that ask one thing about a program, and compile little or nothing."""
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,15 +9,25 @@ from fusionlab.dumps import reasons
 from fusionlab.dumps.ir import parse_fusion
 from fusionlab.ir import dtypes
 from fusionlab.ir.program import Program, TensorInput, Value
-from fusionlab.jobs import AskSchedulers, CountSegments, InferTypes, ReadValues, TryProgram
+from fusionlab.jobs import (
+    AskSchedulers,
+    CountSegments,
+    InferTypes,
+    ReadParameters,
+    ReadValues,
+    TryProgram,
+)
+from fusionlab.results.answers import Parameter, SchedulerParameters
 from fusionlab.results.result import Reason
 from fusionlab.transforms.extract import without_last_views
 from fusionlab.worker.fork import handles
 from fusionlab.worker.gpu.tensors import make_inputs, whole_storage
 from fusionlab.worker.nvfuser.capture import capture_output
+from fusionlab.worker.nvfuser.loading import load_frontend
 from fusionlab.worker.nvfuser.options import set_options
 from fusionlab.worker.nvfuser.replay import Replay
 
+_WITHOUT_KERNEL = ("none", "no_op", "expr_eval")  # schedulers
 _MAX_WHOLE = 4096
 _SAMPLE = 61  # a prime, so that it seldom repeats in step with a row
 
@@ -91,6 +102,48 @@ def _ask(program: Program) -> Reason | None:
         )
     refusal = reasons.refusal(first, kinds)
     return replace(refusal, source="asked") if refusal else None
+
+
+@handles(ReadParameters)
+def read_parameters(job: ReadParameters) -> SchedulerParameters:
+    set_options(job.program)
+    frontend = load_frontend()
+    kinds = {
+        name: kind
+        for name, kind in frontend.module.SchedulerType.__members__.items()
+        if name not in _WITHOUT_KERNEL
+    }
+    if job.scheduler not in kinds:
+        return SchedulerParameters(tuple(kinds))
+    fd = frontend.define(job.program).fd
+    question = fd.fusion, kinds[job.scheduler], make_inputs(job.program)
+    with frontend.scheduling(fd):
+        accepts, log = fd.sched.can_schedule(*question)
+        if not accepts:
+            why = " ".join(log.partition("because")[2].split()).strip(" :")
+            return SchedulerParameters(tuple(kinds), refusal=why or "it gives no reason")
+        chosen = fd.sched.compute_heuristics(*question)
+    return SchedulerParameters(tuple(kinds), dict(_parameters(chosen)))
+
+
+def _parameters(holder: Any, prefix: str = "") -> Iterator[tuple[str, Parameter]]:
+    """Yield the numbers, flags and enums that can be set on an object, and on those within it."""
+    for name in dir(holder):
+        member = getattr(type(holder), name, None)
+        if not (isinstance(member, property) and member.fset):
+            continue
+        try:
+            value = getattr(holder, name)
+        except TypeError:  # its type has no binding
+            continue
+        kind, path = type(value), prefix + name
+        shown = name if prefix in ("lparams.", "cparams.") else path
+        if hasattr(kind, "__members__"):
+            yield shown, Parameter(path, value.name, kind.__name__, tuple(kind.__members__))
+        elif isinstance(value, int):
+            yield shown, Parameter(path, value)
+        elif kind.__module__.startswith("nvfuser"):
+            yield from _parameters(value, f"{path}.")
 
 
 @handles(ReadValues)

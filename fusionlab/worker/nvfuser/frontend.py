@@ -84,6 +84,15 @@ class Frontend:
                 self.add_output(definition, output)
         return definition
 
+    @contextlib.contextmanager
+    def scheduling(self, fd: Any) -> Iterator[None]:
+        """Make a finished definition's fusion the one that nvFuser's scheduling calls work on."""
+        guard = self.module.FusionGuard(fd.fusion)
+        try:
+            yield
+        finally:
+            del guard
+
     def is_tensor(self, value: Any) -> bool:
         return bool(value.is_tensor())
 

@@ -1,5 +1,7 @@
 """Calling the front end of toolchains before 2026."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +22,11 @@ class OldFrontend(Frontend):
 
         spelled = old_api.respell(op, self.version, rank, definition.producers)
         return super().call(definition, spelled)
+
+    @contextlib.contextmanager
+    def scheduling(self, fd: Any) -> Iterator[None]:
+        """This module's `_setup_schedule` does that."""
+        yield
 
     def is_tensor(self, value: Any) -> bool:
         return isinstance(value, self.module.Tensor)

@@ -22,6 +22,7 @@ from fusionlab.worker.record import saving, user_file
 from fusionlab.worker.record.inputs import require_one_gpu
 from fusionlab.worker.record.naming import displayed
 from fusionlab.worker.record.recorder import Recorder
+from fusionlab.worker.record.schedules import log
 
 _MODULE = "fusionlab_case_file"
 
@@ -48,6 +49,7 @@ def arguments(case: Case, choice: CaseChoice) -> dict[str, Any]:
 
 
 def record_case(case: Case, params: dict[str, Any], save_inputs_in: str | None = None) -> Recording:
+    log.watch()
     with Recorder() as fd:
         returned = case.function(fd, **params)
     if isinstance(returned, torch.Tensor):
@@ -55,7 +57,13 @@ def record_case(case: Case, params: dict[str, Any], save_inputs_in: str | None =
     if not isinstance(returned, list | tuple):
         raise FusionError("a case must return the list of its inputs", line_of(case))
     require_one_gpu(returned)
-    return saving.save(fd._recording(fd._program(returned)), returned, save_inputs_in)
+    recording, scheduling = fd._recording(fd._program(returned)), fd._scheduling
+    if scheduling.is_changed:
+        call = scheduling.call_of("manual_execute", returned, *scheduling.chosen_parameters())
+        schedule = scheduling.schedule(call, recording.program, list(returned))
+        notes = recording.notes if schedule else (*recording.notes, scheduling.note)
+        recording = replace(recording, schedule=schedule, notes=notes)
+    return saving.save(recording, returned, save_inputs_in)
 
 
 def load_cases(job: CaseFileJob[Any], definition: type | None = None) -> list[Case]:

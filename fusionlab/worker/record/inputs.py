@@ -143,3 +143,8 @@ def _gpu_index(device: Any) -> int | None:
         # A tensor's own device is always cuda:0 here, wherever it was meant to be.
         return device.index or None
     return device if type(device) is int else None
+
+
+def layouts(inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """Return what of a call's inputs a schedule may depend on."""
+    return tuple((x.shape, x.stride()) if isinstance(x, torch.Tensor) else repr(x) for x in inputs)

@@ -5,7 +5,6 @@ Its own attributes start with `_`, since users subclass `FusionDefinition` and a
 
 import contextlib
 import numbers
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,13 +20,7 @@ from fusionlab.ir.places import Place, fields_of
 from fusionlab.ir.program import Arg, DType, Op, Output, Program, Ref, Value, definition_key
 from fusionlab.results.answers import Recording
 from fusionlab.worker.compat import spellings
-from fusionlab.worker.compat.proxies import (
-    Proxy,
-    Scalar,
-    SchedulingApi,
-    Tensor,
-    require_automatic_schedule,
-)
+from fusionlab.worker.compat.proxies import Proxy, Scalar, Tensor, require_one_gpu_api
 from fusionlab.worker.gpu.tensors import dtype_name
 from fusionlab.worker.nvfuser import signatures
 from fusionlab.worker.nvfuser.frontend import Definition
@@ -36,6 +29,8 @@ from fusionlab.worker.nvfuser.options import with_current_options
 from fusionlab.worker.nvfuser.replay import infer_types
 from fusionlab.worker.record import inputs, user_file
 from fusionlab.worker.record.declared_inputs import declared_inputs, declared_shape, require_match
+from fusionlab.worker.record.schedules import log
+from fusionlab.worker.record.schedules.scheduling import Scheduling
 from fusionlab.worker.values.torch_ops import TABLE as TORCH_OPS
 
 
@@ -54,12 +49,13 @@ class _Recorded:
     values: list[Value] = field(default_factory=list)
     declared_shapes: list[tuple[Op, Arg]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    proxies: list[Proxy] = field(default_factory=list)  # one for each value
 
 
 class Recorder:
     _is_open = False
     _recorded: _Recorded
-    sched = SchedulingApi("fd.sched")
+    _scheduling: Scheduling  # the one that calls on its values go to
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "Recorder":
         self = super().__new__(cls)
@@ -69,6 +65,7 @@ class Recorder:
     def __enter__(self) -> "Recorder":
         stack = contextlib.ExitStack()
         self._recorded = _Recorded(stack.enter_context(load_frontend().definition()), stack)
+        self._scheduling = log.state.current = Scheduling(self, self._recorded.real)
         self._is_open = True
         return self
 
@@ -79,8 +76,10 @@ class Recorder:
     def __getattr__(self, name: str) -> Any:
         if name in spellings.NAMES and name.startswith(("define_", "add_input")):
             return partial(self._translate_and_call, name)
-        if re.fullmatch(r"_?(setup|finalize)_\w*schedule", name):
-            return SchedulingApi(f"fd.{name}")
+        if name in ("sched", "fusion") and "_scheduling" in vars(self):
+            return getattr(self._scheduling, name)()
+        if name.endswith("_multidevice_schedule"):
+            require_one_gpu_api(name)
         raise AttributeError(unknown_name("attribute of FusionDefinition", name, dir(self)))
 
     def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> Any:
@@ -112,7 +111,6 @@ class Recorder:
 
     def _program_without_inputs(self) -> Program:
         """Return the recorded ops and outputs, with the current options."""
-        require_automatic_schedule(self)
         recorded = self._recorded
         if not recorded.outputs:
             raise FusionError("the fusion has no output: call fd.add_output")
@@ -180,7 +178,7 @@ class Recorder:
         """Return the tensor that this one was cast from, or else itself."""
         producer = next(op for op in self._recorded.ops if tensor._id in op.defines)
         source = producer.operands[0] if producer.name == "cast" else tensor._id
-        return Tensor(self, source, self._recorded.real.values[source])
+        return self._recorded.proxies[source]
 
     def _translate_and_call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         self._require_open()
@@ -252,8 +250,10 @@ class Recorder:
         if real is None:
             return None
         is_tensor = load_frontend().is_tensor(real)
+        proxy = (Tensor if is_tensor else Scalar)(self, len(self._recorded.values), real)
         self._recorded.values.append(Value(is_tensor))
-        return (Tensor if is_tensor else Scalar)(self, len(self._recorded.values) - 1, real)
+        self._recorded.proxies.append(proxy)
+        return proxy
 
     def _to_arg(self, arg: Any) -> Arg:
         """Convert an argument to a program's plain data."""

@@ -32,15 +32,21 @@ class CallLog:
         Equal calls are one fusion only if equal calls came before them.
         """
         if key not in history.numbers:
-            if (history.last, key) not in self._numbers:
-                self.send(replace(describe(), after=history.last))
-                self._numbers[history.last, key] = len(self.calls)
-                self.calls.append(0)
-                self.first_calls.append(0)
-            history.numbers[key] = history.last = self._numbers[history.last, key]
+            history.numbers[key] = history.last = self.number(key, describe, history.last)
             self.first_calls[history.numbers[key]] += 1
         self.calls[history.numbers[key]] += 1
         return history.numbers[key]
+
+    def number(
+        self, key: Hashable, describe: Callable[[], ScriptFusion], after: int | None = None
+    ) -> int:
+        """Return the number of a fusion, without counting a call. A new one is sent."""
+        if (after, key) not in self._numbers:
+            self.send(replace(describe(), after=after))
+            self._numbers[after, key] = len(self.calls)
+            self.calls.append(0)
+            self.first_calls.append(0)
+        return self._numbers[after, key]
 
     @contextlib.contextmanager
     def executing(self, number: int) -> Iterator[None]:

@@ -1,8 +1,9 @@
 """The `FusionDefinition` that scripts get, with the methods of every version of the API."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,11 +11,12 @@ import torch
 
 from fusionlab.errors import FusionError
 from fusionlab.ir.program import Program
-from fusionlab.results.answers import Recording, ScriptFusion
+from fusionlab.ir.schedule import Schedule
+from fusionlab.results.answers import ScriptFusion
 from fusionlab.results.merged import Module
 from fusionlab.results.result import variant_label
 from fusionlab.worker import failures
-from fusionlab.worker.compat.proxies import require_automatic_schedule, schedule_error
+from fusionlab.worker.compat.proxies import require_one_gpu_api
 from fusionlab.worker.compat.shims import FusionCache, OldFusion
 from fusionlab.worker.execution import lazy
 from fusionlab.worker.gpu import device
@@ -25,9 +27,11 @@ from fusionlab.worker.record import saving, user_file
 from fusionlab.worker.record.inputs import describe as describe_inputs
 from fusionlab.worker.record.inputs import require_one_gpu
 from fusionlab.worker.record.naming import Name, Naming
-from fusionlab.worker.record.recorder import Recorder
+from fusionlab.worker.record.schedules import log
+from fusionlab.worker.record.schedules.calls import ManualCall, OldSteps
+from fusionlab.worker.record.schedules.scheduling import OldScheduling
 from fusionlab.worker.record.scripts.call_log import History, call_key
-from fusionlab.worker.record.scripts.state import FusionFailed, ScriptState
+from fusionlab.worker.record.scripts.state import FusionFailed, ScriptState, is_reported
 
 _UNUSED_SIZES = "`--input` was not used: it is for definitions that are never executed."
 
@@ -41,7 +45,7 @@ class _Cache:
     history: History = field(default_factory=History)
 
 
-class FusionDefinition(Recorder):
+class FusionDefinition(OldSteps):
     _script_state: ClassVar[ScriptState]  # set before the script runs
     _fusionlab_naming = Naming()
     _fusionlab_cache: _Cache | None = None
@@ -56,7 +60,7 @@ class FusionDefinition(Recorder):
         elif type(fusion) is int and 0 <= fusion < len(self._script_state.definitions):  # an `id()`
             same = self._script_state.definitions[fusion]
             self._recorded, self._fusionlab_naming = same._recorded, same._fusionlab_naming
-            self._fusionlab_cache = same._cache()
+            self._fusionlab_cache, self._scheduling = same._cache(), same._scheduling
             same._is_executed = True
 
     def __enter__(self) -> "FusionDefinition":
@@ -74,51 +78,32 @@ class FusionDefinition(Recorder):
             self._report_definition_error(error)
             raise
         raised = exception[1]
-        if raised is None:
+        if raised is None or self._scheduling.why_ignored:  # then its ops can still be reported
             self._script_state.definitions.append(self)
-        elif isinstance(raised, RuntimeError) and self._recorded.ops:
+        elif isinstance(raised, RuntimeError) and self._recorded.ops and not is_reported(raised):
             self._report_definition_error(raised)
 
     def execute(self, inputs: Any, *args: Any, profile: bool = False, **options: Any) -> Any:
         """Report the fusion, then execute it. If it fails, the script goes on until it reads."""
         self._finish_definition()
-        self._is_executed = True
         inputs = _flatten_vectors(inputs)
-        require_one_gpu(inputs)
-        try:
-            program = self._program_of_call(inputs, options)
-        except FusionError as mismatch:
-            self._report_failure(mismatch)
-            self._raise_if_expected(RuntimeError(str(mismatch)))
-            return self._lost_outputs(inputs)
-        number = self._report_call(
-            program, [_UNUSED_SIZES] if self._script_state.job.input_sizes else [], inputs
-        )
-        self._script_state.last_fusion = number
-        if number not in self._script_state.job.skip:
-            try:
-                with self._script_state.log.executing(number):
-                    return self._execute_real(number, program, inputs, profile)
-            except (RuntimeError, IndexError) as error:  # its own variant will say why
-                self._tell_late_fault(number)
-                self._raise_if_expected(error)
-        return self._lost_outputs(inputs, _updated(program, inputs))
+        if options.get("override_user_schedule"):
+            return self._execute(inputs, options, profile)
+        return self._execute(inputs, options, profile, self._hand_schedule_for)
 
     def validate(self, inputs: Any, reference_outputs: Any = None, *_: Any, **options: Any) -> Any:
         """Execute, and let nvFuser validate the outputs."""
-        outputs, real = self.execute(inputs, **options), self._cache().fd
-        if hasattr(real, "_validate") and hasattr(real, "fec"):
-            real._validate(real.fec.fusion(), outputs, reference_outputs, inputs)
-        else:
-            self._script_state.tell(
-                "calls `validate`, which executed the fusion but compared no values"
-            )
-        return outputs
+        outputs = self.execute(inputs, **options)
+        return self._validate(outputs, reference_outputs, inputs)
 
-    def manual_execute(self, *args: Any, **kwargs: Any) -> Any:
-        raise schedule_error("manual_execute()")
+    def manual_execute(self, inputs: Any, heuristic_params: Any = None) -> Any:
+        self._finish_definition()
+        more = [] if heuristic_params is None else [heuristic_params]
+        call = ManualCall.of_method(self._scheduling, "manual_execute", inputs, *more)
+        return self._execute(list(inputs), {}, False, lambda inputs: call)
 
-    manual_validate = manual_execute
+    def manual_validate(self, inputs: Any, reference_outputs: Any = None) -> Any:
+        return self._validate(self.manual_execute(inputs), reference_outputs, inputs)
 
     def profile(self) -> Any:
         if self._profile is None:
@@ -138,6 +123,8 @@ class FusionDefinition(Recorder):
         """Pass queries, such as for the IR or the CUDA, on to the real definition."""
         recorded = vars(self).get("_recorded")
         real = self._fusionlab_cache.fd if self._fusionlab_cache else recorded and recorded.real.fd
+        if name in ("sched", "fusion"):
+            return super().__getattr__(name)
         if recorded and not name.startswith(("_", "define_")) and hasattr(real, name):
             return getattr(real, name)
         if re.fullmatch(r"(last_)?(cuda_code|scheduled_fusion_ir|fusion_ir)(_for)?", name):
@@ -159,7 +146,8 @@ class FusionDefinition(Recorder):
 
     def _finish_definition(self) -> None:
         """End a function's body, or run a subclass's `definition` method if nothing is defined."""
-        require_automatic_schedule(self)
+        if method := self._users_method("multidevice_schedule"):
+            require_one_gpu_api("multidevice_schedule()", method.__code__.co_firstlineno)
         if self._ends_on_execute:
             self.__exit__(None, None, None)
         if "_recorded" not in vars(self):
@@ -167,6 +155,56 @@ class FusionDefinition(Recorder):
                 self._require_open()
             with self:
                 self.definition()
+
+    def _execute(
+        self,
+        inputs: list[Any],
+        options: dict[str, Any],
+        profile: bool,
+        hand_schedule: Callable[[list[Any]], ManualCall | None] = lambda inputs: None,
+    ) -> Any:
+        self._is_executed = True
+        require_one_gpu(inputs)
+        try:
+            program = self._program_of_call(inputs, options)
+        except FusionError as mismatch:
+            self._report_failure(mismatch)
+            self._raise_if_expected(RuntimeError(str(mismatch)))
+            return self._lost_outputs(inputs)
+        notes = [_UNUSED_SIZES] if self._script_state.job.input_sizes else []
+        try:
+            manual = hand_schedule(inputs)
+        except (RuntimeError, IndexError) as error:
+            self._report_schedule_error(error, inputs)
+            self._raise_if_expected(error)
+            return self._lost_outputs(inputs, _updated(program, inputs))
+        if manual and (schedule := manual.schedule(program, inputs)):
+            number = self._report_manual_call(program, schedule, inputs)
+            run = partial(self._execute_manual, manual, profile)
+        else:
+            if manual:
+                notes.append(manual.scheduling.note)
+            number = self._report_call(program, notes, inputs)
+            run = partial(self._execute_automatic, number, program, inputs, profile)
+        self._script_state.last_fusion = number
+        if number not in self._script_state.job.skip:
+            try:
+                with self._script_state.log.executing(number):
+                    return self._execute_real(number, run, _updated(program, inputs))
+            except (RuntimeError, IndexError) as error:  # its own variant will say why
+                self._tell_late_fault(number)
+                self._raise_if_expected(error)
+        return self._lost_outputs(inputs, _updated(program, inputs))
+
+    def _validate(self, outputs: Any, reference_outputs: Any, inputs: Any) -> Any:
+        real = self._recorded.real.fd
+        if hasattr(real, "_validate") and real.fusion is not None:
+            real._validate(real.fusion, outputs, reference_outputs, inputs)
+        else:
+            self._script_state.tell(
+                "calls `validate`, which executed the fusion but compared no values"
+            )
+        return outputs
 
     def _cache(self) -> _Cache:
         """Return this definition's cache, which in the old API is that of all equal ones."""
@@ -189,19 +227,44 @@ class FusionDefinition(Recorder):
 
         With a merged module, that ran in nvFuser's place.
         """
-        script, cache = self._script_state, self._cache()
+        if self._scheduling.is_changed and not self._is_executed:
+            notes = [*notes, "This is nvFuser's automatic schedule, and not the script's own."]
+        describe = partial(self._describe, program, notes, given, module=module)
+        history = History() if module else self._cache().history
+        return self._script_state.log.count(self._key(program, module), history, describe)
 
-        def describe() -> ScriptFusion:
-            recording = self._recording(program)
-            recording = Recording(recording.program, (*recording.notes, *notes))
-            if given is not None:
-                recording = saving.save(recording, given, script.job.save_inputs_in)
-            line = user_file.current_line() or self._fusionlab_name.line
-            fusion = ScriptFusion(self._fusionlab_name.text, line, recording, module=module)
-            return self._named(fusion)
+    def _report_manual_call(self, program: Program, schedule: Schedule, given: list[Any]) -> int:
+        automatic = self._report_automatic(program, given)
+        describe = partial(self._describe, program, [], given, schedule, beside=automatic)
+        return self._script_state.log.count(self._key(program, schedule), History(), describe)
 
-        key = (self._test_label(), cache.key, call_key(program), module)
-        return script.log.count(key, History() if module else cache.history, describe)
+    def _report_automatic(self, program: Program, given: list[Any]) -> int:
+        """Report what a hand schedule is set beside, which the script itself may never execute."""
+        describe = partial(self._describe, program, [], given)
+        return self._script_state.log.number(self._key(program), describe)
+
+    def _report_schedule_error(self, error: Exception, given: list[Any]) -> None:
+        self._is_executed = True
+        self._report_failure(error, beside=self._report_automatic(self._program(given), given))
+        error.fusionlab_reported = True  # type: ignore[attr-defined]
+
+    def _key(self, program: Program, run_by: Module | Schedule | None = None) -> Hashable:
+        return self._test_label(), self._cache().key, call_key(program), run_by
+
+    def _describe(
+        self,
+        program: Program,
+        notes: Sequence[str],
+        given: Sequence[Any] | None,
+        schedule: Schedule | None = None,
+        **more: Any,
+    ) -> ScriptFusion:
+        recording = self._recording(program)
+        recording = replace(recording, notes=(*recording.notes, *notes), schedule=schedule)
+        if given is not None:
+            recording = saving.save(recording, given, self._script_state.job.save_inputs_in)
+        line = user_file.current_line() or self._fusionlab_name.line
+        return self._named(ScriptFusion(self._fusionlab_name.text, line, recording, **more))
 
     def _named(self, fusion: ScriptFusion) -> ScriptFusion:
         """Name a fusion after the running test, if there is one."""
@@ -236,11 +299,11 @@ class FusionDefinition(Recorder):
             error.fusionlab_reported = True  # type: ignore[attr-defined]
             raise error
 
-    def _report_failure(self, error: BaseException) -> None:
+    def _report_failure(self, error: BaseException, beside: int | None = None) -> None:
         failure = failures.describe(error, user_file.path)
         failure = replace(failure, line=failure.line or user_file.current_line())
         name = self._fusionlab_name.text or Path(user_file.path).stem
-        fusion = ScriptFusion(name, self._fusionlab_name.line, failure=failure)
+        fusion = ScriptFusion(name, self._fusionlab_name.line, failure=failure, beside=beside)
         key = (self._test_label(), repr(failure))
         self._script_state.log.count(key, History(), lambda: self._named(fusion))
 
@@ -248,16 +311,28 @@ class FusionDefinition(Recorder):
         self._report_failure(error)
         error.fusionlab_reported = True  # type: ignore[attr-defined]
 
-    def _execute_real(self, number: int, program: Program, inputs: list[Any], profile: bool) -> Any:
-        cache = self._cache()
-        if len(cache.history.numbers) == 1:  # a loop that defines it anew need not wait for NVRTC
+    def _execute_automatic(
+        self, number: int, program: Program, inputs: list[Any], profile: bool
+    ) -> Any:
+        cache, frontend = self._cache(), load_frontend()
+        if self._scheduling.changes and not old_version():  # its own IR is no longer as defined
+            cache.fd = frontend.define(program).fd
+        elif len(cache.history.numbers) == 1:  # a loop that defines it anew need not wait for NVRTC
             cache.fd = self._script_state.compiled.setdefault(number, cache.fd)
-        updated = _updated(program, inputs)
+        if not profile:
+            return frontend.execute(cache.fd, inputs, program)
+        outputs, self._profile = frontend.execute_profiled(cache.fd, inputs)
+        return outputs
+
+    def _execute_manual(self, manual: ManualCall, profile: bool) -> Any:
+        with log.paused():
+            outputs, profiled = manual.execute(profile)
+        self._profile = profiled or self._profile
+        return outputs
+
+    def _execute_real(self, number: int, run: Callable[[], Any], updated: list[Any]) -> Any:
         with lazy.updating(updated):
-            if profile:
-                outputs, self._profile = load_frontend().execute_profiled(cache.fd, inputs)
-            else:
-                outputs = load_frontend().execute(cache.fd, inputs, program)
+            outputs = run()
         if (session := lazy.current) and not device.abilities.has_budget:
             self._compute_later_call(number, session, session.buffers([outputs, updated]))
         return outputs
@@ -291,6 +366,11 @@ class OldFusionDefinition(FusionDefinition):
     """The definition of the module `nvfuser`, where equal ones share their compiled kernels."""
 
     _shares_cache = True
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "sched" and not isinstance(vars(self).get("_scheduling"), OldScheduling):
+            raise FusionError("in the module nvfuser, fd.sched works only within `schedule()`")
+        return super().__getattr__(name)
 
 
 def _updated(program: Program, inputs: Sequence[Any]) -> list[Any]:

@@ -25,6 +25,8 @@ from fusionlab.worker.record.declared_inputs import (
     require_match,
 )
 from fusionlab.worker.record.merged import watch as watch_merged
+from fusionlab.worker.record.schedules import log
+from fusionlab.worker.record.schedules.calls import KernelExecutor
 from fusionlab.worker.record.scripts import harness, merged, profiling
 from fusionlab.worker.record.scripts.call_log import CallLog
 from fusionlab.worker.record.scripts.definition import FusionDefinition, OldFusionDefinition
@@ -47,7 +49,8 @@ Function = Callable[..., Any]
 def run(job: RunScript, send: Callable[[ScriptEvent], None]) -> ScriptEnd:
     """Run a script, and send each distinct fusion before it is executed."""
     script = FusionDefinition._script_state = ScriptState(job, CallLog(send))
-    shims.install(FusionDefinition, OldFusionDefinition)
+    log.watch()
+    shims.install(FusionDefinition, OldFusionDefinition, KernelExecutor=KernelExecutor)
     module = user_file.prepare(job.file, job.source, "__main__")
     sys.argv += job.arguments
     harness.supply_modules()
@@ -193,7 +196,7 @@ def _entry_points(module: types.ModuleType) -> list[Function]:
     used = {
         each: _names_used(each) for each in filter(_is_users, [*vars(module).values(), *methods])
     }
-    executing = set(EXECUTE_METHODS)
+    executing = {*EXECUTE_METHODS, "KernelExecutor"}
     while callers := {f.__name__ for f, names in used.items() if names & executing} - executing:
         executing |= callers
     helpers = {name for each, names in used.items() for name in names - {each.__name__}}

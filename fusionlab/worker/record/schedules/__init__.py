@@ -1,0 +1,1 @@
+"""Recording the schedules that users write by hand, in both of nvFuser's spellings."""
