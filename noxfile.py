@@ -143,7 +143,7 @@ def hugging_face(session):
 
 @nox.session
 def upstream(session):
-    """Run nvFuser's own value tests on the executor: `-- PATH` names a checkout of NVIDIA/Fuser."""
+    """Run nvFuser's own value tests and its tutorial: `-- PATH` names a checkout of it."""
     session.install("-e", ".")
     session.run("python", "benchmarks/upstream.py", *session.posargs)
 

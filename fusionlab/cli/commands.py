@@ -188,6 +188,27 @@ def reduce(
 
 
 @app.command(cls=_WithScriptArguments)
+@_with_options_except("python", "against", *_EXPERIMENTS)
+def bisect(
+    path: OnePath,
+    keep: Annotated[
+        str,
+        Option(metavar="error|FINDING|segments=N", help="What comes or goes.", show_default=False),
+    ],
+    first: Annotated[
+        str,
+        Option("--from", metavar="DATE", help="The first day, as YYYY-MM-DD.", show_default=False),
+    ],
+    last: Annotated[str, Option("--to", metavar="DATE", help="The last day.", show_default=False)],
+    **options: Any,
+) -> None:
+    """Find the two builds of nvFuser between which an error, a finding or a count changes."""
+    from fusionlab.cli import searching
+
+    raise typer.Exit(searching.bisect(Request.of([path], **options), keep, first, last))
+
+
+@app.command(cls=_WithScriptArguments)
 @_with_options_except("values", "against", *_EXPERIMENTS)
 def extract(
     path: OnePath,

@@ -1,8 +1,9 @@
-"""`fusionlab merge`, `fix`, `reduce` and `extract`: running a search, and showing its result."""
+"""`merge`, `fix`, `reduce`, `bisect` and `extract`: running a search, and showing its result."""
 
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date, datetime
 from keyword import iskeyword
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from fusionlab.report import fixing, markup, merging, pages, phrases
 from fusionlab.report.privacy import Scrubber
 from fusionlab.results.result import Finding, Result
 from fusionlab.runner.selection import arguments_for
+from fusionlab.search import bisect as bisect_search
 from fusionlab.search import fix as fix_search
 from fusionlab.search import predicates
 from fusionlab.search.extract import extract as extract_segment
@@ -125,8 +127,26 @@ def reduce(request: Request, keep: str, output: Path, seconds: float) -> int:
     print(f"Reduced to {describe_size(reduced.program)}, in {tries}.")
     if not reduced.is_finished and not reduced.interrupted:
         print("The search ran out of time: reduce the script again, or raise --budget.")
-    print(f"Written to {output}, and confirmed by running it.")
+    failed = f": it failed {reduced.failed}" if reduced.failed else ""
+    print(f"Written to {output}, and confirmed by running it{failed}.")
     return INTERRUPTED if reduced.interrupted else 0
+
+
+def bisect(request: Request, keep: str, first: str, last: str) -> int:
+    predicate, days = predicates.parse(keep), (_day("--from", first), _day("--to", last))
+    sources = files.find(request.paths)
+    with display() as listener:
+        found = bisect_search.bisect(sources, request, listener, predicate, days)
+    print(bisect_search.write_up(found, predicate))
+    return 0 if found.has_change else 1
+
+
+def _day(flag: str, text: str) -> date:
+    """Parse a date, which may be written without dashes, as in a build's version."""
+    try:
+        return datetime.strptime(text, "%Y-%m-%d" if "-" in text else "%Y%m%d").date()
+    except ValueError:
+        raise UsageError(f"{flag} {text}: write the date as YYYY-MM-DD") from None
 
 
 def extract(request: Request, index: int, output: Path) -> int:

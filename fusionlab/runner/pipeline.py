@@ -151,7 +151,9 @@ def run(
     notes = discovery.notes()
     for script in discovery.scripts:
         own = {f.fusion: r for f, _, r in finished if f.script is script and r.settings is None}
-        notes += [each for each in dict.fromkeys(script.notes_on_assertions(own)) if each not in notes]
+        notes += [
+            each for each in dict.fromkeys(script.notes_on_assertions(own)) if each not in notes
+        ]
     if interrupted:
         progress = f"{len(results)} of {sum(counts)} variants had finished"
         notes.insert(0, f"The run was interrupted: {progress}.")

@@ -26,6 +26,22 @@ _MAX_LISTED = 10
 _MAX_COMPILED = 24
 
 
+class NoSingleVariant(UsageError):
+    """The request picks several variants, or none."""
+
+
+@contextlib.contextmanager
+def one_fusion(sources: Sequence[Source], request: Request, listener: Listener) -> Iterator[Fusion]:
+    """Give the request's only fusion, which has not been compiled. It may have a hand schedule."""
+    with discovered(sources, request, listener) as (variants, discovery):
+        fusions = [each for variant in variants for each in variant.parts().fusions]
+        fusions = [each for each in fusions if each.identity.label == request.keyword] or fusions
+        if len(fusions) != 1:
+            identities = [each.identity for each in fusions]
+            raise _ambiguous(identities) if fusions else NoSingleVariant(discovery.no_match)
+        yield fusions[0]
+
+
 @contextlib.contextmanager
 def select_variant(
     sources: Sequence[Source],
@@ -34,14 +50,16 @@ def select_variant(
     is_suitable: Callable[[Result], bool],
     alone: bool = True,
     check_values: bool = False,
+    tries: int = 1,
 ) -> Iterator[tuple[Result, Target]]:
     """Give the result and the target of the request's one suitable variant.
 
-    If none is suitable it gives the first, and if several are it raises UsageError. With `alone`, a
-    call that reuses an earlier one's kernels is compiled afresh, as its rewrites will be.
+    While none is suitable, each is run up to `tries` times, and then it gives the first. If several
+    are, it raises UsageError. With `alone`, a call that reuses an earlier one's kernels is compiled
+    afresh, as its rewrites will be.
     """
     with discovered(sources, request, listener) as found:
-        yield choose(*found, request, listener, is_suitable, alone, check_values)
+        yield choose(*found, request, listener, is_suitable, alone, check_values, tries)
 
 
 @contextlib.contextmanager
@@ -72,6 +90,7 @@ def choose(
     is_suitable: Callable[[Result], bool],
     alone: bool = True,
     check_values: bool = False,
+    tries: int = 1,
 ) -> tuple[Result, Target]:
     """Choose among the fusions of these variants, as `select_variant` tells."""
     variants = [each for variant in found for each in _fusions(variant, listener)]
@@ -83,7 +102,10 @@ def choose(
     variants = exact or variants
     if len(variants) > _MAX_COMPILED:
         raise _ambiguous([variant.identity for variant in variants])
-    results = parallel_map(lambda variant: variant.probed(check_values), variants)
+    for _ in range(tries):
+        results = parallel_map(lambda variant: variant.probed(check_values), variants)
+        if any(map(is_suitable, results)):
+            break
     suitable = [index for index, result in enumerate(results) if is_suitable(result)] or [0]
     if len(suitable) > 1:
         raise _ambiguous([results[index] for index in suitable])
@@ -123,8 +145,10 @@ def _fusions(variant: Variant, listener: Listener) -> Sequence[Fusion]:
 def _ambiguous(variants: Sequence[Identity]) -> UsageError:
     labels = list(dict.fromkeys(variant.label for variant in variants))
     if len(labels) == 1:
-        return UsageError("this command works on one variant: name one file, GPU and toolchain")
+        return NoSingleVariant(
+            "this command works on one variant: name one file, GPU and toolchain"
+        )
     choices = "".join(f"\n  -k '{label}'" for label in labels[:_MAX_LISTED])
-    return UsageError(
+    return NoSingleVariant(
         f"this command works on one variant, and {len(variants)} match. Add one of:{choices}"
     )

@@ -74,3 +74,10 @@ def test_doctor_finds_no_problem(ran):
     assert checked.status == 0, checked.out
     assert f"nvFuser {ran.results[0]['toolchain']['nvfuser']} on a " in checked.out
     assert "of a row sum" in checked.out
+
+
+def test_a_hand_schedule_in_the_old_spelling_runs(tmp_path):
+    ran = run(tmp_path, DATA / "old_schedule.py", *ON)
+    automatic, by_hand = ran.results
+    assert (ran.status, automatic["plan"], by_hand["plan"]) == (0, "nvfuser", "manual")
+    assert [launch["block"] for launch in launches(by_hand)] == [[1, 1, 1]]

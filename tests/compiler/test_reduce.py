@@ -1,5 +1,6 @@
 """`fusionlab reduce`, on faults that nvFuser really has."""
 
+import itertools
 import re
 import signal
 import subprocess
@@ -8,6 +9,8 @@ import pytest
 from support import DATA, ROOT
 from support.command import COMMAND, found, fusionlab, run, write_cases
 from support.processes import interruptible
+
+from fusionlab.search import predicates
 
 BURIED = (ROOT / "benchmarks" / "cases" / "buried_fault.py").read_text()
 BODY = """
@@ -126,3 +129,18 @@ def test_what_is_not_there_cannot_be_kept(tmp_path, case, keep, message):
     assert ran.status == 2
     assert message in ran.err
     assert not (tmp_path / "small.py").exists()
+
+
+def test_a_failure_on_some_runs_is_tried_again_and_counted(tmp_path, monkeypatch):
+    """nvFuser fails every time here, so the verdict of two runs in three is dropped."""
+    runs, still_fails = itertools.count(), predicates._still_fails
+    monkeypatch.setattr(
+        predicates, "_still_fails", lambda *args: next(runs) % 3 == 1 and still_fails(*args)
+    )
+    write_cases(tmp_path, BODY)
+    ran = fusionlab(
+        tmp_path, "reduce", "cases.py", "-k", "refused", "--keep=error", "--output=o.py"
+    )
+    assert "It failed 2 times in 5, so each smaller fusion gets up to 10 runs." in ran.err
+    assert re.search(r"confirmed by running it: it failed [34] times in 10", ran.out)
+    assert "fd.ops.sin" not in (tmp_path / "o.py").read_text()

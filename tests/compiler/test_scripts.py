@@ -293,12 +293,9 @@ REFUSED = {
     "DataType.Float16": "unknown dtype 'Float16'",
     "import numpy": "--with numpy",
     "import helpers.shapes": "It may be a local file of the script's author",
-    "go(lambda fd: fd.sched.split(1, 2))": "fd.sched.split is a manual schedule",
-    "go(lambda fd: fd.from_pytorch(x).split(0, 2))": "split() is a manual schedule",
     "go(lambda fd: fd.from_pytorch(x).set_device_mesh(0))": "multi-GPU fusion",
     "go(negate, *(torch.ones(4, device=f'cuda:{n}') for n in (0, 1)))": "multi-GPU fusion",
-    "class S(FusionDefinition): schedule = lambda self: 0\nS().execute([x])": "schedule() is a",
-    "fd = FusionDefinition(); fd.schedule = lambda: 0; fd.execute([x])": "schedule() is a",
+    "class S(FusionDefinition): multidevice_schedule = lambda _: 0\nS().execute([x])": "multi-GPU",
 }
 
 
@@ -309,7 +306,7 @@ def test_bad_input_gets_one_message_with_its_place(tmp_path):
     messages = ran.err.removeprefix("error: ").splitlines()
     assert (ran.status, len(messages)) == (2, len(REFUSED)), ran.err
     for number, (message, expected) in enumerate(zip(messages, REFUSED.values(), strict=True)):
-        place = {0: "", 8: ":13"}.get(number, f":{AFTER_START}")  # 13 is the line that executes
+        place = {0: "", 6: ":13"}.get(number, f":{AFTER_START}")  # 13 is the line that executes
         assert message.startswith(f"{number}.py{place}: ")
         assert expected in message
 

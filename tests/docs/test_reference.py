@@ -36,7 +36,8 @@ def test_links_lead_somewhere(page):
 
 def test_every_command_and_option_is_described():
     named = set(re.findall(r"`([\w-]+)", text("commands.md")))
-    options = {o for each in COMMANDS.values() for p in each.params for o in p.opts if o[0] == "-"}
+    shown = [p for each in COMMANDS.values() for p in each.params if not p.hidden]
+    options = {option for each in shown for option in each.opts if option[0] == "-"}
     assert {*COMMANDS, *options} <= named
 
 

@@ -123,6 +123,7 @@ def read_parameters(job: ReadParameters) -> SchedulerParameters:
             why = " ".join(log.partition("because")[2].split()).strip(" :")
             return SchedulerParameters(tuple(kinds), refusal=why or "it gives no reason")
         chosen = fd.sched.compute_heuristics(*question)
+        fd.sched.schedule(*question)  # it may fail on what it has accepted
     return SchedulerParameters(tuple(kinds), dict(_parameters(chosen)))
 
 

@@ -28,9 +28,9 @@ from fusionlab.worker.record.inputs import describe as describe_inputs
 from fusionlab.worker.record.inputs import require_one_gpu
 from fusionlab.worker.record.naming import Name, Naming
 from fusionlab.worker.record.schedules import log
-from fusionlab.worker.record.schedules.calls import ManualCall, OldSteps
 from fusionlab.worker.record.schedules.scheduling import OldScheduling
 from fusionlab.worker.record.scripts.call_log import History, call_key
+from fusionlab.worker.record.scripts.manual import ManualCall, OldSteps
 from fusionlab.worker.record.scripts.state import FusionFailed, ScriptState, is_reported
 
 _UNUSED_SIZES = "`--input` was not used: it is for definitions that are never executed."

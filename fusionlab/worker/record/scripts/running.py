@@ -26,10 +26,10 @@ from fusionlab.worker.record.declared_inputs import (
 )
 from fusionlab.worker.record.merged import watch as watch_merged
 from fusionlab.worker.record.schedules import log
-from fusionlab.worker.record.schedules.calls import KernelExecutor
 from fusionlab.worker.record.scripts import harness, merged, profiling
 from fusionlab.worker.record.scripts.call_log import CallLog
 from fusionlab.worker.record.scripts.definition import FusionDefinition, OldFusionDefinition
+from fusionlab.worker.record.scripts.manual import KernelExecutor
 from fusionlab.worker.record.scripts.state import (
     ScriptState,
     Stop,
