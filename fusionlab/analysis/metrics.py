@@ -6,7 +6,7 @@ from functools import partial
 from math import prod
 
 from fusionlab.analysis import occupancy, times
-from fusionlab.analysis.findings.kernels import scalar_tensors, widest_vector
+from fusionlab.analysis.findings.vectors import scalar_tensors, widest_vector
 from fusionlab.analysis.times.architectures import speeds_of
 from fusionlab.analysis.times.segments import is_library
 from fusionlab.formatting import (

@@ -13,6 +13,7 @@ _MINOR_SHARE, _MINOR_US = 0.1, 1.0
 _MINOR_STEP_SHARE = 0.005
 _MAX_HEADLINES = 6  # besides misses; and so many misses of models
 _MIN_REPEATS = 3
+_MAX_SECTIONS, _MAX_FAILED_SECTIONS = 3, 5
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,13 @@ class ListedFailure:
 
 
 def is_minor(finding: Finding, result: Result | None = None) -> bool:
-    """Whether a finding saves too little for the first screen. A miss is never minor."""
-    return _saves_little(finding, result) and not finding.is_miss
+    """Whether a finding saves too little for the first screen.
+
+    A miss is never minor, and so neither is a finding that saves more than its variant's miss.
+    """
+    misses = result.horizontal_misses if result else ()
+    beats_miss = any(0 < miss.stake_us < finding.stake_us for miss in misses)
+    return _saves_little(finding, result) and not (finding.is_miss or beats_miss)
 
 
 def step_share(finding: Finding, result: Result) -> float | None:
@@ -88,8 +94,8 @@ def failures(results: Sequence[Result]) -> list[ListedFailure]:
 def headlines(results: Sequence[Result]) -> list[Headline]:
     """Return the findings that could save most and all misses, each once for a case.
 
-    Overflows come first. The others are ranked by what they could save, but
-    a miss that saves little comes after the rest. A model's are ranked by their share of its step.
+    Overflows come first. The others are ranked by what they could save, and a model's by their
+    share of its step.
     What a toggle changes is in its own table.
     """
     occurrences: dict[object, list[Headline]] = defaultdict(list)
@@ -100,12 +106,11 @@ def headlines(results: Sequence[Result]) -> list[Headline]:
             if not is_minor(finding := _summed(alike), result):
                 occurrences[case_key(result), key].append(Headline(index, finding, len(alike) - 1))
 
-    def priority(headline: Headline) -> tuple[bool, float, bool, float]:
+    def priority(headline: Headline) -> tuple[bool, float, float]:
         result, finding = results[headline.variant], headline.finding
         return (
             finding.is_overflow,
             step_share(finding, result) or 0,
-            not _saves_little(finding, result),
             (result.calls or 1) * finding.stake_us,
         )
 
@@ -140,6 +145,22 @@ def equally_segmented(results: Sequence[Result]) -> list[list[int]]:
         key = index if is_alone else (case_key(result), segmentation_key(result))
         groups[key].append(index)
     return list(groups.values())
+
+
+def for_the_page(results: Sequence[Result]) -> set[int]:
+    """Return the variants whose sections the short report has.
+
+    Those are the models, the first failures, and a few others: first those with a headline.
+    """
+    first_of = {index: group[0] for group in equally_segmented(results) for index in group}
+    firsts = sorted(set(first_of.values()))
+    models = [index for index in firsts if results[index].directions]
+    failed = [index for index in firsts if not results[index].passed]
+    manual = [index for index in firsts if results[index].is_manual]
+    notable = [first_of[each.variant] for each in headlines(results)]
+    taken = {*models, *failed}
+    others = [index for index in dict.fromkeys([*notable, *manual, *firsts]) if index not in taken]
+    return {*models[:_MAX_SECTIONS], *failed[:_MAX_FAILED_SECTIONS], *others[:_MAX_SECTIONS]}
 
 
 def equal_cuts_by_cost(result: Result) -> list[tuple[list[Cut], int]]:

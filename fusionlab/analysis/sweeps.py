@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from fusionlab.analysis.compare import compare
-from fusionlab.analysis.findings.kernels import scalar_tensors, widest_vector
+from fusionlab.analysis.findings.vectors import scalar_tensors, widest_vector
 from fusionlab.analysis.metrics import KERNEL_SCHEDULERS, KERNELS, TIME_PER_BYTE
 from fusionlab.formatting import pluralize
 from fusionlab.ir import dtypes

@@ -1,5 +1,6 @@
 """A fusion and its inputs, as plain data in today's spelling of nvFuser's API."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -48,6 +49,7 @@ class Op(InModel):
     results: tuple[int | None, ...] = ()
     returns_sequence: bool = False
     line: int | None = field(default=None, compare=False, repr=False)  # a label: no job sees it
+    variable: str | None = field(default=None, compare=False, repr=False)  # an input's; a label too
     arguments: dict[str, Arg] = field(init=False, repr=False, compare=False, metadata=NOT_SAVED)
 
     def __post_init__(self) -> None:
@@ -174,6 +176,13 @@ class Program:
         return [op.defines[0] for op in self.input_ops]
 
     @property
+    def input_variables(self) -> dict[int | None, str]:
+        """The names that the user's code has for its inputs, by value. No two inputs share one."""
+        counts = Counter(op.variable for op in self.ops)
+        named = (op for op in self.ops if op.variable and counts[op.variable] == 1 and op.is_input)
+        return {op.defines[0]: op.variable or "" for op in named}
+
+    @property
     def symbolic_inputs(self) -> list[int]:
         """The positions of the inputs that are declared with a symbolic size."""
         return [i for i, op in enumerate(self.input_ops) if -1 in op.arguments.get("shape", ())]
@@ -214,7 +223,7 @@ class Program:
 
     def without_lines(self) -> "Program":
         nowhere = fields_of(Place())
-        return replace(self, ops=tuple(replace(op, **nowhere) for op in self.ops))
+        return replace(self, ops=tuple(replace(op, variable=None, **nowhere) for op in self.ops))
 
     def with_saved(self, returned: Collection[int]) -> "Program":
         """Mark some of the returned outputs as tensors that Thunder saves for a backward pass."""

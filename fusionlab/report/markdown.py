@@ -25,22 +25,23 @@ from fusionlab.results.saved import Run
 from fusionlab.version import __version__
 
 _MAX_ROWS, _MAX_LISTED, _MAX_UNFOLDED_ROWS = 60, 5, 12
+_MAX_LINES = 700  # of a page that has CUDA
 SUFFIXES = (".md", ".full.md")  # of a report's files
 
 
 def render(run: Run, name: str) -> dict[str, str]:
-    """Return the report's files by their names. The first always fits in a GitHub comment."""
+    """Return the report's files by their names: the page to paste, and one with everything.
+
+    The page always fits in a GitHub comment. If it has everything, it is the only file.
+    """
     run = replace(run, results=ranking.in_report_order(run.results))
-    found = find_sweeps(run.results)
+    found, full_file = find_sweeps(run.results), f"{name}.full.md"
     full = pages.join(_sections(run, found, ListLimit(), ""))
-    if pages.fits(full):
+    if pages.join_to_fit(_sections(run, found, ListLimit(_MAX_ROWS), ""), _MAX_LINES) == full:
         return {f"{name}.md": pages.with_checksum(full)}
-    full_file = f"{name}.full.md"
-    notice = (
-        f"Cut to fit a GitHub comment. All of it is in {markup.code(full_file)}: attach that too."
-    )
-    short = pages.join_to_fit(_sections(run, found, ListLimit(_MAX_ROWS), notice))
-    return {f"{name}.md": pages.with_checksum(short), full_file: pages.with_checksum(full)}
+    notice = f"The full report, with every variant and kernel, is {markup.code(full_file)}."
+    page = pages.join_to_fit(_sections(run, found, ListLimit(_MAX_ROWS), notice), _MAX_LINES)
+    return {f"{name}.md": pages.with_checksum(page), full_file: pages.with_checksum(full)}
 
 
 def title(results: Sequence[Result]) -> str:
@@ -72,6 +73,7 @@ def _sections(run: Run, found: Sequence[Sweep], limit: ListLimit, notice: str) -
         _table(overview.outside(run.results, labels), limit, "ops"),
         variants,
         _table(overview.findings(run.results, labels), limit, "findings"),
+        _commands(run.results),
         _table(overview.by_dtype(run.results, labels), limit, "cases"),
         _values(run.results, labels),
         baselines.caveat(run.results),
@@ -96,11 +98,18 @@ def _variants(
     results: Sequence[Result], labels: Sequence[str], limit: ListLimit
 ) -> Iterator[list[Part]]:
     """Yield a section for each segmentation: its first variant, and the others folded below."""
+    on_page = ranking.for_the_page(results)
     for first, *others in ranking.equally_segmented(results):
-        yield [
+        parts = [
             *variant.parts(results[first], labels[first], limit),
             *(variant.repeated(results[index], labels[index], limit) for index in others),
         ]
+        yield parts if first in on_page else [replace(each, rank=Rank.FULL) for each in parts]
+
+
+def _commands(results: Sequence[Result]) -> str:
+    commands = phrases.commands(results)
+    return markup.fenced("\n".join(commands), "sh") if commands else ""
 
 
 def _schedules(comparison: schedules.Comparison, limit: ListLimit) -> str:

@@ -1,6 +1,7 @@
 """Making a page: fitting it into one GitHub comment, and adding a checksum that shows an edit."""
 
 import hashlib
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,16 +24,15 @@ _WITHOUT_CHECKSUM = re.compile(
 
 
 class Rank(IntEnum):
-    """The priority of a part. When a report is too long, the highest numbers go first."""
+    """The priority of a part. When a page is too long, the highest numbers go first."""
 
     HEAD = 0
     VARIANT = 1
     GRAPH = 2
     SCRIPT = 3
-    PARAMETERS = 4
-    TABLES = 5
-    CUDA = 6
-    REPEATED = 7
+    DETAILS = 4
+    CUDA = 5
+    FULL = 6  # it is only in the full report
 
 
 @dataclass(frozen=True)
@@ -61,16 +61,23 @@ def fits(text: str) -> bool:
     return len(text.encode()) <= _ROOM
 
 
-def join_to_fit(sections: Sequence[Sequence[Part]]) -> str:
-    """Join as many parts as fit, by rank. A section without its first part is left out whole."""
-    room = _ROOM
+def join_to_fit(sections: Sequence[Sequence[Part]], max_lines: float = math.inf) -> str:
+    """Join as many parts as fit, by rank. A section without its first part is left out whole.
+
+    CUDA is left out where it would make the page longer than `max_lines`.
+    """
+    room, lines = _ROOM, 0
     kept: set[tuple[int, int]] = set()
     positions = [(i, j) for i, section in enumerate(sections) for j in range(len(section))]
     for i, j in sorted(positions, key=lambda position: sections[position[0]][position[1]].rank):
-        cost = len(sections[i][j].text.encode()) + 2
-        if cost <= room and (j == 0 or (i, 0) in kept):
+        part = sections[i][j]
+        size, own_lines = len(part.text.encode()) + 2, part.text.count("\n") + 2
+        is_wanted = part.rank < Rank.CUDA or (
+            part.rank == Rank.CUDA and lines + own_lines <= max_lines
+        )
+        if is_wanted and size <= room and (j == 0 or (i, 0) in kept):
             kept.add((i, j))
-            room -= cost
+            room, lines = room - size, lines + own_lines
     return join([[sections[i][j] for i, j in sorted(kept)]])
 
 

@@ -28,7 +28,6 @@ from fusionlab.results.result import (
 from fusionlab.results.saved import Run
 
 _MIN_SAVING_US = 0.01  # a saving is never shown as 0
-_MAX_NAMED = 3
 
 
 def case_names(variants: Sequence[Identity]) -> dict[tuple[str, str], str]:
@@ -111,19 +110,25 @@ def script_failures(notes: Sequence[str], noun: str = "failure") -> str:
 
 
 def bound_by_host(results: Sequence[Result], labels: Sequence[str]) -> str:
-    """Say which variants take the host longer than the GPU, if any do."""
-    # A region's call overlaps with the GPU's work on the rest of its model.
-    bound = [i for i, r in enumerate(results) if times.is_bound_by_host(r.time) and not r.model]
+    """Name the variants whose host is so slow that following their findings would gain nothing."""
+
+    def is_hidden(finding: Finding, result: Result) -> bool:
+        # A region's call overlaps with the GPU's work on the rest of its model.
+        if result.model or result.directions or not times.is_bound_by_host(result.time):
+            return False
+        return bool(finding.stake_us) and not (finding.is_miss or finding.launches_saved)
+
+    headlines = ranking.headlines(results)
+    bound = sorted({h.variant for h in headlines if is_hidden(h.finding, results[h.variant])})
     if not bound:
         return ""
-    counted = with_own_rows(results)
-    which = _some_of(len(bound), len(counted), _noun(counted))
-    if len(results) > 1 and len(bound) <= _MAX_NAMED:
-        which = join_with_and([labels[index] for index in bound])
-    verb = "is" if len(bound) == 1 else "are"
+    which = join_with_and([labels[index] for index in bound]) if results[1:] else "The fusion"
     is_estimate = any(results[index].gpu.time_kind == "estimated" for index in bound)
-    caveat = ", if the GPU is as quick as estimated" if is_estimate else ""
-    return f"{which} {verb} bound by the host on this machine{caveat}. CUDA graphs would hide that."
+    return (
+        f"{which} {'are' if bound[1:] else 'is'} bound by the host on this machine"
+        f"{', if the GPU is as quick as estimated' if is_estimate else ''}. "
+        "So quicker kernels pay only under CUDA graphs."
+    )
 
 
 def saving(finding: Finding, result: Result) -> str:
@@ -149,14 +154,24 @@ def saving(finding: Finding, result: Result) -> str:
 
 
 def what_to_do(finding: Finding) -> str:
-    """Return a finding's remedy, and the command that can try it."""
-    fix = f"`{' '.join(['fusionlab fix …', *(finding.fix_with or ())])}`"
+    """Return a finding's remedy, and the name of the command that can try it."""
     if finding.can_merge:
-        less = f"; {fix} may read {format_bytes(finding.bytes_saved)} less"
-        return "`fusionlab merge …`" + (less if finding.bytes_saved >= LARGE_BYTES else "")
+        less = f"; `fix` may read {format_bytes(finding.bytes_saved)} less"
+        return "`merge` them" + (less if finding.bytes_saved >= LARGE_BYTES else "")
     if finding.fix_with is None:
         return finding.remedy or "–"
-    return f"{finding.remedy}: {fix}" if finding.remedy else fix
+    return f"{finding.remedy}; try `fix`" if finding.remedy else "try `fix`"
+
+
+def commands(results: Sequence[Result]) -> list[str]:
+    """Return the whole commands that the table of findings names, in the order of its rows."""
+    found = []
+    for headline in ranking.headlines(results):
+        result, finding = results[headline.variant], headline.finding
+        found.append(merge_command(result, finding))
+        if not finding.can_merge or finding.bytes_saved >= LARGE_BYTES:
+            found.append(fix_command(result, finding))
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def merge_command(result: Result, finding: Finding) -> str | None:

@@ -79,7 +79,9 @@ def _show_results(run: Run, console: Console) -> None:
     )
     lines.append(baselines.caveat(results))
     lines.append(phrases.bound_by_host(results, labels))
-    for line in filter(None, [*lines, values.summary(results), _first_command(results)]):
+    lines.append(values.summary(results))
+    lines += _limited([f"Try: {markup.plain(each)}" for each in phrases.commands(results)])
+    for line in filter(None, lines):
         console.print(Text(line), soft_wrap=True)
 
 
@@ -95,18 +97,6 @@ def _table(table: overview.Table) -> Table:
         texts = (markup.plain(cell.text + cell.suffix) for cell in row)
         shown.add_row(*map(Text, texts, (_COLOURS.get(cell.style, "") for cell in row)))
     return shown
-
-
-def _first_command(results: Sequence[Result]) -> str:
-    """Return the whole command for the first finding that `merge` or `fix` can work on."""
-    headlines = ranking.headlines(results)
-    commands = (
-        command(results[each.variant], each.finding)
-        for each in headlines
-        for command in (phrases.merge_command, phrases.fix_command)
-    )
-    command = next(filter(None, commands), None)
-    return f"Try: {markup.plain(command)}" if command else ""
 
 
 def _notes(results: Sequence[Result], labels: Sequence[str]) -> list[str]:

@@ -45,7 +45,9 @@ def paragraph(result: Result) -> str:
         for position, error in enumerate(check.errors)
         if error is not None and result.program
     ]
-    if len(errors) > _MAX_OUTPUTS:
+    if errors[1:] and not check.error:
+        errors = ["0 for every output"]
+    elif len(errors) > _MAX_OUTPUTS:
         errors = [f"at most {format_error(check.error or 0)} for its {len(errors)} outputs"]
     if errors:
         sentences.append(f"The error against float64 is {join_with_and(errors)}.")

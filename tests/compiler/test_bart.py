@@ -67,7 +67,7 @@ def test_the_softmax_is_one_kernel_in_every_dtype(bart):
 def test_the_softmax_in_half_returns_float_and_so_moves_half_as_much_again(bart):
     assert not found(bart.results[3], "wide-output")
     (wide,) = found(bart.results[4], "wide-output")
-    assert "1.5× the bytes" in wide["summary"]
+    assert "would move 268 MB less" in wide["summary"]
     assert wide["bytes_saved"] == 128 * 1024 * 1024 * 2
 
 

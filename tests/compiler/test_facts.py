@@ -54,7 +54,7 @@ def test_a_kernel_may_store_vectors_and_load_scalars(ran):
     (segment,) = ran["every_other"]["segments"]
     assert [t["vector_width"] for t in segment["inputs"] + segment["outputs"]] == [1, 4]
     (finding,) = found(ran["every_other"], "not-vectorized")
-    assert finding["summary"].endswith("16.8 MB one element at a time, not vectorized: input 0")
+    assert finding["summary"].endswith("16.8 MB one element at a time: input 0")
 
 
 def test_a_cropping_pad_reads_only_what_it_keeps(ran):

@@ -113,7 +113,7 @@ def view(fd):
 @case
 def copied(fd):
     (x,) = start(fd, (16, 512, 512))
-    return finish(fd, fd.ops.reshape(fd.ops.permute(x, [1, 0, 2]), [8192, 512]))  # copy
+    return finish(fd, fd.ops.reshape(fd.ops.permute(x, [1, 0, 2]), [8192, 512]))
 
 @case
 def embedded(fd):
@@ -216,7 +216,7 @@ class TestKinds:
         [
             ("hinted", ["large-intermediate"]),
             ("long_rows", ["repeated-read"]),
-            ("copied", ["view-copy"]),
+            ("copied", []),  # its output's layout needs the copy
             ("heads", ["view-copy"]),
             ("biased", []),  # ATen may copy the bias, which is no view
             ("embedded", ["aten-fallback"]),
@@ -244,7 +244,6 @@ class TestKinds:
         assert ran["crowded"]["segments"][spill["segments"][0]]["launches"][-1]["spill_bytes"] > 0
 
     def test_each_has_its_lines_and_cost(self, ran):
-        assert ran["copied"]["findings"][0]["lines"] == [line_of(BODY, "# copy")]
         assert ran["embedded"]["findings"][0]["lines"] == [line_of(BODY, "# aten")]
         assert ran["hinted"]["findings"][0]["bytes_saved"] == 2 * 2048 * 2048 * 4
         assert ran["long_rows"]["findings"][0]["bytes_saved"] == 64 * 4 << 22

@@ -27,8 +27,8 @@ def test_the_readme_quotes_the_committed_report():
 def test_an_example_is_what_its_json_renders_to(name):
     run = load(EXAMPLES / f"{name}.json")
     assert all(each.passed for each in run.results)
-    for file, content in markdown.render(run, name).items():
-        assert (EXAMPLES / file).read_text() == content, "run nox -s reports"
+    page = markdown.render(run, name)[f"{name}.md"]
+    assert (EXAMPLES / f"{name}.md").read_text() == page, "run nox -s reports"
 
 
 def steady(data):
@@ -51,4 +51,4 @@ def test_an_example_has_the_facts_of_a_fresh_run(case, tmp_path):
 
 def test_the_examples_stay_short():
     kept = [file for file in EXAMPLES.iterdir() if not file.name.endswith(".full.md")]
-    assert sum(file.read_text().count("\n") for file in kept) < 6000
+    assert sum(file.read_text().count("\n") for file in kept) < 3500

@@ -57,9 +57,15 @@ class Ran:
         return result
 
     @property
-    def report(self):
+    def page(self):
         (file,) = [f for f in self.folder.glob("reports/*.md") if not f.name.endswith(".full.md")]
         return file.read_text()
+
+    @property
+    def report(self):
+        """The full report."""
+        full = list(self.folder.glob("reports/*.full.md"))
+        return full[0].read_text() if full else self.page
 
 
 class LastingAnswers(AnswerCache):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fusionlab.analysis.findings import copies, kernels, misses, overflow, savings, traffic
+from fusionlab.analysis.findings import copies, kernels, misses, overflow, savings, traffic, vectors
 from fusionlab.analysis.findings.savings import FindingKind
 from fusionlab.results.result import HORIZONTAL_MISS, NVFUSER, OVERFLOW, Finding, Profile, Reason
 
@@ -14,7 +14,7 @@ _TABLE = (
     FindingKind("view-copy", copies.view_copies),
     FindingKind("update-copy", copies.update_copies, needs_several_segments=True),
     FindingKind("aten-fallback", kernels.aten_fallbacks),
-    FindingKind("not-vectorized", kernels.unvectorized),
+    FindingKind("not-vectorized", vectors.unvectorized),
     FindingKind("register-spill", kernels.register_spills),
     FindingKind("wide-output", traffic.wide_outputs),
     FindingKind(OVERFLOW, overflow.overflows, is_about_time=False),

@@ -6,7 +6,7 @@ from math import prod
 from fusionlab.analysis.findings import savings
 from fusionlab.analysis.findings.savings import Claim, FindingKind
 from fusionlab.analysis.times.architectures import speeds_of
-from fusionlab.analysis.times.segments import operand_copy_bytes
+from fusionlab.analysis.times.segments import is_library, operand_copy_bytes
 from fusionlab.formatting import format_bytes, pluralize
 from fusionlab.ir import ops
 from fusionlab.ir.ops import VIEWS
@@ -15,9 +15,14 @@ from fusionlab.results.result import Finding, Profile, Segment
 
 Sizes = tuple[int, ...]
 
+_USE_ATTENTION = ", or use `sdpfa_fwd` if this is attention"
+
 
 def view_copies(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
-    """Find kernels that only rearrange data, and ATen's copies of a product's operands."""
+    """Find kernels that only rearrange data, and ATen's copies of a product's operands.
+
+    A copy that the layout of an output needs is no finding.
+    """
     found = [
         index for index, each in savings.fusible_segments(profile).items() if only_copies(each)
     ]
@@ -25,23 +30,12 @@ def view_copies(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
         finding = Finding(
             kind.name,
             tuple(avoidable),
-            f"Views became copies: {_rearranging(avoidable, profile)}",
+            _rearranging(avoidable, profile),
             title=f"views that cost {pluralize(len(avoidable), 'copy', 'copies')}",
-            remedy="let its producer write this layout, or its consumer take the other",
+            remedy="let the producer write the new layout, or the consumer read the old one",
             fix_with=kind.fix_options(*savings.static_sizes_if_of_use(avoidable, profile)),
         )
         yield savings.for_kernels(finding, profile)
-    if unavoidable := tuple(index for index in found if index not in avoidable):
-        finding = Finding(
-            kind.name,
-            unavoidable,
-            f"No view has the outputs' layout, so {_rearranging(list(unavoidable), profile)}",
-            profile.lines(unavoidable),
-            title="a copy that the outputs' layout needs",
-            remedy="nothing, unless the caller can take another shape",
-            cause="outputs",
-        )
-        yield Claim(finding, {})
     yield from _copied_operands(profile, kind)
 
 
@@ -53,6 +47,10 @@ def update_copies(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
     updates = [tensor for segment in found.values() for tensor in segment.outputs]
     adds = "An in-place update adds" if len(found) == 1 else f"{len(found)} in-place updates add"
     each = "" if len(found) == 1 else " each"
+    given = (t for each in profile.segments for t in each.inputs if t.role == "input")
+    factors = savings.names(
+        (t for t in given if t.shape is not None and prod(t.shape) == 1), profile
+    )
     finding = Finding(
         kind.name,
         tuple(found),
@@ -62,7 +60,7 @@ def update_copies(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
         launches_saved=len(found),
         bytes_saved=sum(segment.bytes for segment in found.values()),
         title=f"{adds[0].lower()}{adds[1:]} a copy kernel{each}",
-        remedy="return new tensors, or pass factors as scalars and not as tensors",
+        remedy=f"return new tensors{f', or pass {factors} as Python numbers' if factors else ''}",
     )
     yield savings.for_kernels(finding, profile)
 
@@ -82,9 +80,10 @@ def is_update_copy(segment: Segment) -> bool:
 
 
 def _rearranging(indices: list[int], profile: Profile) -> str:
-    copied = sum(tensor.bytes for index in indices for tensor in profile.segments[index].outputs)
-    kernels = savings.kernels_that(len(indices), "does", "do")
-    return f"{kernels} nothing but rearrange {format_bytes(copied)}"
+    segments = [profile.segments[index] for index in indices]
+    copied = format_bytes(sum(tensor.bytes for each in segments for tensor in each.outputs))
+    read = savings.names((t for each in segments for t in each.inputs if t.bytes), profile)
+    return f"{savings.kernels_that(indices, 'only rearranges', 'only rearrange')} {read} ({copied})"
 
 
 def _is_unavoidable(index: int, profile: Profile) -> bool:
@@ -103,14 +102,21 @@ def _copied_operands(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
     if not copies:
         return
     count = sum(map(len, copies.values()))
+    # Attention has an exp between two products.
+    softmaxes = (i for i, s in enumerate(profile.segments) if any(op.op == "exp" for op in s.ops))
+    is_attention = any(
+        any(is_library(profile.segments[each]) for each in profile.segments[index].needs)
+        and any(is_library(each) and index in each.needs for each in profile.segments)
+        for index in softmaxes
+    )
     finding = Finding(
         kind.name,
         tuple(copies),
-        f"Views became copies: ATen copies {pluralize(count, 'operand')} of matrix products into "
+        f"ATen copies {pluralize(count, 'operand')} of matrix products into "
         "a layout that cuBLAS takes",
         launches_saved=count,
         title=f"ATen copies {pluralize(count, 'operand')} of products",
-        remedy="give the products contiguous batches, or use `sdpfa_fwd` for attention",
+        remedy="give the products contiguous operands" + (_USE_ATTENTION if is_attention else ""),
         cause="operands",
     )
     claim = savings.for_bytes(finding, {i: 2 * sum(sizes) for i, sizes in copies.items()}, profile)

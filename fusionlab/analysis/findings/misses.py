@@ -9,11 +9,12 @@ from typing import Literal
 
 from fusionlab.analysis import merges
 from fusionlab.analysis.dependencies import Reachability
+from fusionlab.analysis.findings import savings
 from fusionlab.analysis.findings.copies import is_update_copy
 from fusionlab.analysis.findings.savings import Claim, FindingKind, estimated_us
 from fusionlab.analysis.times.architectures import speeds_of
 from fusionlab.analysis.times.segments import is_library
-from fusionlab.formatting import join_with_and
+from fusionlab.formatting import format_ranges
 from fusionlab.results.repair import FLAT_INPUTS
 from fusionlab.results.result import Finding, Profile, Segment, bytes_read_again
 
@@ -76,23 +77,23 @@ def _miss(
     reads = [{tensor.base for tensor in member.inputs if tensor.bytes} for member in members]
     are_siblings = bool(set.intersection(*reads))
     count, allowances = len(members), []
-    schedulers = join_with_and(list(dict.fromkeys(member.scheduler for member in members)))
-    summary = f"{count} {schedulers} kernels do not depend on each other"
-    title, remedy = f"{count} independent kernels", ""
+    kernels, remedy = _kernels(indices, profile), ""
+    title = summary = f"{kernels} do not depend on each other"
     if _repeat_one_step(members):
-        summary = title = f"{count} kernels run the same ops on different tensors"
+        summary = title = f"{kernels} run the same ops on different tensors"
         remedy, allowances = "keep the tensors in flat buffers", [FLAT_INPUTS]
     elif are_siblings:
-        title = f"{count} kernels read the same tensor"
+        common = (t for t in members[0].inputs if t.base in set.intersection(*reads))
+        title = f"{kernels} {'both' if count == 2 else 'all'} read {savings.names(common, profile)}"
         summary = f"{title}, and none depends on another"
     elif sum(map(len, reads)) == len(set.union(*reads)):
-        title = f"the {'two' if count == 2 else count} share no tensor"
+        title = f"{kernels} have no tensor in common"
     host_us = (profile.time.host_us or 0) if profile.time else 0
     steps = sum(max(1, len(segment.launches)) for segment in profile.segments)
     return Finding(
         kind.name,
         indices,
-        summary,
+        summary[0].upper() + summary[1:],
         profile.lines(indices),
         relation="siblings" if are_siblings else "independent",
         launches_saved=count - 1,
@@ -105,6 +106,18 @@ def _miss(
         fix_with=kind.fix_options(*allowances) if rewritable else None,
         host_stake_us=round(host_us * (count - 1) / steps, 1),
     )
+
+
+def _kernels(indices: Sequence[int], profile: Profile) -> str:
+    """Name kernels by the variables of their largest inputs if those differ, or else by segment."""
+    variables = profile.program.input_variables if profile.program else {}
+    largest = (
+        max(profile.segments[i].inputs, key=lambda t: t.bytes, default=None) for i in indices
+    )
+    named = [tensor for tensor in largest if tensor and tensor.value in variables]
+    if len({tensor.value for tensor in named}) == len(indices) <= _MANY:
+        return f"the kernels for {savings.names(named, profile)}"
+    return f"the kernels of {format_ranges('segment', indices)}"
 
 
 def _repeat_one_step(members: Sequence[Segment]) -> bool:

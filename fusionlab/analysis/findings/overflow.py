@@ -46,7 +46,7 @@ def _remedy(op: Op, dtype: str | None) -> str:
     if op.name in ("exp", "exp2"):
         return f"subtract the maximum before `{op.name}`, or clamp its argument"
     if op.name in ("div", "truediv", "reciprocal", "rsqrt", "log", "log2", "log10", "sqrt"):
-        return "its operand has been rounded to 0 or below: keep that in float, or add an epsilon"
+        return "if its operand was rounded to 0 or below, keep that in float, or add an epsilon"
     if dtype == "half":
         return "keep this value in float, use bfloat16, or scale it down: half ends at 65,504"
     return "scale the values down before this op, or use a wider dtype"

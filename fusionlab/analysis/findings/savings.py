@@ -1,16 +1,18 @@
 """A kind of finding, and the time that findings could save, with none of it counted twice."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fusionlab.analysis.times.architectures import Speeds, speeds_of
 from fusionlab.analysis.times.kernels import transfer_us
 from fusionlab.analysis.times.segments import is_library, of_segment
+from fusionlab.formatting import format_ranges, join_with_and
 from fusionlab.ir.ops import NEED_SIZES
 from fusionlab.results.repair import STATIC_SIZES
 from fusionlab.results.result import HORIZONTAL_MISS, Finding, Profile, Segment, Tensor
 
 LARGE_BYTES = 1_000_000  # below this, a launch costs more than its data
+_NEXT_TO_NOTHING_US, _NEXT_TO_NOTHING_SHARE = 1.0, 0.02
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Claim:
 
     finding: Finding
     savings: Mapping[int, float]
+    is_actionable: bool = True  # the user can do something about it
 
 
 @dataclass(frozen=True)
@@ -80,13 +83,19 @@ def for_kernels(
 
 
 def without_overlap(claims: Iterable[Claim], profile: Profile) -> Iterator[Finding]:
-    """Give out each segment's time once: to the misses, and then to the largest claims."""
+    """Give out each segment's time once: to the misses, and then to the largest claims.
+
+    A finding is left out if there is nothing to do about it, and next to nothing to save.
+    """
+    whole_us = (profile.time.us or 0) if profile.time else 0
+    notable_us = max(_NEXT_TO_NOTHING_US, _NEXT_TO_NOTHING_SHARE * whole_us)
     speeds = speeds_of(profile.gpu)
     left = {i: _time_us(segment, speeds) for i, segment in fusible_segments(profile).items()}
     for claim in sorted(claims, key=lambda c: (not c.finding.is_miss, -sum(c.savings.values()))):
         granted = {i: min(us, left.get(i, us)) for i, us in claim.savings.items()}
         left = {index: us - granted.get(index, 0) for index, us in left.items()}
-        yield replace(claim.finding, stake_us=sum(granted.values()))
+        if claim.is_actionable or sum(granted.values()) >= notable_us:
+            yield replace(claim.finding, stake_us=sum(granted.values()))
 
 
 def _time_us(segment: Segment, speeds: Speeds) -> float:
@@ -100,6 +109,20 @@ def estimated_us(segment: Segment, speeds: Speeds) -> float:
     return estimate.us if estimate else 0
 
 
-def kernels_that(count: int, singular: str, plural: str) -> str:
-    """Start a summary, such as "1 kernel spills" or "2 kernels spill"."""
-    return f"1 kernel {singular}" if count == 1 else f"{count} kernels {plural}"
+def kernels_that(segments: Sequence[int], singular: str, plural: str) -> str:
+    """Start a summary, such as "The kernel of segment 1 spills"."""
+    kernels, verb = ("kernels", plural) if segments[1:] else ("kernel", singular)
+    return f"The {kernels} of {format_ranges('segment', segments)} {verb}"
+
+
+def names(tensors: Iterable[Tensor], profile: Profile) -> str:
+    """List tensors. An input goes by its variable in the user's code, if that is known."""
+    variables = profile.program.input_variables if profile.program else {}
+
+    def name(tensor: Tensor) -> str:
+        if tensor.role == "intermediate":
+            op, _, line = tensor.label.partition(", ")
+            return f"the result of `{op}` on {line}" if line else tensor.label
+        return f"`{variables[tensor.value]}`" if tensor.value in variables else tensor.label
+
+    return join_with_and(list(dict.fromkeys(map(name, tensors))))

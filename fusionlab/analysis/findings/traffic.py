@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 
 from fusionlab.analysis.findings import copies, misses, savings
 from fusionlab.analysis.findings.savings import Claim, FindingKind
@@ -12,6 +13,7 @@ from fusionlab.results.repair import NARROWING
 from fusionlab.results.result import Finding, Profile, Tensor, bytes_read_again
 
 _WORTH_NARROWING = 0.05  # of a fusion's bytes
+_LARGE_INPUT_SHARE = 0.1  # of the largest one's elements; a scale, a bias or a statistic is less
 _SAVED = "nothing in the model: Thunder chooses what it saves"
 
 
@@ -23,6 +25,9 @@ def large_intermediates(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
     returned = {t.base for s in profile.segments for t in s.outputs if t.is_output}
     readers, groups = _readers(profile), misses.groups(profile.segments)
     fusible = savings.fusible_segments(profile)
+    # What a product reads must be written anyway.
+    products = (s for i, s in enumerate(profile.segments) if s.launches and i not in fusible)
+    returned |= {tensor.base for each in products for tensor in each.inputs}
     copying = {i for i, s in fusible.items() if copies.only_copies(s) or copies.is_update_copy(s)}
     by_cut: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
     for index in sorted(fusible.keys() - copying):
@@ -44,11 +49,9 @@ def _large_intermediate(
 ) -> Finding:
     is_one = len(tensors) == 1
     size, dtype = format_bytes(sum(each.bytes for each in tensors)), tensors[0].dtype
-    labels = join_with_and([each.label for each in tensors])
     summary = (
-        f"The {'result' if is_one else 'results'} of {labels} ({size}) {'is' if is_one else 'are'} "
-        f"written by segment {segments[0]} only to be read by "
-        f"{format_ranges('segment', segments[1:])}"
+        f"Segment {segments[0]} writes {savings.names(tensors, profile)} ({size}) only for "
+        f"{format_ranges('segment', segments[1:])} to read"
     )
     allowances = savings.static_sizes_if_of_use(segments, profile)
     remedies = ["try static sizes"] if allowances else []
@@ -66,7 +69,7 @@ def _large_intermediate(
         summary,
         savings.lines_that_make(tensors, profile),
         title=f"{what} of {size} between kernels",
-        remedy=", or ".join(remedies) or "see whether the cut can move to a smaller tensor",
+        remedy=", or ".join(remedies) or "move the cut to a smaller tensor, if its reason allows",
         fix_with=kind.fix_options(*allowances),
         cause="segment_set" if has_hint else "",
     )
@@ -81,20 +84,24 @@ def repeated_reads(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
         once = sum(each.bytes for each in reads.values()) - bytes_read_again(reads.values())
         repeated = sum(left.values()) - once
         if base in inputs and repeated > 0:
+            name = savings.names([inputs[base]], profile)
             summary = (
-                f"{inputs[base].label.capitalize()} is read by {len(reads)} kernels, "
-                f"which is {format_bytes(repeated)} more than once would be"
+                f"{savings.kernels_that(list(reads), 'reads', 'each read')} {name}. "
+                f"Reading it once would move {format_bytes(repeated)} less"
             )
-            title = f"{inputs[base].label} is read by {len(reads)} kernels"
+            title = f"{name} is read by {len(reads)} kernels"
             remedy = "nothing, while the cut stays: see its reason"
             finding = Finding(kind.name, tuple(reads), summary, title=title, remedy=remedy)
-            yield savings.for_bytes(finding, _taken_from_the_last(left, repeated), profile)
+            claim = savings.for_bytes(finding, _taken_from_the_last(left, repeated), profile)
+            yield replace(claim, is_actionable=False)
 
 
 def wide_outputs(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
-    """Find outputs whose floating dtype is wider than that of every input."""
-    input_dtypes = {t.dtype for s in profile.segments for t in s.inputs if t.role == "input"}
-    widest = max(sorted(set(dtypes.FLOATING) & input_dtypes), key=dtypes.bits, default="double")
+    """Find outputs whose floating dtype is wider than that of every large input."""
+    inputs = [t for s in profile.segments for t in s.inputs if t.role == "input"]
+    sizes = [(prod(t.shape or ()), t.dtype or "") for t in inputs if t.dtype in dtypes.FLOATING]
+    large = {dtype for size, dtype in sizes if size >= _LARGE_INPUT_SHARE * max(sizes)[0]}
+    widest = max(sorted(large), key=dtypes.bits, default="double")
     returned = {t.base: t for s in profile.segments for t in s.outputs if t.is_output}
     saved = {o.value for o in profile.program.outputs if o.is_saved} if profile.program else ()
     wide: dict[bool, list[tuple[int, Tensor]]] = defaultdict(list)
@@ -114,7 +121,7 @@ def wide_outputs(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
                 what = f"{tensors[0].dtype} {'tensors' if tensors[1:] else 'tensor'}"
                 title = f"{what} saved for backward, from {widest} inputs"
                 finding = replace(finding, title=title, remedy=_SAVED, fix_with=None, cause="saved")
-            yield savings.for_bytes(finding, extra, profile)
+            yield replace(savings.for_bytes(finding, extra, profile), is_actionable=not is_saved)
 
 
 def _wide_output(
@@ -122,17 +129,16 @@ def _wide_output(
 ) -> Finding:
     names = join_with_and([tensor.label for tensor in tensors]).capitalize()
     summary = (
-        f"{names} {'is' if len(tensors) == 1 else 'are'} {tensors[0].dtype} though the inputs are "
-        f"{widest}, so the fusion moves {profile.bytes / (profile.bytes - extra.total()):.1f}× the "
-        f"bytes that it would with a cast to {widest}"
+        f"{names} {'is' if len(tensors) == 1 else 'are'} {tensors[0].dtype}, though the large "
+        f"inputs are {widest}. A cast to {widest} would move {format_bytes(extra.total())} less"
     )
-    what, them = ("output", "it") if len(tensors) == 1 else ("outputs", "them")
+    what, them = (tensors[0].label, "it") if len(tensors) == 1 else ("outputs", "them")
     return Finding(
         kind.name,
         tuple(extra),
         summary,
         savings.lines_that_make(tensors, profile),
-        title=f"{tensors[0].dtype} {what} from {widest} inputs",
+        title=f"{what} in {tensors[0].dtype}, from {widest} inputs",
         remedy=f"cast {them} to {widest}",
         fix_with=kind.fix_options(NARROWING),
     )

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 
 from fusionlab.analysis import metrics
 from fusionlab.formatting import format_bytes, tally
@@ -37,11 +38,15 @@ def mermaid(result: Result) -> str | None:
 
 def _edges(result: Result) -> list[str]:
     producers: dict[str, int] = {}
+    variables = result.program.input_variables if result.program else {}
     edges = []
     for index, segment in enumerate(result.segments):
         by_producer = defaultdict(list)
         for tensor in segment.inputs:
-            by_producer[producers.get(tensor.name)].append(tensor)
+            name = f": {variables[tensor.value]}" if tensor.value in variables else ""
+            by_producer[producers.get(tensor.name)].append(
+                replace(tensor, label=tensor.label + name)
+            )
         edges += [
             f"{box} --> s{index}" for box in _end_boxes(by_producer.pop(None, []), f"ins{index}")
         ]

@@ -22,13 +22,13 @@ _COMMANDS = {
     "To get a checked module in which these kernels are merged:": phrases.merge_command,
     "To search for rewrites that the compiler confirms:": phrases.fix_command,
 }
-_NEVER_TRIED = "The segmenter never tried to merge just these"
+_NEVER_TRIED = "The segmenter never tried to merge exactly these segments"
 _SENTENCE_BY_SOURCE = {
     "refused": "nvFuser refused to merge them: {}.",
     "hint": "They are never merged: {}.",
     "between": _NEVER_TRIED + ": {}.",
-    "asked": _NEVER_TRIED + ". Given as a fusion of their own, they are refused: {}.",
-    "accepted": _NEVER_TRIED + ". Given as a fusion of their own, with fixed sizes, {}.",
+    "asked": _NEVER_TRIED + ". As a fusion of their own, nvFuser refuses them: {}.",
+    "accepted": _NEVER_TRIED + ". As a fusion of their own with fixed sizes, {}.",
     "untried": _NEVER_TRIED + ", and {}.",
 }
 
@@ -39,14 +39,19 @@ def findings(result: Result, limit: ListLimit) -> Iterator[str]:
     major = [each for each in shown if not ranking.is_minor(each, result)]
     for finding in major:
         yield from _finding(finding, result, limit)
-    for purpose, command in _COMMANDS.items():
-        if commands := dict.fromkeys(filter(None, (command(result, each) for each in major))):
-            yield purpose
-            yield markup.fenced("\n".join(commands), "sh")
     if minor := [each for each in shown if ranking.is_minor(each, result)]:
         paragraphs = (text for each in minor for text in _finding(each, result, limit))
         yield markup.folded(pluralize(len(minor), "minor finding"), "\n\n".join(paragraphs))
     yield from more
+
+
+def commands(result: Result) -> Iterator[str]:
+    """Yield the commands that can work on a variant's findings, after what each is for."""
+    major = [each for each in result.findings if not ranking.is_minor(each, result)]
+    for purpose, command in _COMMANDS.items():
+        if found := dict.fromkeys(filter(None, (command(result, each) for each in major))):
+            yield purpose
+            yield markup.fenced("\n".join(found), "sh")
 
 
 def cuts(result: Result, limit: ListLimit) -> Iterator[str]:
@@ -132,7 +137,8 @@ def _reduction(axes: str) -> str:
 def _finding(finding: Finding, result: Result, limit: ListLimit) -> Iterator[str]:
     name = markup.text(finding.kind.replace("-", " ").capitalize().replace("Aten", "ATen"))
     is_miss = finding.is_miss
-    where = [format_ranges("segment", finding.segments)] if finding.segments else []
+    named = format_ranges("segment", finding.segments)
+    where = [named] if finding.segments and named not in finding.summary else []
     if finding.lines and not is_miss:
         where.append(models.where(finding, result) or format_ranges("line", finding.lines))
     text = f"{finding.summary}. It could save {phrases.saving(finding, result)}"

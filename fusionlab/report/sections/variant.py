@@ -1,8 +1,8 @@
 """Rendering one variant's section of a report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from fusionlab.analysis import metrics, ranking, times
+from fusionlab.analysis import metrics, ranking
 from fusionlab.formatting import (
     format_bytes,
     format_count,
@@ -20,46 +20,29 @@ _MAX_UNFOLDED_GRAPH = 12  # segments
 
 
 def parts(result: Result, label: str, limit: ListLimit) -> Iterator[Part]:
-    """Yield the parts of a variant's section, each with its rank."""
-    yield Part(Rank.VARIANT, "\n\n".join(filter(None, _main_text(result, label, limit))))
-    if result.error_details:
-        details = markup.folded("The whole error", markup.fenced(result.error_details))
-        yield Part(Rank.TABLES, details)
+    """Yield the parts of a variant's section, each with its rank: the answer comes first."""
+    yield Part(Rank.VARIANT, _joined(_answer(result, label, limit)))
     if result.segments:
         chart = graph.mermaid(result)
         drawn = markup.fenced(chart, "mermaid") if chart else "The graph is too large to be drawn."
         is_large = chart and len(result.segments) > _MAX_UNFOLDED_GRAPH
         yield Part(Rank.GRAPH, markup.folded("The graph", drawn) if is_large else drawn)
-        if parameters := segments.parameters(result):
-            yield Part(Rank.PARAMETERS, markup.folded("The schedulers' parameters", parameters))
-        tables = "\n\n".join(filter(None, [_launches(result), _tensors(result)]))
-        yield Part(Rank.TABLES, markup.folded("Launches and tensors", tables))
-    for first, *others in ranking.equal_segments(result):
-        for group in ([first], others):
-            if code := [result.segments[index].cuda or "" for index in group]:
-                title = f"CUDA of {format_ranges('segment', group)}"
-                cuda = markup.fenced("\n\n".join(code), "cuda")
-                yield Part(Rank.CUDA, markup.folded(title, cuda) if all(code) else "")
-    if result.script:
-        script = markup.fenced(result.script, "python")
-        yield Part(Rank.SCRIPT, markup.folded("Reproduce it with nvFuser alone", script))
+    yield from _script_and_cost(result, limit)
+    yield from _details(result, limit)
 
 
 def repeated(result: Result, label: str, limit: ListLimit) -> Part:
     """Return the folded section of a variant that was cut like the one above it."""
-    body = _notes(result)
-    body += [
-        *reasons.findings(result, limit),
-        next(segments.table_and_ops(result, limit)),
-        _summary(result),
-    ]
-    body += [part.text for part in parts(result, label, limit) if part.rank > Rank.GRAPH]
-    return Part(
-        Rank.REPEATED, markup.folded(f"Cut the same way: {label}", "\n\n".join(filter(None, body)))
-    )
+    rest = (part.text for part in (*_script_and_cost(result, limit), *_details(result, limit)))
+    body = _joined([*_notes(result), *reasons.findings(result, limit), *rest])
+    return Part(Rank.FULL, markup.folded(f"Cut the same way: {label}", body))
 
 
-def _main_text(result: Result, label: str, limit: ListLimit) -> Iterator[str]:
+def _joined(paragraphs: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _answer(result: Result, label: str, limit: ListLimit) -> Iterator[str]:
     yield f"## {markup.code(label)}"
     yield from (markup.prose(paragraph) for paragraph in result.doc.split("\n\n") if paragraph)
     if result.status != "ok":
@@ -72,9 +55,40 @@ def _main_text(result: Result, label: str, limit: ListLimit) -> Iterator[str]:
     yield from reasons.findings(result, limit)
     yield from models.section(result, limit)
     if result.segments:
-        yield from segments.table_and_ops(result, limit)
-        yield _summary(result)
         yield from reasons.cuts(result, limit)
+
+
+def _script_and_cost(result: Result, limit: ListLimit) -> Iterator[Part]:
+    if result.script:
+        script = markup.fenced(result.script, "python")
+        yield Part(Rank.SCRIPT, markup.folded("Reproduce it with nvFuser alone", script))
+    if result.segments:
+        table, *ops = segments.table_and_ops(result, limit)
+        yield Part(Rank.VARIANT, table)
+        yield Part(Rank.FULL, _joined(ops))
+        yield Part(Rank.VARIANT, _summary(result))
+
+
+def _details(result: Result, limit: ListLimit) -> Iterator[Part]:
+    if result.error_details:
+        details = markup.folded("The whole error", markup.fenced(result.error_details))
+        yield Part(Rank.DETAILS, details)
+    if commands := _joined(reasons.commands(result)):
+        yield Part(Rank.FULL, commands)
+    if parameters := segments.parameters(result):
+        yield Part(Rank.FULL, markup.folded("The schedulers' parameters", parameters))
+    if tables := _joined([_launches(result), _tensors(result)]):
+        yield Part(Rank.FULL, markup.folded("Launches and tensors", tables))
+    major = (each for each in result.findings if not ranking.is_minor(each, result))
+    in_findings = {index for each in major for index in each.segments}
+    for first, *others in ranking.equal_segments(result):
+        for group in ([first], others):
+            if (code := [result.segments[index].cuda or "" for index in group]) and all(code):
+                title = f"CUDA of {format_ranges('segment', group)}"
+                cuda = markup.folded(title, markup.fenced("\n\n".join(code), "cuda"))
+                yield Part(
+                    Rank.CUDA if group == [first] and first in in_findings else Rank.FULL, cuda
+                )
 
 
 def _notes(result: Result) -> list[str]:
@@ -99,9 +113,7 @@ def _summary(result: Result) -> str:
         )
     if result.unattributed:
         unattributed = pluralize(len(result.unattributed), "launch", "launches")
-        sentences.append(
-            f"{unattributed} could not be tied to a segment: see the unattributed ones below."
-        )
+        sentences.append(f"{unattributed} could not be tied to a segment.")
     if result.eager:
         sentences.append(markup.figures(baselines.eager(result.eager)))
     if result.against:
@@ -124,10 +136,8 @@ def _times(time: Time) -> Iterator[str]:
         )
     yield f"{taken}."
     if time.host_us is not None:
-        without = " without the driver's share" if time.kind == "estimated" else ""
-        so = "so by that estimate" if time.kind == "estimated" else "so"
-        bound = f", {so} the fusion is bound by the host" if times.is_bound_by_host(time) else ""
-        yield f"This machine's CPU issues it in {metrics.host_time(time)}{without}{bound}."
+        without = ", without the driver's time" if time.kind == "estimated" else ""
+        yield f"This machine's CPU launches it in {metrics.host_time(time)}{without}."
 
 
 def _unknown_times(result: Result) -> str:

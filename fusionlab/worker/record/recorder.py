@@ -50,6 +50,7 @@ class _Recorded:
     declared_shapes: list[tuple[Op, Arg]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     proxies: list[Proxy] = field(default_factory=list)  # one for each value
+    unused_inputs: dict[int, int] = field(default_factory=dict)  # their ops' indices, by value
 
 
 class Recorder:
@@ -237,7 +238,18 @@ class Recorder:
         results = tuple(None if proxy is None else proxy._id for proxy in proxies)
         recorded.ops.append(replace(op, results=results, returns_sequence=returns_sequence))
         recorded.real.add(recorded.ops[-1], returned)
+        self._name_inputs(recorded.ops[-1])
         return type(returned)(proxies) if returns_sequence else proxies[0]
+
+    def _name_inputs(self, op: Op) -> None:
+        """Note the user's variable for each input that this op is the first to take."""
+        recorded = self._recorded
+        for value in op.operands:
+            if (index := recorded.unused_inputs.pop(value, None)) is not None:
+                variable = user_file.variable_of(recorded.proxies[value])
+                recorded.ops[index] = replace(recorded.ops[index], variable=variable)
+        if op.name == "define_tensor":
+            recorded.unused_inputs[op.defines[0]] = len(recorded.ops) - 1
 
     def _current_place(self) -> Place:
         return Place(user_file.current_line())

@@ -2,12 +2,16 @@
 
 import contextlib
 import linecache
+import re
 import sys
+import traceback
 import types
 from itertools import takewhile
 from pathlib import Path
 
 from fusionlab.worker.record import inputs, saving
+
+_GENERATED_NAME = re.compile(r"(?i)(tv?|s)\d*|[_.].*")
 
 path = ""  # of the user's file; a fork runs only one
 
@@ -44,3 +48,14 @@ def current_line() -> int | None:
     while frame and frame.f_code.co_filename != path:
         frame = frame.f_back
     return frame.f_lineno if frame else None
+
+
+def variable_of(value: object) -> str | None:
+    """Return a value's name in the outermost of the user's calls that has one. `T0` is no name."""
+    frames = [
+        frame
+        for frame, _ in traceback.walk_stack(sys._getframe())
+        if frame.f_code.co_filename == path
+    ]
+    names = (name for f in reversed(frames) for name, each in f.f_locals.items() if each is value)
+    return next((name for name in names if not _GENERATED_NAME.fullmatch(name)), None)

@@ -41,8 +41,19 @@ def test_only_a_tensor_that_is_not_returned_is_written_in_vain(role, expected):
 
 @pytest.mark.parametrize(("role", "expected"), [("input", ["repeated-read"]), ("intermediate", [])])
 def test_only_an_input_is_a_repeated_read(role, expected):
-    read = tensor("T0", label="input-like", role=role)
+    read = tensor("T0", 10**7, label="input-like", role=role)
     assert kinds(segment(reads=[read]), segment(reads=[read], needs=(0,))) == expected
+
+
+def test_a_finding_with_nothing_to_do_and_next_to_nothing_to_save_is_left_out():
+    read = tensor("T0", 10**5, role="input")
+    assert kinds(segment(reads=[read]), segment(reads=[read], needs=(0,))) == []
+
+
+def test_a_tensor_that_a_product_reads_too_is_not_written_in_vain():
+    between = tensor("T1")
+    product = segment("expr_eval", [between], "library", ops=(SegmentOp("matmul"),), needs=(0,))
+    assert kinds(segment(outputs=(between,)), product, segment(reads=[between], needs=(0, 1))) == []
 
 
 @pytest.mark.parametrize(("role", "expected"), [("output", ["view-copy"]), ("update", [])])
@@ -61,7 +72,7 @@ def test_a_vectorized_kernel_may_still_load_a_large_tensor_singly(size, expected
     reads = [tensor("T0", 8_000_000, vector_width=4), tensor("T1", size, vector_width=1)]
     kernel = segment(reads=reads, launches=(Launch("generated", vector_width=4),))
     summaries = [finding.summary for finding in result(kernel).findings]
-    assert [each.partition("not vectorized")[2] for each in summaries] == expected
+    assert [each.partition("at a time")[2] for each in summaries] == expected
 
 
 def test_the_copies_of_updates_are_one_finding_and_no_large_intermediates():
@@ -77,7 +88,7 @@ def test_the_copies_of_updates_are_one_finding_and_no_large_intermediates():
 
 
 @pytest.mark.parametrize(("shape", "is_unavoidable"), [((24,), True), ((2, 3, 4), False)])
-def test_a_copy_that_no_view_could_replace_saves_nothing(shape, is_unavoidable):
+def test_a_copy_that_no_view_could_replace_is_no_finding(shape, is_unavoidable):
     sketch = Sketch()
     turned = sketch.op("permute", sketch.tensor(4, 6), (1, 0), to=(6, 4))
     reshaped = sketch.op("reshape", turned, shape, to=shape)
@@ -85,8 +96,9 @@ def test_a_copy_that_no_view_could_replace_saves_nothing(shape, is_unavoidable):
     copy = segment(
         reads=[tensor("T0", role="input")], outputs=(output,), ops=(SegmentOp("reshape"),)
     )
-    (finding,) = result(copy, program=sketch.program(reshaped)).findings
-    assert (finding.kind, round(finding.share, 2)) == ("view-copy", 0 if is_unavoidable else 1)
+    found = result(copy, program=sketch.program(reshaped)).findings
+    expected = [] if is_unavoidable else [("view-copy", 1)]
+    assert [(each.kind, round(each.share, 2)) for each in found] == expected
 
 
 def test_a_read_that_a_miss_would_save_is_no_repeated_read_as_well():

@@ -53,7 +53,7 @@ def test_unlike_kernels_are_a_miss_that_saves_their_launches():
     (miss,) = result(*unlike).findings
     assert (miss.segments, miss.can_merge, miss.fix_with) == ((0, 1, 2), True, None)
     assert miss.stake_us == pytest.approx(2 * 2.0, abs=0.2)
-    assert phrases.what_to_do(miss) == "`fusionlab merge …`"
+    assert phrases.what_to_do(miss) == "`merge` them"
 
 
 def test_small_blocks_are_packed_in_whole_warps_while_their_shared_memory_fits():
@@ -126,7 +126,7 @@ def test_with_a_random_op_the_miss_does_not_name_merge():
     (miss,) = result(kernel(), kernel(9), program=program).horizontal_misses
     assert not miss.can_merge
     assert "`rand_like` (line 2)" in miss.remedy
-    assert phrases.what_to_do(miss).endswith("`fusionlab fix …`")
+    assert phrases.what_to_do(miss).endswith("; try `fix`")
 
 
 @st.composite

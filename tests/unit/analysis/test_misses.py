@@ -25,7 +25,7 @@ def test_kernels_that_read_one_tensor_are_siblings_whatever_their_schedulers():
     (miss,) = result(*siblings).findings
     assert (miss.launches_saved, miss.bytes_saved) == (1, 1_000_000)
     assert miss.stake_us == 2.0  # a merged kernel still reads the tensor twice
-    assert phrases.what_to_do(miss).endswith("`fusionlab fix …` may read 1.0 MB less")
+    assert phrases.what_to_do(miss).endswith("`fix` may read 1.0 MB less")
 
 
 def test_unrelated_kernels_of_one_scheduler_are_independent():

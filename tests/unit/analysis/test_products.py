@@ -126,7 +126,7 @@ def test_a_gpu_without_peaks_gives_a_product_no_time_and_the_report_says_why():
     older = replace(H100, hardware=replace(H100.hardware, peaks=Peaks()))
     found = by_library(program_of("matmul", (64, 64), (64, 64)), older)
     assert (found.time.us, found.time.unknown_calls) == (None, 1)
-    assert "has no peaks of arithmetic" in next(variant.parts(found, "it", ListLimit())).text
+    assert "has no peaks of arithmetic" in str(list(variant.parts(found, "it", ListLimit())))
 
 
 def test_a_dtype_that_the_gpu_has_no_peak_for_gets_no_time():

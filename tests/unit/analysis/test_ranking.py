@@ -1,9 +1,11 @@
 """Choosing and ordering what a report shows."""
 
+from dataclasses import replace
+
 from support.results import result, segment, tensor
 
 from fusionlab.analysis import ranking
-from fusionlab.results.result import Cut, Launch
+from fusionlab.results.result import Cut, Finding, Launch
 
 APART = (segment(reads="a"), segment(reads="b"))
 
@@ -22,13 +24,22 @@ def test_findings_are_ranked_by_what_they_could_save_and_a_case_has_each_once():
     assert [(each.variant, each.others) for each in ranking.headlines(results)] == [(2, 0), (1, 1)]
 
 
-def test_a_minor_miss_is_always_shown_and_never_leads():
-    huge = [segment(reads=[tensor(name, 10**9)]) for name in "abcdefgh"]
-    others = [result(scalar_kernel(5 * 10**7), case=f"slow{n}") for n in range(9)]
-    *first, last = ranking.headlines([result(*huge), *others])
+def test_a_miss_is_always_shown_in_its_place_among_the_savings():
+    others = [result(scalar_kernel(10**9), case=f"slow{n}") for n in range(9)]
+    *first, last = ranking.headlines([result(*APART), *others])
     assert [each.finding.kind for each in first] == ["not-vectorized"] * 6
-    assert last.finding.kind == "horizontal-miss"
-    assert last.finding.stake_us > first[0].finding.stake_us
+    assert last.finding.is_miss
+
+
+def test_a_finding_that_saves_more_than_a_miss_is_not_folded_below_it():
+    findings = (
+        Finding("not-vectorized", (0,), stake_us=7.2, share=0.07),
+        Finding("horizontal-miss", (0, 1), stake_us=4.0, share=0.04),
+        Finding("view-copy", (1,), stake_us=3.1, share=0.03),
+    )
+    layer = replace(result(*APART), findings=findings)
+    assert [each.finding.stake_us for each in ranking.headlines([layer])] == [7.2, 4.0]
+    assert [ranking.is_minor(each, layer) for each in findings] == [False, False, True]
 
 
 def test_a_failure_is_listed_once_for_its_case():

@@ -55,7 +55,7 @@ def test_each_file_of_one_name_has_a_report_of_its_own(tmp_path):
     first, second = (tmp_path / folder / "repro.py" for folder in "ab")
     names = [publish(tmp_path, path) for path in (first, second, second, first)]
     assert names[0] == names[3] == "repro" != names[1] == names[2]
-    assert len(list(tmp_path.glob("*.md"))) == 2
+    assert len(list(tmp_path.glob("*.json"))) == 2
 
 
 def test_standard_input_goes_by_its_text(tmp_path):

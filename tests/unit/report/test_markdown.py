@@ -34,9 +34,9 @@ def test_no_miss_is_claimed_only_of_the_variants_that_ran():
 
 
 def test_the_first_screen_is_a_verdict_and_two_tables():
-    missed = result(segment(reads="a"), segment(reads="b"), case="missed")
+    missed = result(segment(reads="a"), segment(reads="b"), case="missed", selected_by=("a.py",))
     first = render(missed, result(segment(reads="a"), case="fine"))["x.md"].partition("\n## ")[0]
-    _, verdict, variants, findings = first.strip().split("\n\n")
+    _, verdict, variants, findings, commands, _ = first.strip().split("\n\n")
     assert verdict.startswith("**1 of 2 variants misses a horizontal fusion.** nvFuser 0.2.36")
     assert (first.count("estimate"), verdict.endswith("times marked ~ are estimates.")) == (1, True)
     assert variants.splitlines()[::2] == [
@@ -45,14 +45,15 @@ def test_the_first_screen_is_a_verdict_and_two_tables():
     ]
     assert findings.splitlines()[::2] == [
         "| Variant | Finding | Lines | Could save | What to do |",
-        "| `missed` | horizontal miss: the two share no tensor | 7 | ~2.0 µs, ~43% "
-        "| `fusionlab merge …` |",
+        "| `missed` | horizontal miss: the kernels of segments 0 and 1 have no tensor in common "
+        "| 7 | ~2.0 µs, ~43% | `merge` them |",
     ]
+    assert commands == "```sh\nfusionlab merge a.py --output missed_merged.py\n```"
 
 
 def test_equal_segments_are_one_row_and_one_line_of_ops():
     kernels = [segment(reads=[f"T{i}"], cuda="kernel", parameters="unroll 2") for i in range(40)]
-    text = render(result(*kernels))["x.md"]
+    text = render(result(*kernels))["x.full.md"]
     assert "| 0–39 | `pointwise` | 40 | 40.0 MB | ~94 µs | 100% | launch |" in text
     assert (text.count("`exp` (line 7)"), text.count("unroll 2")) == (2, 1)
     assert re.findall("<summary>CUDA of (.*?)<", text) == ["segment 0", "segments 1–39"]
@@ -70,33 +71,24 @@ def test_the_tildes_of_estimates_strike_nothing_out():
     assert page == "<p>~2 µs (~1 to ~3), ~ and a~1~ ~4~ b</p>\n"
 
 
-def test_the_first_screen_says_when_the_host_is_the_bound():
-    def first_screen(*host_us):
-        one = result(segment(reads="a"))
-        timed = [
-            replace(one, case=f"in_{us}", time=Time("estimated", 10, 8, 15, host_us=us))
-            for us in host_us
-        ]
-        return render(*timed)["x.md"].partition("\n## ")[0]
-
-    assert "`in_50` is bound by the host" in first_screen(5, 50)
-    assert "4 of 5 variants are bound by the host" in first_screen(5, 20, 30, 40, 50)
-    assert "CUDA graphs" not in first_screen(5, 9)
-
-
 @pytest.mark.parametrize("kind", ["estimated", "measured"])
-def test_the_host_as_the_bound_says_whether_that_rests_on_an_estimate(kind):
-    one = result(segment(reads="a"))
-    gpu = replace(one.gpu, virtual=kind == "estimated")
-    text = render(replace(one, gpu=gpu, time=Time(kind, 10, 8, 15, host_us=11)))["x.md"]
-    claims = re.findall(r"[^.]*bound by the host[^.]*", text)
-    assert ["estimate" in claim for claim in claims] == [kind == "estimated"] * 2
+def test_the_host_is_named_as_the_bound_only_where_it_hides_a_saving(kind):
+    def claims(host_us, *findings):
+        one = result(segment(reads="a"))
+        gpu, time = replace(one.gpu, virtual=kind == "estimated"), Time(kind, 10, host_us=host_us)
+        text = render(replace(one, gpu=gpu, time=time, findings=findings))["x.full.md"]
+        return re.findall(r"[^.]*bound by the host[^.]*", text)
+
+    wide = Finding("wide-output", (0,), stake_us=3, share=0.3)
+    miss = Finding("horizontal-miss", (0,), stake_us=3, share=0.3, launches_saved=1)
+    assert ["estimate" in claim for claim in claims(50, wide)] == [kind == "estimated"]
+    assert claims(50) == claims(50, miss) == claims(5, wide) == []
 
 
 def test_a_users_text_stays_text():
     odd = result(segment(reads="a"), case=HOSTILE, params={"p": HOSTILE}, doc=HOSTILE, file=HOSTILE)
     failed = replace(odd, status="error", error=HOSTILE, error_details=HOSTILE, notes=(HOSTILE,))
-    page = GITHUB.render(render(odd, failed)["x.md"])
+    page = GITHUB.render(render(odd, failed)["x.full.md"])
     assert not re.search(r"<(img|s|em|a)\b", page)
     assert page.count("<h1") == 1
     assert page.count("<details>") == page.count("</details>")
@@ -108,7 +100,9 @@ def test_a_users_text_stays_text():
 
 def test_a_label_in_a_summary_mentions_nobody_and_keeps_its_direction():
     twins = (result(segment(reads="a"), params={"p": f"\u202e{HOSTILE}{n}"}) for n in "12")
-    (summary,) = re.findall(r"<summary>Cut the same way.*", GITHUB.render(render(*twins)["x.md"]))
+    (summary,) = re.findall(
+        r"<summary>Cut the same way.*", GITHUB.render(render(*twins)["x.full.md"])
+    )
     assert "someone" in summary
     assert not re.search(r"@someone|#3\b|<img|\u202e", summary)
 
@@ -146,5 +140,23 @@ def test_a_long_report_fits_a_comment_and_the_rest_is_beside_it(variants, segmen
     assert report["x.full.md"].count(kernels[0].cuda) == variants * segments
 
 
-def test_a_short_report_has_nothing_beside_it():
-    assert list(render(result(segment(reads="a", cuda="kernel")))) == ["x.md"]
+def test_the_page_has_only_the_cuda_that_a_finding_is_about():
+    kernels = [segment(reads="a", cuda="first"), segment(reads="b", cuda="second")]
+    last = segment("reduction", needs=(0, 1), cuda="third", parameters="unroll 2")
+    files = render(result(*kernels, last, script="the repro"))
+    for text in ("first", "second", "flowchart", "the repro"):
+        assert text in files["x.md"]
+    for text in ("third", "unroll 2", "Launches and tensors"):
+        assert (text in files["x.md"], text in files["x.full.md"]) == (False, True)
+
+
+def test_the_page_of_many_variants_has_a_few_sections_and_first_those_with_findings():
+    fine = [result(segment(reads="a"), case=f"fine{n}", script="pass\n" * 50) for n in range(30)]
+    files = render(*fine, result(segment(reads="a"), segment(reads="b"), case="missed"))
+    assert re.findall(r"^## `(.*)`", files["x.md"], re.M) == ["fine0", "fine1", "missed"]
+    assert files["x.md"].count("\n") < 300
+    assert files["x.full.md"].count("\n## ") == 31
+
+
+def test_a_page_that_has_everything_has_nothing_beside_it():
+    assert list(render(result(status="error", error="no"))) == ["x.md"]

@@ -10,7 +10,7 @@ from fusionlab.results.saved import Run
 
 def test_equal_segmentations_are_shown_once():
     report = markdown.render(Run((sweep_point(1), sweep_point(2), sweep_point(3, kernels=2))), "x")[
-        "x.md"
+        "x.full.md"
     ]
     assert re.findall(r"^## (.*)", report, re.M) == ["`demo[n=1]`", "`demo[n=3]`"]
     assert "Cut the same way: demo[n=2]" in report

@@ -1,0 +1,152 @@
+"""The finding of kernels that move their data one element at a time, and why they do."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fusionlab.analysis.findings import savings
+from fusionlab.analysis.findings.savings import Claim, FindingKind
+from fusionlab.analysis.times.architectures import Speeds
+from fusionlab.analysis.times.kernels import vectorized_us
+from fusionlab.formatting import format_bytes, join_with_and
+from fusionlab.ir import dtypes
+from fusionlab.ir.program import Op, TensorInput
+from fusionlab.results.result import Finding, Profile, Segment, Tensor
+
+_NOTABLE_SHARE = 0.1  # of the bytes; a bias or a row's statistic is less
+_VECTOR_BYTES = 16
+# These read or write at other places than the tensors' layouts show.
+_SHIFTING_OPS = ("slice", "pad", "cat", "gather", "take_along_axis", "index_select", "scatter")
+
+
+def unvectorized(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
+    """Find generated kernels that move much of their data one element at a time, by cause."""
+    by_cause: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    for index, segment in savings.fusible_segments(profile).items():
+        if _scalar_bytes(segment) >= savings.LARGE_BYTES:
+            cause, remedy = _diagnosis(segment, profile)
+            by_cause[cause].append((index, remedy))
+    for cause, found in by_cause.items():
+        indices = tuple(index for index, _ in found)
+        segments = [profile.segments[index] for index in indices]
+        moved = format_bytes(sum(map(_scalar_bytes, segments)))
+        tensors = [tensor for segment in segments for tensor in scalar_tensors(segment)]
+        which = f": {savings.names(tensors, profile)}" if tensors else ""
+        kernels = savings.kernels_that(indices, "moves", "move")
+        finding = Finding(
+            kind.name,
+            indices,
+            f"{kernels} {moved} one element at a time{which}",
+            title=f"{moved} moved without vectors",
+            remedy=found[0][1],
+            cause=cause,
+        )
+        yield savings.for_kernels(finding, profile, _vectorized_us)
+
+
+def widest_vector(segment: Segment) -> int:
+    """Return the most elements that a segment moves at once, or 0 if that is not known."""
+    return max((launch.vector_width or 0 for launch in segment.launches), default=0)
+
+
+def scalar_tensors(segment: Segment) -> list[Tensor]:
+    """Return the tensors that a kernel moves one element at a time, except for the small ones."""
+    tensors = [t for t in (*segment.inputs, *segment.outputs) if t.vector_width == 1]
+    if sum(tensor.bytes for tensor in tensors) < _NOTABLE_SHARE * segment.bytes:
+        return []
+    largest = max((tensor.bytes for tensor in tensors), default=0)
+    return [tensor for tensor in tensors if tensor.bytes >= _NOTABLE_SHARE * largest]
+
+
+def _diagnosis(segment: Segment, profile: Profile) -> tuple[str, str]:
+    """Return the cause and its remedy. One tensor's layout can cost a kernel all its vectors."""
+    large = scalar_tensors(segment)
+    small = [t for t in segment.inputs if t.vector_width == 1 and t.bytes and t not in large]
+    for tensor in (*large, *small):
+        if fault := _layout_fault(tensor, profile, is_large=tensor in large):
+            return fault
+    if not large or any(tensor.strides is None for tensor in large):
+        return "", "check that the innermost dimensions are contiguous, and multiples of 16 bytes"
+    ops = [profile.program.ops[op.index] for op in segment.ops if profile.program and op.index]
+    if any(map(_moves_last_axis, ops)):
+        remedy = "put a `segment_set` before the permute, so that it stays a view"
+        return "transpose", f"this kernel transposes: {remedy}"
+    alike = [tensor for tensor in large if tensor.shape == large[0].shape]
+    if len(set(map(_innermost, alike))) > 1:
+        return "order", f"give {savings.names(alike, profile)} the same innermost dimension"
+    if shifting := [f"`{name}`" for name in _SHIFTING_OPS if any(op.name == name for op in ops)]:
+        return "shift", (
+            f"the tensors' layouts allow vectors: check that {join_with_and(shifting)} "
+            "can work on whole runs of 16 bytes"
+        )
+    return "scheduler", (
+        f"the layout is not at fault, as the `{segment.scheduler}` scheduler chose no vectors: "
+        "try its parameters with `--set`, and report it"
+    )
+
+
+def _layout_fault(tensor: Tensor, profile: Profile, is_large: bool) -> tuple[str, str] | None:
+    """Return what keeps a tensor from even two elements at a time, with the remedy."""
+    dims = zip(tensor.strides or (), tensor.shape or (), strict=False)
+    axes = sorted((stride, size) for stride, size in dims if size > 1 and stride)
+    if not axes:
+        return None
+    (stride, size), name = axes[0], savings.names([tensor], profile)
+    elements = _VECTOR_BYTES * 8 // dtypes.bits(tensor.dtype)
+    declared, given = _as_input(tensor, profile)
+    if given and given.offset % 2:
+        return "offset", f"align {name} to 16 bytes: it starts at element {given.offset}"
+    if not is_large:  # it may be broadcast along the vectors
+        return None
+    if stride != 1:
+        return "stride", f"make {name} contiguous: its innermost stride is {stride}"
+    if declared and not _is_declared_contiguous(declared):
+        return "declared", f"declare {name} with `contiguity=True`: its innermost stride is 1"
+    if size % 2:
+        return "size", f"pad the innermost size of {name} from {size} to a multiple of {elements}"
+    if odd := [outer for outer, _ in axes[1:] if outer % 2]:
+        return (
+            "rows",
+            f"pad the rows of {name}: their stride of {odd[0]} is no multiple of {elements}",
+        )
+    return None
+
+
+def _as_input(tensor: Tensor, profile: Profile) -> tuple[Op | None, TensorInput | None]:
+    program = profile.program
+    for op, given in zip(program.input_ops, program.inputs, strict=True) if program else ():
+        if tensor.value in op.defines and isinstance(given, TensorInput):
+            return op, given
+    return None, None
+
+
+def _is_declared_contiguous(declared: Op) -> bool:
+    """Whether an input's innermost dimension is. nvFuser's default is that none is."""
+    flags = declared.arguments.get("contiguity", False)
+    known = [each for each in flags if each is not None] if isinstance(flags, tuple) else [flags]
+    return bool(known and known[-1])
+
+
+def _innermost(tensor: Tensor) -> int:
+    """Return the dimension that is innermost in memory."""
+    dims = enumerate(zip(tensor.strides or (), tensor.shape or (), strict=False))
+    return min(
+        ((stride, dim) for dim, (stride, size) in dims if size > 1 and stride), default=(0, 0)
+    )[1]
+
+
+def _moves_last_axis(op: Op) -> bool:
+    dims: tuple[int, ...] = op.arguments["dims"] if op.name == "permute" else ()
+    return bool(dims) and dims[-1] % len(dims) != len(dims) - 1
+
+
+def _vectorized_us(segment: Segment, speeds: Speeds) -> float:
+    return sum(
+        vectorized_us(segment, launch, speeds) if launch.origin == "generated" else speeds.launch_us
+        for launch in segment.launches
+    )
+
+
+def _scalar_bytes(segment: Segment) -> int:
+    if widest_vector(segment) == 1:
+        return segment.bytes
+    return sum(tensor.bytes for tensor in scalar_tensors(segment))
