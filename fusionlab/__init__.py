@@ -1,4 +1,8 @@
-"""See how nvFuser cuts a fusion into kernels, why, and what that costs."""
+"""See how nvFuser cuts a fusion into kernels, why, and what the cuts cost. No GPU is needed.
+
+`run` runs fusions and returns a `Result` for each variant. `case` and `torch_case` mark the
+functions to run, and `expect` states what they must compile to. Submodules are private.
+"""
 
 # This file imports nothing until a name is used. Workers have only the standard library, and the
 # command can handle Ctrl-C only once this has run.

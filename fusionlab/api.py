@@ -1,4 +1,4 @@
-"""`fusionlab.run`, for programs."""
+"""`fusionlab.run`: running fusions from Python."""
 
 import os
 from collections.abc import Sequence
@@ -18,9 +18,18 @@ __all__ = ["Result", "run"]
 def run(*paths: str | os.PathLike[str], **options: Any) -> list[Result]:
     """Run fusions as `fusionlab run` does, and return the results instead of writing a report.
 
-    The keywords are `dtype`, `params`, `keyword` and the other fields of `options.Request`.
-    In `params`, a list is swept and anything else is one value, as in `@case`. A variant that
-    fails is a result. A wrong call or a file that gives no variant raises `UsageError`.
+    `paths` are case files, scripts, notebooks, text files or folders. There is one `Result` for
+    each variant: one fusion with one value of each parameter, on one GPU and toolchain.
+
+    The keywords are the command's options: `dtype`, `params` (--param), `keyword` (-k), `gpu`,
+    `toolchain`, `python`, `inputs` (--input), `packages` (--with), `timeout`, `values`, `against`,
+    `toggle`, `settings` (--set), `segment` and `arguments` (the script's own). `params`, `inputs`
+    and `settings` are dicts. In `params`, each item of a list gives a variant, as in `@case`.
+
+        (result,) = fusionlab.run("case.py", dtype="half", params={"rows": 128})
+
+    A variant that fails is returned too, so check `result.passed`. An invalid option value, or a
+    file without a fusion, raises `UsageError`.
     """
     _require_paths(paths)
     request = Request.of(paths, **options)

@@ -26,9 +26,11 @@ def case(function: Function, /) -> Function: ...
 @overload
 def case(**params: Any) -> Callable[[Function], Function]: ...
 def case(function: Any = None, /, **params: Any) -> Any:
-    """Mark a function that defines a fusion on `fd` and returns its inputs.
+    """Mark a function that takes `fd`, defines a fusion on `fd`, and returns the fusion's inputs.
 
-    Each keyword is a parameter of the function. A list is swept; anything else is one value.
+    Each keyword gives the values of one of the function's parameters. Each item of a list gives
+    a variant. Anything else is a single value, so write shapes as tuples. A `dtype` such as
+    "half" reaches the function as a `torch.dtype`.
     """
     return _decorate(function, params, is_model=False, backward=False)
 
@@ -38,9 +40,11 @@ def torch_case(function: Function, /) -> Function: ...
 @overload
 def torch_case(*, backward: bool = False, **params: Any) -> Callable[[Function], Function]: ...
 def torch_case(function: Any = None, /, *, backward: bool = False, **params: Any) -> Any:
-    """Mark a function that returns a PyTorch callable and its inputs, to be run under Thunder.
+    """Mark a function that returns a PyTorch module or function, and its inputs.
 
-    With `backward`, the gradients are computed too. The other keywords are as for `case`.
+    fusionlab runs the model under Thunder, and reports on each region that nvFuser gets. The
+    inputs are a list, one tensor, or a dict of keyword arguments. `backward=True` adds the
+    backward pass. The other keywords are parameters to sweep, as in `case`.
     """
     if type(backward) is not bool:
         raise TypeError(f"@torch_case's backward must be True or False, not {backward!r}")
@@ -68,9 +72,14 @@ def expect(
     when: Mapping[str, Any] | None = None,
     unless: Mapping[str, Any] | None = None,
 ) -> Callable[[Function], Function]:
-    """State what a case compiles to. A variant that does otherwise makes the run fail.
+    """State what a case must compile to. The run fails if a variant does not meet an expectation.
 
-    `when` and `unless` pick variants by parameters, "gpu" and "toolchain"; a list is any of them.
+    `kernels` counts generated and ATen kernels, but not library calls. `segments` is the number
+    of segments, and `schedulers` names each segment's scheduler, in any order. `miss` says whether
+    there is a horizontal miss: independent kernels that could share one launch.
+
+    `when` limits the expectation to matching variants, and `unless` skips matching variants.
+    Their keys are parameter names, "gpu" and "toolchain". A list matches any of its values.
     """
     for name, value, kind in (
         ("kernels", kernels, int),

@@ -199,30 +199,35 @@ class Request:
 
     paths: tuple[Path, ...] = ()
     dtype: Sequence[str] = option(
-        "--dtype", "D", _dtypes, "half, bfloat16, float or double; repeated or comma-separated."
+        "--dtype",
+        "D",
+        _dtypes,
+        "Run in this dtype: half, bfloat16, float or double; repeated or comma-separated.",
     )
-    params: Sweeps = option("--param", "NAME=V1,V2", _params, "Values in place of a case's own.")
+    params: Sweeps = option(
+        "--param", "NAME=V1,V2", _params, "Replace the values of a case's parameter."
+    )
     keyword: str | None = option(
-        "-k", "TEXT", str, "Only the variants whose names hold this text.", str, None
+        "-k", "TEXT", str, "Select variants whose name or parameters contain this text.", str, None
     )
     gpu: tuple[str, ...] = option(
         "--gpu",
         "NAME",
         split_commas,
-        "A virtual GPU of `fusionlab gpus`, or cuda:0 for a real one; repeated or "
+        "A virtual GPU from `fusionlab gpus`, or cuda:0 for a real GPU; repeated or "
         "comma-separated. By default the real GPU if there is one, else a virtual h100.",
     )
     toolchain: tuple[str, ...] = option(
         "--toolchain",
         "NAME",
         split_commas,
-        "One of `fusionlab toolchains`; repeated or comma-separated.",
+        "An nvFuser and torch pair from `fusionlab toolchains`; repeated or comma-separated.",
     )
     python: str | None = option(
         "--python",
         "EXE",
         os.fspath,
-        "A Python that has torch and nvFuser, to run them in.",
+        "Use the torch and nvFuser of this Python instead of a toolchain.",
         str,
         None,
     )
@@ -230,19 +235,24 @@ class Request:
         "--input",
         "N=SIZES",
         _inputs,
-        "The shape of input N of a definition that is never executed, such as 0=128x1024.",
+        "The shape of input N, such as 0=128x1024, if the script never executes its fusion.",
     )
     packages: tuple[str, ...] = option(
-        "--with", "PACKAGE", _texts, "A package that a script needs; may be repeated."
+        "--with", "PACKAGE", _texts, "Install a package that your code needs; may be repeated."
     )
     timeout: float = option(
-        "--timeout", "S", _seconds, "Seconds for each step of a variant.", float, limits.TIMEOUT
+        "--timeout",
+        "S",
+        _seconds,
+        "The time limit in seconds for each stage of a variant, such as compiling or checking.",
+        float,
+        limits.TIMEOUT,
     )
     values: bool | None = option(
         "--values/--no-values",
         None,
         bool,
-        "Check values and races at full size, whatever that costs, or do not check them. "
+        "Check values and races at full size, however long that takes, or skip the check. "
         "By default a virtual GPU checks large variants at smaller sizes.",
         bool,
         None,
@@ -251,19 +261,21 @@ class Request:
         "--against",
         "compile",
         _baselines,
-        "Compare with torch.compile, and with its combo kernels.",
+        "Compare with torch.compile, without and with Inductor's combo kernels.",
     )
     toggle: tuple[Toggle, ...] = option(
         "--toggle",
         "enable:NAME|disable:NAME",
         _toggles,
-        "Run each variant without and with this option of nvFuser's; may be repeated.",
+        "Run each variant without and with this NVFUSER_ENABLE or NVFUSER_DISABLE option; "
+        "may be repeated.",
     )
     settings: Sweeps = option(
         "--set",
         "NAME=V1,V2",
         _settings,
-        "Run a segment with these values of its scheduler's parameter, or with another scheduler.",
+        "Run one segment with each value of a scheduler parameter. "
+        "scheduler=NAME picks another scheduler.",
     )
     segment: int | None = option(
         "--segment", "N", int, "The segment for --set, by its number in the report.", int, None

@@ -32,7 +32,7 @@ OnePath = Annotated[
 
 Output = Annotated[Path, Option(metavar="FILE", help="The script to write.", show_default=False)]
 
-Budget = Annotated[float, Option(metavar="S", min=0, help="The most seconds to search for.")]
+Budget = Annotated[float, Option(metavar="S", min=0, help="Stop searching after S seconds.")]
 
 app = typer.Typer(
     add_completion=False,
@@ -55,7 +55,7 @@ def fusionlab(
         bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """See how nvFuser cuts a fusion into kernels, why, and what it costs. No GPU is needed."""
+    """See how nvFuser cuts a fusion into kernels, why, and at what cost. No GPU is needed."""
 
 
 class _WithScriptArguments(TyperCommand):
@@ -132,7 +132,7 @@ def merge(
     ],
     **options: Any,
 ) -> None:
-    """Write a variant as a module in which its independent kernels share one launch."""
+    """Write a module that runs independent kernels in one launch."""
     from fusionlab.cli import searching
 
     raise typer.Exit(searching.merge(Request.of([path], **options), output))
@@ -150,15 +150,20 @@ def fix(
         list[str] | None,
         Option(
             metavar="CHANGE",
-            help="A change of the fusion's contract: static-sizes, narrowing or flat-inputs. Or "
-            "host-time, a slower call that CUDA graphs would hide. Repeated or comma-separated.",
+            help="Permit rewrites that affect the caller: static-sizes (fixed input shapes), "
+            "narrowing (narrower dtypes), flat-inputs (inputs in flat buffers) or host-time "
+            "(more host time, which CUDA graphs hide). Repeated or comma-separated.",
         ),
     ] = None,
-    tries: Annotated[int, Option(metavar="N", min=1, help="The most rewrites to try.")] = 40,
+    tries: Annotated[int, Option(metavar="N", min=1, help="Try at most N rewrites.")] = 40,
     budget: Budget = 120,
     **options: Any,
 ) -> None:
-    """Search for rewrites that remove a variant's horizontal misses, or its other findings."""
+    """Rewrite a fusion to remove a horizontal miss or other finding.
+
+    A horizontal miss is a group of independent kernels that could be one kernel. Each rewrite is
+    checked at full size, so --values and --no-values have no effect.
+    """
     from fusionlab.cli import searching
     from fusionlab.search import rewriting
     from fusionlab.search.fix import Limits
@@ -175,13 +180,17 @@ def reduce(
     path: OnePath,
     keep: Annotated[
         str,
-        Option(metavar="error|FINDING|segments=N", help="What must stay.", show_default=False),
+        Option(
+            metavar="error|FINDING|segments=N",
+            help="What the smaller fusion must still have. error includes wrong values.",
+            show_default=False,
+        ),
     ],
     output: Output,
     budget: Budget = 300,
     **options: Any,
 ) -> None:
-    """Shrink a variant while it keeps its error or crash, a finding, or its segment count."""
+    """Shrink a fusion, keeping an error, finding or segment count."""
     from fusionlab.cli import searching
 
     raise typer.Exit(searching.reduce(Request.of([path], **options), keep, output, budget))
@@ -193,16 +202,28 @@ def bisect(
     path: OnePath,
     keep: Annotated[
         str,
-        Option(metavar="error|FINDING|segments=N", help="What comes or goes.", show_default=False),
+        Option(
+            metavar="error|FINDING|segments=N",
+            help="What to look for in each build. error includes wrong values.",
+            show_default=False,
+        ),
     ],
     first: Annotated[
         str,
-        Option("--from", metavar="DATE", help="The first day, as YYYY-MM-DD.", show_default=False),
+        Option(
+            "--from", metavar="DATE", help="The first build date, YYYY-MM-DD.", show_default=False
+        ),
     ],
-    last: Annotated[str, Option("--to", metavar="DATE", help="The last day.", show_default=False)],
+    last: Annotated[
+        str, Option("--to", metavar="DATE", help="The last build date.", show_default=False)
+    ],
     **options: Any,
 ) -> None:
-    """Find the two builds of nvFuser between which an error, a finding or a count changes."""
+    """Find the build of nvFuser that changed a result.
+
+    It finds the two neighbouring builds between which an error, a finding or a segment count
+    appears or disappears.
+    """
     from fusionlab.cli import searching
 
     raise typer.Exit(searching.bisect(Request.of([path], **options), keep, first, last))
@@ -213,12 +234,13 @@ def bisect(
 def extract(
     path: OnePath,
     segment: Annotated[
-        int, Option(metavar="N", min=0, help="Its number in the report.", show_default=False)
+        int,
+        Option(metavar="N", min=0, help="The segment's number in the report.", show_default=False),
     ],
     output: Output,
     **options: Any,
 ) -> None:
-    """Write one segment of a variant as a script of its own."""
+    """Write one segment of a fusion as a stand-alone script."""
     from fusionlab.cli import searching
 
     raise typer.Exit(searching.extract(Request.of([path], **options), segment, output))
@@ -228,14 +250,14 @@ def extract(
 def report(
     results: Annotated[
         list[Path],
-        Argument(metavar="RESULTS.json...", help="Files of results, or folders of them."),
+        Argument(metavar="RESULTS.json...", help="JSON files from `run`, or folders of them."),
     ],
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The folder for the report; by default the JSON's.")
     ] = None,
     name: Annotated[str | None, Option(help="The report's name; by default the JSON's.")] = None,
 ) -> None:
-    """Render a report again from its JSON, or one report of several."""
+    """Render one report from the JSON of one or more runs."""
     from fusionlab.cli import saved
 
     saved.report(results, out or results[0].parent, name)
@@ -252,7 +274,7 @@ def diff(
         bool, Option("--fail-on-regression", help="Exit with 1 if a variant regressed.")
     ] = False,
 ) -> None:
-    """Compare two runs, as markdown."""
+    """Compare the JSON of two runs, and print markdown."""
     from fusionlab.cli import saved
 
     raise typer.Exit(saved.diff(before, after, output, fail_on_regression))
@@ -274,7 +296,7 @@ def toolchains(
         bool, Option("--slim", help="Install only what a virtual GPU needs, as `run` does.")
     ] = False,
 ) -> None:
-    """List, install or remove toolchains."""
+    """List, install or remove pairs of nvFuser and torch builds."""
     from fusionlab.cli import machine
 
     machine.toolchains(action, names or [], slim)
@@ -285,7 +307,7 @@ def doctor(
     toolchain: Annotated[str | None, Option(metavar="NAME", help="The toolchain to check.")] = None,
     python: Annotated[str | None, Option(metavar="EXE", help=OPTIONS["python"].help)] = None,
 ) -> None:
-    """Check that this machine can run nvFuser, and say what to do where it cannot."""
+    """Check that this machine can run nvFuser, and give remedies."""
     from fusionlab.cli import doctor as command
 
     raise typer.Exit(command.doctor(toolchain, python))

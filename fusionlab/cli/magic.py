@@ -36,9 +36,11 @@ def register(shell: Any) -> None:
     from IPython.core.error import UsageError as ShownAsOneLine
 
     def fusionlab(line: str, cell: str) -> Results:
-        """Run the cell on nvFuser and show its report. It takes the options of `fusionlab run`.
+        """Run the cell on nvFuser and show the report, as in `%%fusionlab --dtype half`.
 
-        The cell is a script or a case file of its own: it does not see the notebook's variables.
+        The cell runs as a separate script or case file, so it cannot use the notebook's variables.
+        The options are those of `fusionlab run`, except --watch, --out, --json and --fail-on.
+        The list of results is the cell's value, `_`.
         """
         try:
             return _run(_request(line), cell)

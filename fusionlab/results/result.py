@@ -348,6 +348,7 @@ class Identity:
 
     @property
     def label(self) -> str:
+        """The variant's name with its parameters, such as "softmax[dtype=half]"."""
         return variant_label(self.case, self.params)
 
     @property
@@ -394,10 +395,12 @@ class Profile:
 
     @property
     def bytes(self) -> int:
+        """The bytes that all segments read and write. It is 0 for a model: see its regions."""
         return sum(segment.bytes for segment in self.segments)
 
     @property
     def launches(self) -> list[Launch]:
+        """Every kernel and library call of one execution. A model has none: see its regions."""
         attributed = [launch for segment in self.segments for launch in segment.launches]
         return [*attributed, *self.unattributed]
 
@@ -419,7 +422,11 @@ class Profile:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Result(Profile, Identity):
-    """What users get of one variant: its profile under nvFuser, and what is set beside that."""
+    """The result of one variant: its segments, launches, time, findings and value check.
+
+    The attributes are the JSON's fields, which docs/json.md describes, and the properties `label`,
+    `passed`, `has_miss`, `kernels`, `library_calls`, `bytes` and `launches`.
+    """
 
     missed: tuple[str, ...] = ()  # the expectations that it does not meet
     eager: Baseline | None = None
@@ -434,6 +441,7 @@ class Result(Profile, Identity):
 
     @property
     def passed(self) -> bool:
+        """Whether the variant ran without an error or wrong values, and met its expectations."""
         return self.status == "ok" and not self.missed
 
     @property
@@ -444,14 +452,17 @@ class Result(Profile, Identity):
 
     @property
     def has_miss(self) -> bool:
+        """Whether there is a horizontal miss: independent kernels that could share one launch."""
         return bool(self.horizontal_misses) or any(each.has_miss for each in self.directions)
 
     @property
     def kernels(self) -> int:
+        """The number of generated and ATen kernels in one execution, or in a model's step."""
         return super().kernels + sum(each.kernels for each in self.directions)
 
     @property
     def library_calls(self) -> int:
+        """The number of calls of libraries such as cuBLAS, which `kernels` does not count."""
         return super().library_calls + sum(each.library_calls for each in self.directions)
 
     def __repr__(self) -> str:
