@@ -8,7 +8,7 @@ _MAX_LISTED = 12
 
 
 class UsageError(Exception):
-    """A wrong call, unreadable input or a machine that is not ready. The exit status is 2."""
+    """Invalid arguments, unreadable input or a machine that is not ready. The exit status is 2."""
 
 
 class SourceError(UsageError):

@@ -213,7 +213,7 @@ class _Block:
     def why_no_gain(self) -> str:
         loser = max(self._risks, key=self._risks.__getitem__)
         if not self._risks[loser]:
-            return "finding its part of one kernel would cost a warp more than a launch saves"
+            return "choosing each block's code would cost more than the saved launch"
         warps = divided_up(loser.threads, WARP_SIZE)
         before, after = loser.per_sm * warps, self._per_sm * self._packs[loser] * warps
         return (

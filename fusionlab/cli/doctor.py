@@ -124,7 +124,9 @@ class _Checks:
         if self.interpreter is None or not self.all_passed:
             return "not tried"
         if self.interpreter.slim_site and devices.has_driver():
-            return "not tried: the toolchain is slim, and the first run on the GPU makes it whole"
+            return (
+                "not tried: the toolchain is slim, and the first run on the GPU installs the rest"
+            )
         toolchain = (self.toolchain,) if self.toolchain else ()
         request = Request(toolchain=toolchain, python=self.python_option)
         with display() as listener:

@@ -53,7 +53,7 @@ def run_once(
             free = naming.for_run(name, saved, out, writer)
             if free != name:
                 print(
-                    f"note: {out / name}.md or .json is another file's or was edited, and is kept",
+                    f"note: {out / name}.md or .json is kept, as it is edited or another input's",
                     file=sys.stderr,
                 )
             notes = saved.notes[: len(summary.notes)]  # the errors follow, and are printed last

@@ -36,7 +36,7 @@ def merge(request: Request, output: Path) -> int:
     sources, writer = _read_sources(request, output)
     headers = naming.beside_script(output, writer, "merge", ".cuh")
     if headers is None or output.suffix != ".py":
-        raise UsageError(f"--output {output}: name a .py file, as the module has others beside it")
+        raise UsageError(f"--output {output}: name a .py file, as a .cuh file is written beside it")
     if not output.stem.isidentifier() or iskeyword(output.stem) or output.stem in _TAKEN_NAMES:
         raise UsageError(f"--output {output}: Python could not import it. Try merged.py")
     with display(writer.protect) as listener:

@@ -63,7 +63,7 @@ class Writer:
         if not file.is_file():
             return None
         if _is_among(file, self._read):
-            return "that is a file to read"
+            return "this command reads that file"
         if _is_among(file, self._written):
             return "this command has just written another file there"
         return None if file.stat().st_mode & stat.S_IWUSR else "that file is read-only"

@@ -53,9 +53,9 @@ _PLAIN_WORDS = {
     "to use combined reduction":
         "an inner and an outer reduction share a kernel only if their axes complement each other",
     "not enough registers|over half GPU persistence":
-        "all that is reduced to one result would have to stay on chip, and it does not fit",
+        "the persistent buffer of a reduction does not fit in registers or shared memory",
     "not enough (blocks|used SMs)|Not enough threads|cross grid":
-        "one kernel that keeps what it reduces on chip would leave most of the GPU idle",
+        "one persistent kernel would leave most of the GPU idle",
     "no valid launch config|not enough vectorized|not evenly divided|non-Welford not enabled":
         "the persistent scheduler for outer reductions has no good launch for these sizes",
     "View may interfere":
@@ -73,7 +73,7 @@ _PLAIN_WORDS = {
     "must be fusion output":
         "an op's result must go to memory before it is used",
     "cannot find reference tensor|No reference found|not scheduled by reference":
-        "no one tensor spans the axes of all the others, and a kernel's loops follow one",
+        "there is no reference tensor, whose axes cover those of all the others",
     "view being reversible|incompatible reshapes|cyclic reshapes":
         "their reshapes split the same axes in ways that one set of loops cannot follow",
     "broadcasting to multiple sizes":

@@ -32,7 +32,7 @@ def cell(baselines: Sequence[Baseline], name: str, own_calls: int) -> str:
 def eager(baseline: Baseline) -> str:
     if baseline.not_run or baseline.time is None:
         return f"It was not run in eager PyTorch: {baseline.not_run}."
-    caveat = " without counting its instructions" if _is_estimated(baseline) else ""
+    caveat = ", estimated from bytes alone" if _is_estimated(baseline) else ""
     return f"Op by op in eager PyTorch, it takes {_cost(baseline)}{caveat}."
 
 

@@ -91,7 +91,7 @@ def _changes(before: Result, after: Result, leave_out: Sequence[str]) -> Iterato
     elif _cuda(before) != _cuda(after):
         yield "other CUDA, with the same figures"
     elif _launches(before) != _launches(after):
-        yield "the same CUDA, but compiled or launched otherwise"
+        yield "the same CUDA, but compiled or launched differently"
     elif _ops(before) != _ops(after):
         yield "other ops, with the same figures"
     for words, delta in (("no more", compare(after, before)), ("new", compare(before, after))):

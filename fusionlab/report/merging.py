@@ -167,7 +167,7 @@ def _model_facts(merging: ModelMerging, module: str) -> Iterator[str]:
     where = "on the CPU" if model.gpu.virtual else "on the GPU"
     yield f"With the module, the whole model's {tensors} came out the same, {how}, {where}."
     if unused := [each.before.case for each in written if each.before.case not in check.regions]:
-        yield f"That run did not use {join_with_and(unused)}, whose inputs were laid out otherwise."
+        yield f"That run did not use {join_with_and(unused)}, whose inputs had a different layout."
     smaller = sum(bool(each.check and each.check.shapes) for each in written)
     at_sizes = f", {smaller} of them at smaller sizes" if smaller else ""
     yield f"Each merged region was also compared with nvFuser's, and checked for races{at_sizes}."

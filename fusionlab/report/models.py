@@ -83,7 +83,7 @@ def _overall(model: Result, label: str) -> str:
     if time.us and model.time and model.time.us:
         subject = "" if sentences else f" of `{label}`"
         sentences.append(
-            f"Outside nvFuser lies {share(time.us, model)} {of_the_step(model)}{subject}."
+            f"Work outside nvFuser is {share(time.us, model)} {of_the_step(model)}{subject}."
         )
     return " ".join(sentences)
 

@@ -272,5 +272,5 @@ def reuse(result: Result) -> str:
     again = " Their CUDA was compiled again, for larger blocks." if result.reuses.recompiled else ""
     return (
         f"This call reused the segments and kernels of `{result.reuses.variant}`."
-        f"{again} As a definition's first call, it may be cut or scheduled otherwise."
+        f"{again} As a definition's first call, it may be cut or scheduled differently."
     )

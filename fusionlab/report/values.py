@@ -15,7 +15,7 @@ _WORDS = {
 }
 _MAX_OUTPUTS = 8
 _MAY_HIDE = "an overflow at full size is not ruled out"
-_STAND_INS = "on random inputs and without a verdict on overflow, as the real ones need --values"
+_STAND_INS = "on random inputs, and not for overflow, as computing the real inputs needs --values"
 
 
 def sentence(check: Check) -> str:
@@ -37,7 +37,9 @@ def paragraph(result: Result) -> str:
         sizes = format_shapes(check.shapes)
         sentences.append(f"The check ran at smaller inputs that get the same kernels: {sizes}.")
     if check.may_hide_overflow:
-        sentences.append(f"Those shorten a reduction or leave values out, so {_MAY_HIDE}.")
+        sentences.append(
+            f"These sizes shorten a reduction or leave some values out, so {_MAY_HIDE}."
+        )
     if check.on_random_inputs:
         sentences.append(f"It was checked {_STAND_INS}.")
     errors = [

@@ -114,7 +114,12 @@ def _may_index_out_of_range(program: Program) -> bool:
 def _on_stand_ins(checked: Checked) -> Checked:
     """Random inputs test the kernels, but tell nothing of the user's own numbers or indices."""
     if checked.bad_index:
-        return Checked(Check("not checked", "random inputs in place of its own give a bad index"))
+        return Checked(
+            Check(
+                "not checked",
+                "its real inputs were not computed, and random ones give an index out of range",
+            )
+        )
     check = replace(checked.check, on_random_inputs=True, error=None, errors=(), overflow=None)
     return replace(checked, check=check)
 

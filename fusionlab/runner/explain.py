@@ -11,8 +11,8 @@ from fusionlab.transforms.extract import UnknownShape, extract_segments
 
 _MAX_QUESTIONS = 40
 _SEPARATE_INPUTS = (
-    "each gets that tensor as an input of its own, passed twice or as a view, and a kernel must be "
-    "one connected graph"
+    "the tensor is passed twice or as a view, so nvFuser sees separate inputs, and a kernel must "
+    "be one connected graph"
 )
 _NOT_ASKED = Reason("untried", "the compiler could not be asked about them alone")
 

@@ -25,7 +25,7 @@ from fusionlab.targets.builds import Build
 from fusionlab.targets.install import Installer
 from fusionlab.targets.resources import parallel_map
 
-_WRONG_VALUES, _UNCHECKED = "wrong values", "values that were not checked"
+_WRONG_VALUES, _UNCHECKED = "wrong values", "its values were not checked"
 _MAX_REASON_LENGTH = 300
 _NO_RUNS = Tally(0, 0)
 
@@ -125,8 +125,8 @@ class _Search:
             if not useless:
                 return ends
             left.remove(useless[0].build)
-            why = useless[0].skipped or f"it gives {_UNCHECKED}"
-        raise UsageError(f"fewer than two of these builds can be compared. Of the last: {why}")
+            why = f"{useless[0].build.version}: {useless[0].skipped or _UNCHECKED}"
+        raise UsageError(f"fewer than two of these builds can be compared. {why}")
 
     def _outcome(self, build: Build) -> Outcome:
         known = self._seen.get(build)

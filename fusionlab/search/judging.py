@@ -118,7 +118,7 @@ def _why_not_the_same(before: Profile, after: Profile, tried: Candidate) -> str 
         if old.long_strides != new.long_strides and producers[value].name == "stride_order":
             return f"output {position} would lose the layout that it asks for"
         if old.shares != new.shares and {old.shares, new.shares} & updated:
-            return f"output {position} would change whether it shows an update of an input"
+            return f"output {position} would start or stop sharing memory with an updated input"
     return None
 
 

@@ -118,9 +118,9 @@ def _why_not(check: ModelCheck) -> str | None:
     if check.difference:
         return f"with the module, the model's {check.difference} differs"
     if check.given_up:
-        return f"in the model, the module gives up on {check.given_up}"
+        return f"in the model, the module falls back to nvFuser for {check.given_up}"
     if not check.regions:
-        return "in a second run of the model, no region was one that the module has"
+        return "in a second run of the model, no region matched the module"
     if check.not_finite:
         return f"no {check.not_finite} of the model has a finite element, which proves nothing"
     return None if check.compared else "the model returns and updates no tensor to compare"

@@ -125,7 +125,7 @@ class Merger:
             if (more := _with_losses(evidence, self.choice, separate, after)) == evidence:
                 return Part(separate, trace, self.choice.merges), plan, after
             evidence = more
-        raise _Refused("no merge that was compiled pays")
+        raise _Refused("none of the compiled merges saves time")
 
     def _trace(self, program: Program, separate: Profile) -> Trace:
         trace = self.virtual.run(TraceSteps(program, free_scalars(separate)))
@@ -161,7 +161,7 @@ class Merger:
         )
         checked = replace(checked, check=replace(checked.check, shapes=shapes))
         if failure := wrong_values.failure(checked, separate):
-            raise _Refused(f"before any merge, {failure.message}")
+            raise _Refused(f"nvFuser's own kernels fail: {failure.message}")
         return checked.check
 
     def _on_real_gpu(self, plan: Merged) -> tuple[Merged, Profile, bool]:
@@ -217,7 +217,7 @@ def _cost_of_module(trial: Trial, separate: Profile) -> Profile:
     if after.error:
         raise _Refused(after.error)
     if after.outputs != separate.outputs:
-        raise _Refused("the module's outputs would be laid out otherwise than nvFuser's")
+        raise _Refused("the module's outputs would have a different layout from nvFuser's")
     if after.saw_all_launches and _others(after) != _others(separate):
         raise _Refused("nvFuser launches something that the module would not")
     return after
@@ -267,7 +267,7 @@ def _nvfusers_bits(
 ) -> tuple[Bits, ...]:
     found = _bits(programs, NvFuser(), target)
     if fault := _fault(found[0], separate):
-        raise _Refused(f"before any merge, {fault}")
+        raise _Refused(f"nvFuser's own kernels fail: {fault}")
     return found
 
 

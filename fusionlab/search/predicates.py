@@ -92,7 +92,7 @@ class SameFailure:
 
     def why_not(self, result: Result) -> str:
         if result.error:
-            return "it timed out, which is no error to keep"
+            return "it timed out, and --keep error does not cover timeouts"
         if result.check is None:
             return "it does not fail, and its values were not checked"
         return f"it does not fail. {values.sentence(result.check)}"

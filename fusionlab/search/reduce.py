@@ -67,7 +67,10 @@ def reduce(
         if keeps_error and original.check:  # it got as far as executing
             checks = (check(whole, target) for _ in range(repeating.MOST_RUNS))
             if not (failed := next((each for each in checks if each.cause), None)):
-                raise UsageError(f"{original.label} failed 1 time in {repeating.MOST_RUNS + 1}")
+                raise UsageError(
+                    f"{original.label} failed {Tally(1, repeating.MOST_RUNS + 1)}: "
+                    "too rarely to reduce"
+                )
             predicate = WrongValues(failed)
             start = predicate.start(original, target)
         test = predicate.quick_test(original, target)
@@ -134,7 +137,7 @@ def _nothing_to_keep(result: Result, predicate: Predicate) -> str:
     fails = result.status in ("error", "crash")
     why = f"it fails: {result.error}" if fails else predicate.why_not(result)
     runs = f" in {repeating.RUNS} runs" if predicate.name == "error" else ""
-    return f"--keep {predicate.name}: {result.label} does not have that{runs}; {why}"
+    return f"--keep {predicate.name}: {result.label} does not show it{runs}: {why}"
 
 
 def _script(original: Result, program: Program, kept: str, failure: str | None = None) -> str:

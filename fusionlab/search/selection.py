@@ -113,7 +113,7 @@ def choose(
     if alone and result.reuses:
         listener.say(
             f"note: {result.label} reuses the kernels of {result.reuses.variant}. "
-            "Here it is compiled alone, and may be cut otherwise."
+            "Here it is compiled alone, and may be cut differently."
         )
         result = replace(variant, later_call=None).probed(check_values)
     return shown(result), variant.target

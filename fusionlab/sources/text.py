@@ -56,7 +56,7 @@ def find(text: str) -> FoundScripts:
         notes.append(f"the script at {where} repeats an earlier one, and was not run again")
     if left_out := _left_out(lines, streams, blocks_by_stream, scripts):
         notes.append(
-            f"the code at {format_ranges('line', left_out)} was not run, as it is no part of a "
+            f"the code at {format_ranges('line', left_out)} was not run, as it is not part of a "
             "whole script that defines a fusion"
         )
     if options := [

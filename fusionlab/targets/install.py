@@ -41,7 +41,7 @@ _REMEDIES = (
     (r"No space left|Disk quota", f"The disk is full. Free {DISK_GB} GB, or {_USE_ANOTHER_DISK}."),
     (
         r"python-build-standalone|No interpreter found|No download found",
-        "None was found, or could be downloaded. Install one, as with pyenv install, and run "
+        "No such Python was found or downloaded. Install one, as with pyenv install, and run "
         "this again.",
     ),
     (

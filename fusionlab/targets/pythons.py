@@ -73,7 +73,7 @@ def require(executable: str) -> Interpreter:
     """Describe the Python that a user named, or say why it cannot be a toolchain."""
     found = probe(executable)
     if found is None:
-        raise UsageError(f"--python {executable}: that is no Python that can be started")
+        raise UsageError(f"--python {executable}: it cannot be started as a Python")
     if found.version < (3, 10):
         raise UsageError(f"--python {executable}: fusionlab needs Python 3.10 or later")
     if not (found.has_torch and found.has_nvfuser):
@@ -121,7 +121,7 @@ class Builds:
             wheel += f"-torch{_series(self.torch or '')}"
         return (
             f"its torch is built for CUDA {self.torch_cuda} and its nvFuser for CUDA "
-            f"{self.nvfuser_cuda}. Install {wheel} in that one's place, or use --toolchain."
+            f"{self.nvfuser_cuda}. Install {wheel} instead, or use --toolchain."
         )
 
     def warning(self) -> str | None:

@@ -61,5 +61,5 @@ class _PlainPickler(pickle.Pickler):
                 return kind, (kind(obj),)
         kind = obj if isinstance(obj, type) else type(obj)
         if kind.__module__.partition(".")[0] not in _KNOWN_TO_COMMAND:
-            raise TypeError(f"a {kind.__name__} is no plain value: give a number or a text")
+            raise TypeError(f"a {kind.__name__} cannot be sent back: give a number or a string")
         return NotImplemented

@@ -197,7 +197,7 @@ def test_a_fusion_that_nvfuser_gets_wrong_is_not_merged(tmp_path):
     )
     ran = merge(tmp_path, "wrong.py")
     assert (ran.status, list(tmp_path.glob("merged*"))) == (1, [])
-    assert "before any merge" in ran.out
+    assert "nvFuser's own kernels fail" in ran.out
 
 
 def test_files_of_the_users_beside_the_module_are_kept(tmp_path):

@@ -119,7 +119,7 @@ def test_ctrl_c_writes_the_best_so_far(tmp_path):
 @pytest.mark.parametrize(
     ("case", "keep", "message"),
     [
-        ("apart", "register-spill", "does not have that; its findings are horizontal-miss"),
+        ("apart", "register-spill", "does not show it: its findings are horizontal-miss"),
         ("small", "error", "it does not fail. Its values are equal"),
         ("raises", "error", "it fails before there is a fusion to reduce"),
     ],

@@ -24,7 +24,7 @@ from fusionlab.targets.target import Target
 # The names that are in no table: of real GPUs, and of the toolchains in users' own Pythons.
 _UNLISTED_NAMES = {"gpu": r"cuda:\d+", "toolchain": r"custom|cu\d{3}-torch\d+"}
 _RETYPED_MODEL = (
-    "It takes no `dtype`, so its floating inputs were cast to {}, as are a module's parameters. "
+    "The case has no `dtype` parameter, so its floating inputs and parameters were cast to {}. "
     "Other tensors keep theirs."
 )
 

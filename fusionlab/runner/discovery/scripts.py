@@ -87,7 +87,7 @@ class ScriptRun:
         """Return what the report must say of the script as a whole."""
         name, notes = f"`{self.source.display_path}`", self._told_notes()
         if uncalled := join_with_and([f"`{each}`" for each in self.end.uncalled]):
-            notes.append(f"{name} never calls {uncalled}, and fusionlab has no arguments for that.")
+            notes.append(f"{name} never calls {uncalled}: add a call with arguments.")
         return [*notes, *map(self._sentence, self._stop_notes())]
 
     def notes_on_assertions(self, results: Mapping[int, Result]) -> Iterator[str]:

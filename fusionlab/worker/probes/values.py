@@ -26,7 +26,7 @@ from fusionlab.worker.values.rounding import Rounding
 
 _EQUAL = Checked(Check("equal"))
 _FAILED = Check("not checked", "it did not run to its end")
-_RACES = Check("not checked", "a kernel has a race, so they may change from run to run")
+_RACES = Check("not checked", "a kernel has a race, so the values may change from run to run")
 # How a real GPU tells of a kernel's fault.
 _KERNEL_FAILURE = re.compile(
     r"illegal (?:memory access|address|instruction)|misaligned address|device-side assert"
@@ -175,7 +175,7 @@ def _against_reference(program: Program, got: list[Any], inputs: list[Any], wher
         check = accuracy.with_accuracy(check, program, got, inputs, where, non_finite, orders.adopt)
     except (RuntimeError, IndexError) as error:
         cause = comparison.reference_failed(error).detail
-        why = f"there is no verdict on overflow, as in float64 {cause}"
+        why = f"overflow was not checked, because in float64 {cause}"
         check = check.with_detail(why)
     return replace(checked, check=check)
 

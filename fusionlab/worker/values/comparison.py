@@ -97,7 +97,9 @@ def compare(program: Program, got: list[Any], run_reference: Reference) -> Check
     nans = [f"{each.nans:,} of {each.size} are NaN in both" for each in outputs if each.nans]
     nans += [f"{o.infinities:,} of {o.size} are inf in both" for o in outputs if o.infinities]
     loose = [
-        f"rounding may make {o.unbounded:,} of {o.size} anything" for o in outputs if o.unbounded
+        f"rounding gives no error bound for {o.unbounded:,} of {o.size}"
+        for o in outputs
+        if o.unbounded
     ]
     return Checked(Check("equal", "; ".join([*nans[:3], *loose[:3]])))
 

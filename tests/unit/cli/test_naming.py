@@ -132,7 +132,7 @@ def test_the_json_never_goes_to_an_input(tmp_path):
     (tmp_path / "repro.py").write_text("import torch")
     (tmp_path / "link.py").symlink_to("repro.py")
     ran = in_process(tmp_path, "run", "link.py", "--json", "repro.py")
-    assert (ran.status, "that is a file to read" in ran.err) == (2, True)
+    assert (ran.status, "this command reads that file" in ran.err) == (2, True)
 
 
 @pytest.mark.parametrize("place", ["sizes.py", "reports/repro.md"])

@@ -10,7 +10,7 @@ def fix(folder, *arguments):
 
 def test_the_source_is_never_overwritten(tmp_path):
     (tmp_path / "fixed.py").write_text("fd.execute()  # FusionDefinition")
-    assert "that is a file to read" in fix(tmp_path, "fixed.py").err
+    assert "this command reads that file" in fix(tmp_path, "fixed.py").err
 
 
 def reduce(folder, file, keep, *options):
@@ -42,4 +42,4 @@ def test_an_imported_module_is_never_overwritten(tmp_path, command, line):
     (tmp_path / "shapes.py").write_text("ROWS = 64")
     (tmp_path / "repro.py").write_text(f"{line}\nfd.execute()")
     ran = in_process(tmp_path, *command, "repro.py", "--output", "shapes.py")
-    assert (ran.status, "that is a file to read" in ran.err) == (2, True)
+    assert (ran.status, "this command reads that file" in ran.err) == (2, True)

@@ -27,7 +27,7 @@ _OTHER_STRIDES = (
     "A merged module's `transform()` does the same."
 )
 _REMEDY = (
-    "It runs in plain PyTorch. Mark the function that holds this line with "
+    "The model does run in plain PyTorch. Mark the function that holds this line with "
     "`@torch.compiler.disable`, so that Thunder leaves it out, or try another Thunder with --with."
 )
 

@@ -44,7 +44,7 @@ _MAX_CALLS_TO_SETTLE = 4  # an optimizer's second step is compiled anew, as it h
 _OBJECTS_PER_COLLECTION = 500_000  # tracing makes millions, and most of them stay
 _SWITCH_SECONDS = 1e-4  # for each exception, Thunder's interpreter spins until a new thread has run
 _NEVER_STEADY = (
-    "each of its calls is compiled anew, as where a Python number or a size changes with each. "
+    "each of its calls compiles again, as when a Python number or a size changes between calls. "
     "Keep that number in a tensor"
 )
 

@@ -295,7 +295,9 @@ class FusionDefinition(OldSteps):
     def _raise_if_expected(self, error: Exception) -> None:
         if self._script_state.test and self._script_state.test.expects_error:
             label = self._test_label()
-            self._script_state.tell(f"expects an error in `{label}`, so its failure may be meant")
+            self._script_state.tell(
+                f"expects an error in `{label}`, so that failure may be intended"
+            )
             error.fusionlab_reported = True  # type: ignore[attr-defined]
             raise error
 

@@ -126,12 +126,12 @@ class Unseen:
         self._script.tell(
             "starts a child process",
             line,
-            ", which ran unseen: any fusion there is missing. "
+            ", which fusionlab cannot watch, so its fusions are missing. "
             "Call its code in the script's own process.",
         )
 
     def _on_executor_cache(self) -> None:
-        rest = ", whose calls ran unseen. Use `fd.execute`."
+        rest = ", whose calls fusionlab cannot watch. Use `fd.execute`."
         self._script.tell("makes a `FusionExecutorCache`", user_file.current_line(), rest)
 
 
