@@ -9,6 +9,7 @@ import numbers
 import os
 import pickle
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -57,6 +58,10 @@ def _texts(given: object) -> tuple[str, ...]:
     return tuple(map(str, given))
 
 
+def _words(given: object) -> tuple[str, ...]:
+    return tuple(shlex.split(given)) if isinstance(given, str) else _texts(given)
+
+
 def _dtypes(given: object) -> list[str]:
     if given and not split_commas(given):
         raise UsageError("no value is given for dtype")
@@ -83,6 +88,8 @@ def _settings(given: Mapping[str, Any] | Iterable[str]) -> Sweeps:
         pairs = [_parse_param(each, "--set") for each in _texts(given)]
     values: dict[str, dict[str, Any]] = {}
     for name, own in pairs:
+        if not own:
+            raise UsageError(f"settings[{name!r}]: give at least one value")
         values.setdefault(name, {}).update({repr(each): _normalized(each) for each in own})
     return tuple((name, list(own.values())) for name, own in values.items())
 
@@ -280,7 +287,7 @@ class Request:
     segment: int | None = option(
         "--segment", "N", int, "The segment for --set, by its number in the report.", int, None
     )
-    arguments: tuple[str, ...] = option("--", "WORDS", _texts, "A script's own arguments.")
+    arguments: tuple[str, ...] = option("--", "WORDS", _words, "A script's own arguments.")
 
     @staticmethod
     def of(paths: Iterable[str | os.PathLike[str]], **given: Any) -> "Request":

@@ -122,6 +122,7 @@ def _labels_among(labels: set[str], run: Sequence[Result]) -> list[Hashable]:
 
 
 def _lone_cases(run: Sequence[Result]) -> list[Hashable]:
-    """Return the case of each result that is its case's only one, and else a key of its own."""
-    counts = Counter(result.case for result in run)
-    return [result.case if counts[result.case] == 1 else object() for result in run]
+    """Return a key for each result, which is its case and schedule if no other has those."""
+    keys = [(result.case, result.is_manual, repr(result.settings)) for result in run]
+    counts = Counter(keys)
+    return [key if counts[key] == 1 else object() for key in keys]

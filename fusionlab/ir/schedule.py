@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from fusionlab.ir.program import Inputs, Program
 
+NOT_APPLIED = "This is nvFuser's automatic schedule. The hand schedule was not applied"  # in a note
+
 
 @dataclass(frozen=True)
 class Schedule:

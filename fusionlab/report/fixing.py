@@ -118,8 +118,7 @@ def _contract(repair: Repair) -> Iterator[str]:
     before, after = repair.before, repair.after
     if repair.packing:
         buffers = pluralize(sum(len(held) > 1 for held in repair.packing.inputs), "flat buffer")
-        yield f"It takes {buffers} in place of the tensors. "
- "The script turns the tensors into views of the buffers."
+        yield f"It takes {buffers}. The script turns the tensors into views of the buffers."
     elif changes := list(_layout_changes(before.outputs, after.outputs)):
         shown, more = ListLimit(_MAX_CHANGED_LAYOUTS)(changes, "such changes")
         yield from (*shown, *more)

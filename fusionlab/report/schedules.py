@@ -22,7 +22,6 @@ from fusionlab.results.result import Result
 
 _METRICS = (GRID, BLOCK, REGISTERS, SPILLS, OCCUPANCY, INSTRUCTIONS, GPU_TIME)
 _HEADERS = ("Schedule", *(each.title for each in _METRICS), "Values", "Against the first row")
-_VERDICTS = {"ambiguous": "ranges overlap", "same": "same time"}
 _MAX_REASON_LENGTH = 400
 
 
@@ -78,9 +77,9 @@ def sentences(comparison: Comparison) -> Iterator[str]:
     first = comparison.rows[0]
     if first.settings is None:
         return
-    for each in comparison.rows:
-        if each.error:
-            yield f"`{_name(each)}`: {markup.plain(each.error)[:_MAX_REASON_LENGTH].rstrip('.')}."
+    for error in dict.fromkeys(each.error for each in comparison.rows if each.error):
+        names = join_with_and([f"`{_name(r)}`" for r in comparison.rows if r.error == error])
+        yield f"{names}: {markup.plain(error)[:_MAX_REASON_LENGTH].rstrip('.')}."
     if differences := _differences_from_run(comparison):
         yield (
             f"Alone, the unchanged segment differs from the run's in its {differences}, so compare "
@@ -132,7 +131,9 @@ def _against(first: Result, other: Result) -> str:
     if _kernels(first) == _kernels(other):
         return "same kernel and launch"
     verdict = compare(first, other).verdict
-    return _VERDICTS.get(verdict, verdict)
+    if verdict == "same" and first.gpu.time_kind == "measured":
+        return "same time"
+    return "ranges overlap" if verdict in ("same", "ambiguous") else verdict
 
 
 def _kernels(result: Result) -> list[object]:

@@ -140,8 +140,9 @@ def _schedule(scheduler: str, found: SchedulerParameters, settings: Settings) ->
 
 def _parameter(name: str, scheduler: str, found: SchedulerParameters) -> Parameter:
     known = found.parameters
-    if parameter := known.get(name) or next((p for p in known.values() if p.path == name), None):
-        return parameter
+    fitting = [each for each in known.values() if f".{each.path}".endswith(f".{name}")]
+    if name in known or len(fitting) == 1:
+        return known.get(name) or fitting[0]
     nearest = "".join(f" Did you mean {each}?" for each in get_close_matches(name, known, n=1))
     listed = "".join(f"\n  {each}={parameter.value}" for each, parameter in known.items())
     raise SettingError(

@@ -23,6 +23,7 @@ from fusionlab.targets.target import open_targets
 from fusionlab.version import __version__
 
 _DEFAULTS = Request()
+_NOTHING_TO_SET = "--set was not applied: it needs a variant that runs under nvFuser's own schedule"
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,9 @@ def run(
     # 4. Note what is missing from them.
     if not (results or interrupted):  # -k named a region that no model has
         raise UsageError("\n".join([*discovery.errors, discovery.no_match]))
+    has_rows = any(each.settings is not None for each in results)
+    if request.settings and not (has_rows or discovery.errors or interrupted):
+        discovery.errors[_NOTHING_TO_SET] = _NOTHING_TO_SET
     notes = discovery.notes()
     for script in discovery.scripts:
         own = {f.fusion: r for f, _, r in finished if f.script is script and r.settings is None}

@@ -12,7 +12,7 @@ from fusionlab.jobs import InputSizes
 from fusionlab.options import Request
 from fusionlab.report.privacy import PLACEHOLDER_FOLDER, Scrubber
 from fusionlab.results.answers import CaseInfo
-from fusionlab.results.result import MANUAL, Identity, region_name, variant_label
+from fusionlab.results.result import BY_HAND, MANUAL, Identity, region_name, variant_label
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ class Selection:
         for picks in product(*map(enumerate, sweeps.values())):
             params = {name: value for name, (_, value) in zip(sweeps, picks, strict=True)}
             names = [case.name, *(self._region_names(case.name) if case.is_model else ())]
-            if not any(self.matches(name, params) for name in names):
+            is_named = any(self.matches(name, params) for name in names)
+            if not (is_named or self.keyword == variant_label(case.name, params | BY_HAND)):
                 continue
             own_values, other_values = {}, {}
             for name, (index, value) in zip(sweeps, picks, strict=True):

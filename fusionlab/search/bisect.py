@@ -7,14 +7,20 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import partial
 
 from fusionlab.analysis.diff import Pair
 from fusionlab.errors import UsageError
 from fusionlab.formatting import join_with_and, pluralize
+from fusionlab.ir.schedule import NOT_APPLIED
 from fusionlab.listener import Listener
 from fusionlab.options import Request
+from fusionlab.plans import NvFuser
 from fusionlab.report import diff, markup
+from fusionlab.results.answers import Failure
 from fusionlab.results.result import Result
+from fusionlab.runner.discovery import Discovery
+from fusionlab.runner.selection import Selection
 from fusionlab.search import repeating
 from fusionlab.search.predicates import Predicate, error_signature
 from fusionlab.search.repeating import Tally
@@ -24,6 +30,7 @@ from fusionlab.targets import builds, devices, install, recipes
 from fusionlab.targets.builds import Build
 from fusionlab.targets.install import Installer
 from fusionlab.targets.resources import parallel_map
+from fusionlab.targets.target import Target, open_targets
 
 _WRONG_VALUES, _UNCHECKED = "wrong values", "its values were not checked"
 _MAX_REASON_LENGTH = 300
@@ -45,6 +52,12 @@ class Outcome:
     def is_of_values(self) -> bool:
         return bool(self.state and self.result and self.result.check)
 
+    @property
+    def is_checked(self) -> bool:
+        """Whether it fails, or is known to give the right values."""
+        check = self.result and self.result.check
+        return bool(self.state or (check and check.outcome == "equal"))
+
 
 @dataclass(frozen=True)
 class Bisection:
@@ -52,7 +65,7 @@ class Bisection:
 
     before: Outcome
     after: Outcome
-    between: tuple[Build, ...] = ()  # that were skipped
+    skipped: tuple[Outcome, ...] = ()  # between the two, or else anywhere if they do not differ
 
     @property
     def has_change(self) -> bool:
@@ -69,6 +82,8 @@ def bisect(
     predicate: Predicate,
     days: tuple[date, date],
 ) -> Bisection:
+    if len(request.gpu) > 1:
+        raise UsageError("bisect works on one GPU")
     candidates = _builds_between(request, *days)
     listener.say(_downloads(candidates))
     installer = Installer(listener)
@@ -76,6 +91,7 @@ def bisect(
 
     def observe(build: Build, runs: int) -> Outcome:
         installer.install(build.recipe, slim=devices.are_virtual(gpus))
+        listener.progress(f"nvFuser {build.version}", pluralize(runs, "run"))
         with builds.installed(build, installer) as (python, commit):
             own = replace(request, python=python, toolchain=())
             outcome = replace(
@@ -94,7 +110,9 @@ def narrow(candidates: Sequence[Build], observe: Observe) -> Bisection:
         runs, found = search.runs, search.neighbours(list(candidates))
         if search.runs == runs:
             first, last = map(candidates.index, (found.before.build, found.after.build))
-            return replace(found, between=tuple(candidates[first + 1 : last]))
+            others = [*candidates[:first], *candidates[last + 1 :]]
+            skipped = candidates[first + 1 : last] if found.has_change else others
+            return replace(found, skipped=tuple(map(search.outcome, skipped)))
 
 
 @dataclass
@@ -105,12 +123,13 @@ class _Search:
 
     def neighbours(self, left: list[Build]) -> Bisection:
         before, after = self._ends(left)
+        wanted = after.state or before.state  # of two errors, the later is looked for
         while before.state != after.state and len(left) > 2:
             middle = len(left) // 2
-            outcome = self._outcome(left[middle])
+            outcome = self.outcome(left[middle])
             if _tells_nothing(outcome, before, after):
                 del left[middle]
-            elif outcome.state == before.state:
+            elif (outcome.state == wanted) == (before.state == wanted):
                 left, before = left[middle:], outcome
             else:
                 left, after = left[: middle + 1], outcome
@@ -120,7 +139,7 @@ class _Search:
         """Drop the builds at both ends that tell nothing, and return the outcomes at the ends."""
         why = ""
         while len(left) > 1:
-            ends = self._outcome(left[0]), self._outcome(left[-1])
+            ends = self.outcome(left[0]), self.outcome(left[-1])
             useless = [each for each in ends if _tells_nothing(each, *ends)]
             if not useless:
                 return ends
@@ -128,7 +147,7 @@ class _Search:
             why = f"{useless[0].build.version}: {useless[0].skipped or _UNCHECKED}"
         raise UsageError(f"fewer than two of these builds can be compared. {why}")
 
-    def _outcome(self, build: Build) -> Outcome:
+    def outcome(self, build: Build) -> Outcome:
         known = self._seen.get(build)
         if known is None or not (known.state or known.skipped or known.tally.runs >= self.runs):
             known = self._seen[build] = self.observe(build, self.runs)
@@ -138,11 +157,9 @@ class _Search:
 
 def _tells_nothing(outcome: Outcome, *ends: Outcome) -> bool:
     """Whether a build does not run, fails in a third way, or has not checked values that matter."""
-    if outcome.skipped or outcome.state not in [each.state for each in ends]:
+    if outcome.skipped or outcome.state not in ["", *(each.state for each in ends)]:
         return True
-    check = outcome.result and outcome.result.check
-    is_checked = bool(outcome.state or (check and check.outcome == "equal"))
-    return not is_checked and any(each.is_of_values for each in ends)
+    return not outcome.is_checked and any(each.is_of_values for each in ends)
 
 
 def _outcome(
@@ -155,18 +172,36 @@ def _outcome(
 ) -> Outcome:
     keeps_error = predicate.name == "error"
     try:
-        with one_fusion(sources, request, listener) as fusion:
-            results = parallel_map(lambda _: shown(fusion.probed(keeps_error)), range(runs))
+        with open_targets(request, listener) as targets:
+            run = partial(_run, sources, request, targets, keeps_error)
+            results = parallel_map(lambda _: run(), range(runs))
     except NoSingleVariant:
         raise
     except UsageError as error:
         return Outcome(build, skipped=_short(str(error)))
+    if any(note.startswith(NOT_APPLIED) for note in results[0].notes):
+        return Outcome(build, skipped="it cannot apply the hand schedule")
     told = [r for r in results if r.status == "ok" or (keeps_error and predicate.holds_for(r))]
     if not told:
         return Outcome(build, skipped=f"it fails: {_short(results[0].error or '')}")
     states = [_state(each, predicate) for each in told]
     state, seen = next(iter(Counter(filter(None, states)).most_common(1)), ("", 0))
     return Outcome(build, None, state, Tally(seen, len(told)), told[states.index(state)])
+
+
+def _run(
+    sources: Sequence[Source], request: Request, targets: Sequence[Target], keeps_error: bool
+) -> Result:
+    """Run the variant from its source. Where errors count, so does a failure of its script."""
+    discovery = Discovery(sources, targets, [NvFuser()], Selection.of(request))
+    result = one_fusion(discovery).probed(keeps_error)
+    causes = [
+        f"failed: {s.end.stop.message}" for s in discovery.scripts if s.end.stop and s.end.failed
+    ]
+    causes += [each.cause for script in discovery.scripts for each in script.failures()]
+    if causes and keeps_error and not result.error:
+        result = Failure("error", f"the script {causes[0]}").added_to(replace(result, check=None))
+    return shown(result)
 
 
 def _state(result: Result, predicate: Predicate) -> str:
@@ -198,19 +233,26 @@ def write_up(found: Bisection, predicate: Predicate) -> str:
     verdict = f"It changes between nvFuser {old} and {new}."
     if not found.has_change:
         verdict = f"No change: nvFuser {old} and {new} do the same. No build between them was run."
+        if predicate.name == "error" and not (before.is_checked and after.is_checked):
+            verdict = f"Neither nvFuser {old} nor {new} fails, but wrong values are not ruled out."
     sides = "\n".join(
         f"- {each.build.version}, commit {each.commit or 'unknown'}: "
-        f"{markup.text(describe(each, predicate))}"
+        f"{markup.prose(describe(each, predicate))}"
         for each in (before, after)
     )
     paragraphs = [f"**{verdict}**", sides]
+    if found.skipped:
+        paragraphs.append("These builds were skipped, so the change may be in one of them:")
+        why = (markup.text(each.skipped or describe(each, predicate)) for each in found.skipped)
+        paragraphs.append(
+            "\n".join(f"- {o.build.version}: {w}" for o, w in zip(found.skipped, why, strict=True))
+        )
+    if before.state and after.state and found.has_change:
+        paragraphs.append("The earlier build's error may hide the later one's.")
     if not (found.has_change and before.result and after.result):
         return "\n\n".join(paragraphs)
     if before.commit and after.commit:
         paragraphs.append(f"In nvFuser's repository: `git log {before.commit}..{after.commit}`")
-    if found.between:
-        skipped = join_with_and([each.version for each in found.between])
-        paragraphs.append(f"Between them, these builds were skipped: {skipped}.")
     if before.build.recipe != after.build.recipe:
         paragraphs.append(
             "The two are of different series. Their torch differs too, which may be the cause, "
@@ -249,7 +291,8 @@ def _downloads(candidates: Sequence[Build]) -> str:
     tried = min(len(candidates), 2 + math.ceil(math.log2(len(candidates) - 1)))
     text = (
         f"There are {len(candidates)} builds from {candidates[0].day} to {candidates[-1].day}. "
-        f"About {tried} will be downloaded, of up to {builds.MOST_MB} MB each. None is kept."
+        f"About {tried} will be downloaded, and more if some must be skipped. Each has up to "
+        f"{builds.MOST_MB} MB, and none is kept."
     )
     needed = dict.fromkeys(each.recipe for each in candidates)
     if missing := [each.name for each in needed if not recipes.is_installed(each)]:

@@ -30,16 +30,20 @@ class NoSingleVariant(UsageError):
     """The request picks several variants, or none."""
 
 
-@contextlib.contextmanager
-def one_fusion(sources: Sequence[Source], request: Request, listener: Listener) -> Iterator[Fusion]:
-    """Give the request's only fusion, which has not been compiled. It may have a hand schedule."""
-    with discovered(sources, request, listener) as (variants, discovery):
-        fusions = [each for variant in variants for each in variant.parts().fusions]
-        fusions = [each for each in fusions if each.identity.label == request.keyword] or fusions
-        if len(fusions) != 1:
-            identities = [each.identity for each in fusions]
-            raise _ambiguous(identities) if fusions else NoSingleVariant(discovery.no_match)
-        yield fusions[0]
+def one_fusion(discovery: Discovery) -> Fusion:
+    """Return the only fusion, which has not been compiled. It may have a hand schedule."""
+    parts = [found.variant.parts() for found in list(discovery)]
+    fusions, keyword = (
+        [each for part in parts for each in part.fusions],
+        discovery.selection.keyword,
+    )
+    fusions = [each for each in fusions if each.identity.label == keyword] or fusions
+    if failure := next((each.failure for each in parts if each.failure and not fusions), None):
+        raise UsageError(failure.message)
+    if len(fusions) != 1:
+        identities = [each.identity for each in fusions]
+        raise _ambiguous(identities) if fusions else NoSingleVariant(discovery.no_match)
+    return fusions[0]
 
 
 @contextlib.contextmanager
@@ -96,6 +100,8 @@ def choose(
     variants = [each for variant in found for each in _fusions(variant, listener)]
     for note in discovery.notes():
         listener.say(f"note: {markup.plain(note)}")
+    if not variants and any(each.identity.is_manual for each in found):
+        raise UsageError("this command takes no hand schedule: pick the variant beside it")
     if not variants:
         raise UsageError(discovery.no_match if request.keyword else "nvFuser got no region")
     exact = [each for each in variants if each.identity.label == request.keyword]

@@ -6,6 +6,11 @@ import subprocess
 import pytest
 from support.command import fusionlab, launches, run, run_cases
 
+from fusionlab.listener import Listener
+from fusionlab.options import Request
+from fusionlab.search import bisect, predicates
+from fusionlab.sources import files
+
 BY_HAND = """
 import torch
 from nvfuser_direct import *
@@ -215,6 +220,7 @@ def test_another_scheduler_runs_or_gives_its_own_reason(tmp_path):
         ("--segment 9 --set bdimx=64", "--segment 9 has no kernel"),
         ("--segment 1", "add --set NAME=V1,V2"),
         ("--segment 1 --set unroll_inner=2", "mean unroll_factor_inner? These can be set"),
+        ("--segment 1 --set gdim=2", "  gdimy=unset\n"),
         ("--segment 1 --set bdimx=wide", "--set bdimx=wide: give a whole number"),
         ("--segment 1 --set scheduler=fast", "choose from pointwise, matmul, reduction"),
     ],
@@ -230,3 +236,38 @@ def test_extract_takes_the_definition_without_its_schedule(tmp_path):
     ran = fusionlab(tmp_path, "extract", "old.py", "--segment", "0", "--output", "out.py")
     assert ran.status == 0
     assert "Rows is taken without its hand schedule" in ran.err
+
+
+FAILS = "assert Rows().execute([x], override_user_schedule=True)[0].stride() == (1, 16)"
+STALE = """
+import torch
+from nvfuser_direct import FusionDefinition, ParallelType
+
+x = torch.randn(8, 128, device="cuda")
+with FusionDefinition() as fd:
+    fd.add_output(y := fd.ops.neg(fd.from_pytorch(x)))
+    fd.manual_execute([x])
+    y.axis(0).parallelize(ParallelType.grid_x)
+    fd.manual_execute([x])
+assert fd.ke.is_compiled()
+"""
+
+
+def test_steps_after_the_first_execution_give_no_kernel_that_nvfuser_would_not_run(tmp_path):
+    (tmp_path / "stale.py").write_text(STALE)
+    ran = run(tmp_path, "stale.py")
+    assert [shape(each) for each in manual(ran)] == [(1, 1)]
+    assert "keeps the kernel of a definition's first `manual_execute`" in ran.err
+    assert ran.status == 0
+    ran = run(tmp_path, "stale.py", "-k", "manual", "--set", "bdimx=64")
+    assert (ran.status, "--set was not applied" in ran.err) == (2, True)
+
+
+def test_bisect_counts_a_scripts_own_failure(tmp_path, warm):
+    (file := tmp_path / "fails.py").write_text(OLD.partition("Rows().execute")[0] + FAILS)
+    request = Request((file,), gpu=("h100",), values=False)
+    sources, error = files.find(request.paths), predicates.parse("error")
+    outcome = bisect._outcome(None, sources, request, Listener(), error, 2)
+    assert bisect.describe(outcome, error).startswith(
+        "failed 2 times in 2: the script failed: Assert"
+    )

@@ -141,10 +141,17 @@ def _parameters(holder: Any, prefix: str = "") -> Iterator[tuple[str, Parameter]
         shown = name if prefix in ("lparams.", "cparams.") else path
         if hasattr(kind, "__members__"):
             yield shown, Parameter(path, value.name, kind.__name__, tuple(kind.__members__))
+        elif prefix == "lparams." and _is_unset(holder, name):
+            yield shown, Parameter(path, "unset")
         elif isinstance(value, int):
             yield shown, Parameter(path, value)
         elif kind.__module__.startswith("nvfuser"):
             yield from _parameters(value, f"{path}.")
+
+
+def _is_unset(launch: Any, name: str) -> bool:
+    """Whether a launch's size is left to the kernel. Its getter then gives 1, and its text -1."""
+    return f"{'Block' if name[0] == 'b' else 'Grid'}Dim.{name[-1]} = -1" in repr(launch)
 
 
 @handles(ReadValues)

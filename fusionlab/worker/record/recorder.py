@@ -283,6 +283,10 @@ class Recorder:
             return DType(dtypes.BY_NVFUSER[arg.name].name)
         if isinstance(arg, numbers.Real):  # NumPy's too
             return int(arg) if isinstance(arg, numbers.Integral) else float(arg)
+        if log.subject_of(arg):
+            raise FusionError(
+                "fusionlab cannot record an op on what a schedule made: define all ops first"
+            )
         hint = "; make it an input with fd.from_pytorch" if isinstance(arg, torch.Tensor) else ""
         raise FusionError(f"nvFuser's ops take no {type(arg).__name__} of this kind{hint}")
 

@@ -8,7 +8,7 @@ from support.results import result
 from fusionlab.errors import UsageError
 from fusionlab.results.result import Check
 from fusionlab.search import predicates
-from fusionlab.search.bisect import Outcome, describe, narrow
+from fusionlab.search.bisect import Outcome, describe, narrow, write_up
 from fusionlab.search.repeating import Tally
 from fusionlab.targets import builds, recipes
 from fusionlab.targets.builds import Build
@@ -50,13 +50,25 @@ def test_the_neighbours_are_the_nearest_builds_that_load(seed):
     history = "".join(sides)
     positions, found, asked = bisected(history)
     assert positions == [history.rindex(old), history.index(new)]
-    assert len(found.between) == positions[1] - positions[0] - 1
+    assert len(found.skipped) == positions[1] - positions[0] - 1
     assert len(asked) <= 7 + history.count("-")
 
 
 def test_a_build_with_a_third_error_or_with_unchecked_values_tells_nothing():
     assert bisected("..baa")[0] == [1, 3]
     assert bisected("ueeuww")[0] == [2, 4]
+
+
+def test_of_two_errors_the_later_is_looked_for_and_a_build_that_passes_lacks_it():
+    positions, found, asked = bisected("a........bbb")
+    assert (positions, found.skipped) == ([8, 9], ())
+    assert len(asked) <= 6
+
+
+def test_no_change_names_the_builds_that_were_skipped_and_the_values_that_were_not_checked():
+    text = write_up(bisected("--ue")[1], predicates.parse("error"))
+    assert "wrong values are not ruled out" in text
+    assert text.count(": it does not load") == 2
 
 
 def test_a_failure_on_some_runs_gets_enough_runs_on_the_builds_that_seemed_to_pass():

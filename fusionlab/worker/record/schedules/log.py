@@ -27,6 +27,7 @@ _WATCHED_CLASSES = re.compile(
     r"Fusion|KernelExecutor|\w*(Params|Options|Tile|Dims|Vectorization|HyperParameters)|MmaMacro\w*"
 )
 _OF_DEFINITION = ("add_input", "add_output")  # the real `fd` calls these itself
+_OF_ANOTHER = "it uses an object of another definition. Compute the heuristics for each definition"
 _numbers = itertools.count()
 
 
@@ -291,7 +292,7 @@ def _needed(steps: Iterable[Step], subject: Subject) -> list[Step]:
         if (step := pending.pop()) in found:
             continue
         if step.problem or step.subject not in (None, subject):
-            raise Unrecordable(step.problem or "it uses a part of another definition")
+            raise Unrecordable(step.problem or _OF_ANOTHER)
         found.add(step)
         pending += [*step.uses, *step.changes]
     return sorted(found, key=lambda step: (not step.is_name, step.number))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fusionlab.ir.program import Program
-from fusionlab.ir.schedule import Schedule
+from fusionlab.ir.schedule import NOT_APPLIED, Schedule
 from fusionlab.worker.compat.old_sched import OldSched
 from fusionlab.worker.compat.proxies import Ignored, Proxy, Tensor
 from fusionlab.worker.nvfuser import scheduled
@@ -23,7 +23,10 @@ from fusionlab.worker.record.schedules import log
 
 _NAMES_IN_IR = re.compile(r"(?<=[A-Za-z])\d+")
 _DYNAMIC_AXIS = re.compile(r"\?S\d+")
-_NOT_APPLIED = "This is nvFuser's automatic schedule. The hand schedule was not applied"
+_COMPILED_BEFORE = (
+    "nvFuser keeps the kernel of a definition's first `manual_execute`, whatever steps follow. "
+    "Define the fusion again for each schedule"
+)
 _NOT_REPLAYED = (
     "its steps give another kernel when they follow the last op, where fusionlab runs them"
 )
@@ -41,6 +44,7 @@ class Scheduling:
         self._inputs: list[Any] | None = None  # the first that a step was given
         self._verified: dict[Schedule, bool] = {}
         self._named = 0
+        self._first_steps: tuple[str, ...] | None = None  # that `manual_execute` has compiled
 
     @property
     def is_changed(self) -> bool:
@@ -48,7 +52,7 @@ class Scheduling:
 
     @property
     def note(self) -> str:
-        return f"{_NOT_APPLIED}: {self.why_ignored}."
+        return f"{NOT_APPLIED}: {self.why_ignored}."
 
     def real(self, value: int) -> Any:
         """Return one of the program's values, for a call that may schedule."""
@@ -103,6 +107,11 @@ class Scheduling:
         except log.Unrecordable as why:
             self.why_ignored = str(why)
             return None
+        if schedule.call.startswith("fd.manual_execute"):
+            self._first_steps = schedule.steps if self._first_steps is None else self._first_steps
+            if schedule.steps != self._first_steps:
+                self.why_ignored = _COMPILED_BEFORE
+                return None
         if self._inputs and layouts(self._inputs) != layouts(inputs):
             schedule = replace(schedule, made_for=describe_inputs(self._inputs))
         if schedule not in self._verified:

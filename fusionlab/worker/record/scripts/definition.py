@@ -123,6 +123,8 @@ class FusionDefinition(OldSteps):
         """Pass queries, such as for the IR or the CUDA, on to the real definition."""
         recorded = vars(self).get("_recorded")
         real = self._fusionlab_cache.fd if self._fusionlab_cache else recorded and recorded.real.fd
+        if name == "ke" and recorded:  # the executor of its hand schedule
+            real = recorded.real.fd
         if name in ("sched", "fusion"):
             return super().__getattr__(name)
         if recorded and not name.startswith(("_", "define_")) and hasattr(real, name):
@@ -184,7 +186,11 @@ class FusionDefinition(OldSteps):
         else:
             if manual:
                 notes.append(manual.scheduling.note)
+            known = len(self._script_state.log.calls)
             number = self._report_call(program, notes, inputs)
+            if manual and number < known:  # its variant has gone out already, without that note
+                why, line = f": {manual.scheduling.why_ignored}.", user_file.current_line()
+                self._script_state.tell("has a hand schedule that was not applied", line, why)
             run = partial(self._execute_automatic, number, program, inputs, profile)
         self._script_state.last_fusion = number
         if number not in self._script_state.job.skip:
