@@ -102,8 +102,8 @@ def own_python(folder, nvfuser_wheel, cuda):
 @pytest.mark.parametrize(
     ("nvfuser_wheel", "cuda", "remedy"),
     [
-        ("nvfuser_cu130_torch210", "12.8", "Install nvfuser-cu128-torch210 in that one's place"),
-        ("nvfuser_cu130", "12.8", "Install nvfuser-cu128 in that one's place"),
+        ("nvfuser_cu130_torch210", "12.8", "Install nvfuser-cu128-torch210 instead"),
+        ("nvfuser_cu130", "12.8", "Install nvfuser-cu128 instead"),
         ("nvfuser_cu130_torch210", None, "a CUDA build"),
     ],
 )

@@ -22,7 +22,7 @@ BART = ROOT / "cases" / "bart_attn.py"
         ([BART, "--gpu", "h1000"], "unknown GPU 'h1000'; did you mean 'h100'?"),
         ([BART, "--param", "rows"], "write it as NAME=VALUE"),
         ([BART, "--fail-on", "horizontal"], "did you mean 'horizontal-miss'?"),
-        ([BART, "--python", "nowhere"], "no Python that can be started"),
+        ([BART, "--python", "nowhere"], "cannot be started as a Python"),
         ([BART, "--python", sys.executable], "it has no torch"),
         ([BART, "--out", "broken.py"], "cannot write into the folder broken.py"),
     ],

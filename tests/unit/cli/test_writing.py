@@ -33,13 +33,13 @@ def test_a_replaced_file_keeps_its_mode_and_its_link(tmp_path, mode):
     assert (file.read_text(), file.stat().st_mode & 0o777, link.is_symlink()) == ("new", mode, True)
 
 
-@pytest.mark.parametrize("why", ["a file to read", "just written", "read-only"])
+@pytest.mark.parametrize("why", ["reads that file", "just written", "read-only"])
 def test_a_file_in_use_is_not_replaced_under_any_name(tmp_path, why):
     file, link, writer = tmp_path / "file", tmp_path / "link", writing.Writer([])
     file.write_text("old")
     link.symlink_to(file)
     {
-        "a file to read": lambda: writer.protect(file),
+        "reads that file": lambda: writer.protect(file),
         "just written": lambda: writer.write(file, "old"),
         "read-only": lambda: file.chmod(0o444),
     }[why]()

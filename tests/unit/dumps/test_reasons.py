@@ -38,7 +38,7 @@ def test_needing_persistence_gives_way_to_why_that_failed():
     reason = refusal(
         {"reduction"}, reduction="need persistent buffers", inner_persistent="not enough registers"
     )
-    assert reason.text.startswith("all that is reduced to one result would have")
+    assert reason.text.startswith("the persistent buffer of a reduction does not")
 
 
 def test_a_refusal_without_plain_words_is_quoted():

@@ -28,5 +28,5 @@ def test_an_answer_arrives_whole(answer):
 
 
 def test_any_other_foreign_type_is_refused_before_it_is_sent():
-    with pytest.raises(TypeError, match="a MarkDecorator is no plain value"):
+    with pytest.raises(TypeError, match="a MarkDecorator cannot be sent back"):
         fork.pickled({"schedulers": [pytest.mark.skip]})
