@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Literal
 
 from fusionlab.dumps.capture import RUN_MARK, Activity, trace_spans
@@ -15,12 +16,43 @@ from fusionlab.results.result import Launch, Segment, Tensor
 
 _ATEN = re.compile(r"^_ZN2at|at_cuda_detail|pytorch_flash|fmha_cutlass|^mem(cpy|set)$")
 _LIBRARY = re.compile(r"cublas|cudnn|cutlass|nvjet|xmma|gemm|gemv|splitK|dot_kernel", re.I)
+# What cuBLAS and cuDNN launch before and after the kernel that does a call's main work.
+_BEFORE_MAIN = re.compile(
+    r"^memset$|scal_(64addr_)?kernel|nchwToNhwc|nhwcAddPadding|computeOffsets|scalePackedTensor"
+)
+_AFTER_MAIN = re.compile(
+    r"splitKreduce|ReduceSplitK|execute_split_k_kernel|reduce_1Block|epilogue4impl|nhwcToNchw"
+)
+_ONE_LAUNCH = re.compile(r"<*L>*|.")  # in the letters of `_role`
 _LENGTH = re.compile(r"(\d+)(?=[A-Za-z_])")
 
 
 def origin(name: str) -> Literal["aten", "library"]:
     """Classify a kernel that nvFuser did not generate, by its name."""
     return "library" if _LIBRARY.search(name) and not _ATEN.search(name) else "aten"
+
+
+def with_whole_calls(activities: Sequence[Activity]) -> Iterator[Activity]:
+    """Yield all that one library call launches as its main kernel, with the time of all parts."""
+    for _, group in groupby(activities, lambda each: each.position):
+        of_op = list(group)
+        for launch in _ONE_LAUNCH.finditer("".join(_role(each.name) for each in of_op)):
+            parts = of_op[launch.start() : launch.end()]
+            yield replace(parts[max(launch[0].find("L"), 0)], us=total_us(parts))
+
+
+def _role(name: str) -> str:
+    """Return "L" for a library's main kernel, "<" and ">" for its helpers, and else "-"."""
+    if _BEFORE_MAIN.search(name):
+        return "<"
+    if _AFTER_MAIN.search(name):
+        return ">"
+    return "L" if origin(name) == "library" else "-"
+
+
+def total_us(launches: Sequence[Activity]) -> float | None:
+    known = [each.us for each in launches if each.us is not None]
+    return sum(known) if len(known) == len(launches) else None
 
 
 def attribute(

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from fusionlab.dumps.capture import Activity
+from fusionlab.dumps.launches import with_whole_calls
 
 _MEMCPY, _MEMSET, _KERNEL = 1, 2, 10  # CUpti_ActivityKind; 10 lets kernels overlap as usual
 _KINDS = (_KERNEL, _MEMCPY, _MEMSET)
@@ -103,7 +104,7 @@ class Cupti:
         self._call("cuptiActivityRegisterCallbacks", *self._callbacks[1:])
 
     def watch(self, work: Callable[[], Any]) -> list[Activity]:
-        """Run `work` and return what it launched, in the order of the calls."""
+        """Run `work` and return what it launched, in order. A library call is one launch."""
         torch.cuda.synchronize()
         self._switch(on=True)
         try:
@@ -113,7 +114,8 @@ class Cupti:
             self._switch(on=False)
         self._call("cuptiActivityFlushAll", _FLUSH_FORCED)
         records, self._records = self._records, []
-        return [activity for _, activity in sorted(records, key=lambda record: record[0])]
+        records.sort(key=lambda record: record[0])
+        return list(with_whole_calls([activity for _, activity in records]))
 
     def _switch(self, on: bool) -> None:
         for kind in _KINDS:

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
 from fusionlab.dumps.capture import Activity
-from fusionlab.dumps.launches import origin
+from fusionlab.dumps.launches import origin, total_us
 from fusionlab.ir.program import span
 from fusionlab.results.answers import BaselineOp
 from fusionlab.results.hardware import Attention, Product, count_threads, scattered_bytes
@@ -50,10 +50,14 @@ class AtenLog(TorchDispatchMode):  # type: ignore[misc]
         self._cupti = self._cupti or Cupti(
             lambda: self.position_between_ops() if self._position is None else self._position
         )
-        hooks = Cupti._on_call, Cupti._on_request, Cupti._on_complete
-        hide_from_dynamo(inspect.unwrap(type(self).__torch_dispatch__), *hooks)
-        with self:
+        hide_from_dynamo(Cupti._on_call, Cupti._on_request, Cupti._on_complete)
+        with self.logging():
             return self._cupti.watch(work)
+
+    def logging(self) -> "AtenLog":
+        """Return a context in which ops are noted. This needs no CUPTI."""
+        hide_from_dynamo(inspect.unwrap(type(self).__torch_dispatch__))
+        return self
 
     def next_position(self) -> int:
         return len(self._ops)
@@ -107,11 +111,6 @@ def _counted(op: BaselineOp, launches: Sequence[Activity]) -> BaselineOp:
     threads = tuple(count_threads(each.grid, each.block) for each in launches)
     kernels, us = len(launches) - calls, total_us(launches)
     return replace(op, kernels=kernels, library_calls=calls, threads=threads, us=us)
-
-
-def total_us(launches: Sequence[Activity]) -> float | None:
-    known = [each.us for each in launches if each.us is not None]
-    return sum(known) if len(known) == len(launches) else None
 
 
 def _tensors(values: Any) -> list[Any]:

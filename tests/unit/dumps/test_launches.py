@@ -92,6 +92,32 @@ def test_a_launch_belongs_to_the_segment_whose_marks_are_around_it():
     assert [each.name for each in unattributed] == ["memset", "memcpy"]
 
 
+GEMM, SPLIT_GEMM = "sm90_xmma_gemm_f16f16_execute_kernel__5x_cublas", "nvjet_hsh_64x8_splitK_TNT"
+REDUCE = "_ZN8cublasLt19splitKreduce_kernelILi32ELi16EiEEv"
+FILL = "_ZN2at6native11fill_kernelEv"
+TO_NHWC, TO_NCHW = "_ZN5cudnn16nchwToNhwcKernelIfEEv", "_ZN5cudnn16nhwcToNchwKernelIfEEv"
+
+
+@pytest.mark.parametrize(
+    ("ops", "whole"),
+    [
+        ([["memset", SPLIT_GEMM, REDUCE]], [(SPLIT_GEMM, 3)]),
+        ([["memset", GEMM, "memset", GEMM, REDUCE, GEMM]], [(GEMM, 2), (GEMM, 3), (GEMM, 1)]),
+        ([[TO_NHWC, TO_NHWC, GEMM, TO_NCHW, FILL]], [(GEMM, 4), (FILL, 1)]),
+        ([["memset", FILL, GEMM, "memset"]], [("memset", 1), (FILL, 1), (GEMM, 1), ("memset", 1)]),
+        ([["memset"], [GEMM]], [("memset", 1), (GEMM, 1)]),
+    ],
+)
+def test_the_parts_of_a_library_call_are_one_launch_with_all_their_time(ops, whole):
+    activities = [Activity(name, at, us=1) for at, names in enumerate(ops) for name in names]
+    assert [(each.name, each.us) for each in launches.with_whole_calls(activities)] == whole
+
+
+def test_a_library_call_has_no_time_if_one_of_its_parts_has_none():
+    parts = [Activity("memset", 0), Activity(GEMM, 0, grid=(4, 1, 1), us=5)]
+    assert list(launches.with_whole_calls(parts)) == [Activity(GEMM, 0, grid=(4, 1, 1))]
+
+
 @pytest.mark.parametrize(
     ("mangled", "name"),
     [
