@@ -54,6 +54,10 @@ def test_the_value_check_allows_for_rounding_and_for_nothing_else(monkeypatch):
     }
 
 
+def test_a_16_bit_scan_is_equal_in_a_gpus_order_and_a_wrong_one_differs():
+    assert in_toolchain("scans.py") == {"right but not equal": [], "wrong but passed": []}
+
+
 def test_generated_programs_have_the_predicted_shapes_at_smaller_sizes():
     seen = in_toolchain("scaled.py")
     assert seen["different"] == []

@@ -16,6 +16,7 @@ from fusionlab.ir import ops
 from fusionlab.ir.program import Op, Program
 from fusionlab.transforms.sizes import removed_dims
 from fusionlab.worker.gpu.tensors import chunks
+from fusionlab.worker.values import scans
 
 _OP_UNITS = 32  # for any inexact op: CUDA's worst functions are off by about 10
 _SERIAL_UNITS = 4  # times the root of the terms that are taken one after another
@@ -68,6 +69,10 @@ class Rounding:
             undefined = 0 if self._is_even else torch.iinfo(types[0]).min
             results[0] = results[0].masked_fill(tensors[0].isnan(), undefined)
         if op.name in _EXACT:
+            return
+        if op.name in scans.COMBINE and types[0] in scans.NARROW and _is_inexact(results[0]):
+            results[0], spread = scans.in_16_bits(op, tensors[0].to(types[0]), results[0])
+            self._add_noise(results[0], 0, spread)
             return
         if self._flushes and op.name in ("div", "truediv") and len(tensors) == 2:
             results[0] = results[0].where(~(tensors[1].abs() > _LARGEST_DIVISOR), tensors[0] * 0)
