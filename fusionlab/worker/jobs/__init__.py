@@ -40,6 +40,9 @@ def handle(connection: Connection) -> None:
         file = job.file
         os.environ.update(job.toggles.environment(os.environ))
         reads.report_to(lambda name: fork.send("read", name))
+    elif not job.needs_values:
+        # Without its cache, torch counts no memory, and waits for the GPU to free each tensor.
+        os.environ.pop("PYTORCH_NO_CUDA_MEMORY_CACHING", None)
     try:
         with fork.cleanup:
             if request.kernels_folder:  # other jobs tell of the compiler, and so must run it

@@ -111,10 +111,12 @@ def _memory(execute: Callable[[], Any], inputs: list[Any]) -> tuple[tuple[Layout
     storages = {
         each.untyped_storage() for each in inputs if isinstance(each, torch.Tensor) and each.is_cuda
     }
+    # The backend cudaMallocAsync counts only the bytes that it has allocated.
+    count = "requested" if torch.cuda.get_allocator_backend() == "native" else "allocated"
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_stats().get("requested_bytes.all.current", 0)
+    before = torch.cuda.memory_stats().get(f"{count}_bytes.all.current", 0)
     outputs = execute()
-    allocated = torch.cuda.memory_stats().get("requested_bytes.all.peak", 0) - before
+    allocated = max(torch.cuda.memory_stats().get(f"{count}_bytes.all.peak", 0) - before, 0)
     input_bytes = {storage.data_ptr(): storage.nbytes() for storage in storages}
     return tuple(layouts(inputs, outputs)), sum(input_bytes.values()) + allocated
 
