@@ -40,6 +40,8 @@ def summed(model: Result, traced: TracedModel, regions: Sequence[Result]) -> Res
         _direction(each, model, by_name, bool(misses[each.name])) for each in traced.directions
     )
     time = times.sum_of_times([each.time for each in directions], model.gpu.time_kind)
+    if traced.span:
+        time = times.of_samples(traced.span)
     findings = (
         replace(each, share=round(each.stake_us / time.us, 4) if time.us else None)
         for each in misses.values()

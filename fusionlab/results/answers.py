@@ -337,3 +337,4 @@ class TracedModel:
         int, tuple[str, ...]
     ]  # of each region, by which a module knows it in Thunder's traces
     notes: tuple[str, ...] = ()
+    span: Samples | None = None  # of a whole step, if CUPTI did not time its directions

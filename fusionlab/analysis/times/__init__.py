@@ -134,10 +134,11 @@ def sum_of_baselines(parts: Sequence[Baseline], gpu: Gpu) -> Baseline:
     if failed := [each for each in parts if each.not_run]:
         return failed[0]
     not_timed = next((each.not_timed for each in parts if each.not_timed), None)
+    is_counted = all(each.kernels is not None for each in parts)
     return replace(
         parts[0],
-        kernels=sum(each.kernels or 0 for each in parts),
-        library_calls=sum(each.library_calls or 0 for each in parts),
+        kernels=sum(each.kernels or 0 for each in parts) if is_counted else None,
+        library_calls=sum(each.library_calls or 0 for each in parts) if is_counted else None,
         time=None if not_timed else sum_of_times([each.time for each in parts], gpu.time_kind),
         not_timed=not_timed,
     )

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,6 +15,14 @@ _WARM_UPS = 3
 _MIN_SAMPLES, _MAX_SAMPLES = 20, 200
 _SAMPLING_SECONDS = 0.5
 _FIRST_HOLD, _MAX_HOLD = 1 << 20, 1 << 29  # in clock cycles: about 0.5 ms and 0.3 s
+
+Work = Callable[[], Any]
+
+
+class _Span(NamedTuple):
+    device_us: float
+    host_us: float
+    held: bool  # the stream, throughout
 
 
 def l2_flusher() -> Callable[[], Any]:
@@ -28,26 +36,42 @@ def median_us(durations: Iterable[float | None]) -> float | None:
     return statistics.median(known) if known else None
 
 
-def sample(work: Callable[[], Any]) -> Samples:
+def sample(work: Work) -> Samples:
     """Time `work` repeatedly, on the GPU and on the host."""
+    return sample_parts(lambda: [("all", work)])["all"]
+
+
+def sample_parts(parts: Callable[[], Iterable[tuple[str, Work]]]) -> dict[str, Samples]:
+    """Time each named part of a call, where a part needs those before it to have run."""
     flush = l2_flusher()
     for _ in range(_WARM_UPS):
-        work()
+        for _, work in parts():
+            work()
     torch.cuda.synchronize()
+
+    def time_call(hold: int) -> dict[str, _Span] | None:
+        """Return None if the stream was to be held, but the host took too long."""
+        spans = {name: _time_once(work, flush, hold) for name, work in parts()}
+        return spans if not hold or all(each.held for each in spans.values()) else None
+
     hold = _FIRST_HOLD
-    while hold and not _time_once(work, flush, hold)[2]:
+    while hold and not time_call(hold):
         hold = _longer(hold)
-    device_us: list[float] = []
-    host_us: list[float] = []
+    calls: list[dict[str, _Span]] = []
     deadline = time.monotonic() + _SAMPLING_SECONDS
-    while len(device_us) < (_MAX_SAMPLES if time.monotonic() < deadline else _MIN_SAMPLES):
-        span, host, held = _time_once(work, flush, hold)
-        if hold and not held:  # the host was slow this once, and its time is in the span
+    while len(calls) < (_MAX_SAMPLES if time.monotonic() < deadline else _MIN_SAMPLES):
+        if spans := time_call(hold):
+            calls.append(spans)
+        else:
             hold = _longer(hold)
-            continue
-        device_us.append(round(span, 3))
-        host_us.append(round(host, 3))
-    return Samples(tuple(device_us), tuple(host_us), held=bool(hold))
+    return {
+        name: Samples(
+            tuple(round(each[name].device_us, 3) for each in calls),
+            tuple(round(each[name].host_us, 3) for each in calls),
+            held=bool(hold),
+        )
+        for name in calls[0]
+    }
 
 
 def _longer(hold: int) -> int:
@@ -55,10 +79,8 @@ def _longer(hold: int) -> int:
     return hold * 2 if hold < _MAX_HOLD else 0
 
 
-def _time_once(
-    work: Callable[[], Any], flush: Callable[[], Any], hold: int
-) -> tuple[float, float, bool]:
-    """Return the GPU's and the host's time in µs, and whether the stream was held throughout.
+def _time_once(work: Work, flush: Work, hold: int) -> _Span:
+    """Time `work` once, between two events.
 
     The stream is held by a kernel that spins for a set time. One that waited for the host would
     never end if the fusion waited for the GPU.
@@ -74,4 +96,4 @@ def _time_once(
     end.record()
     held = not start.query()
     end.synchronize()
-    return start.elapsed_time(end) * 1e3, host * 1e6, held
+    return _Span(start.elapsed_time(end) * 1e3, host * 1e6, held)

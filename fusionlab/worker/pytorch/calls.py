@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_flatten
 from fusionlab.errors import FusionError
 from fusionlab.results.answers import BaselineOp, BaselineRun, Samples
 from fusionlab.worker.gpu import device, timing
+from fusionlab.worker.gpu.cupti import CuptiUnavailable
 from fusionlab.worker.pytorch import inductor
 from fusionlab.worker.pytorch.aten_log import AtenLog
 from fusionlab.worker.pytorch.inductor import Planned, UncompiledKernel
@@ -63,7 +64,25 @@ def first_pass(call: Call, before: Callable[[str], None]) -> dict[str, Planned]:
 
 
 def watch(call: Call, planned: dict[str, Planned], log: AtenLog) -> dict[str, BaselineRun]:
-    """Return each direction's ops. Where time is measured, a sample is the sum of its launches."""
+    """Return each direction's ops. Where time is measured, a sample is the sum of its launches.
+
+    Without CUPTI there are no ops, and a sample is the span between two events.
+    """
+    try:
+        return _launches(call, planned, log)
+    except CuptiUnavailable:
+        if not device.abilities.measures_time:
+            raise
+        return {name: BaselineRun(None, each) for name, each in spans(call).items()}
+
+
+def spans(call: Call) -> dict[str, Samples]:
+    """Time each direction without CUPTI. The host's time is left out, as much of it is ours."""
+    found = timing.sample_parts(call.directions)
+    return {name: replace(each, host_us=()) for name, each in found.items()}
+
+
+def _launches(call: Call, planned: dict[str, Planned], log: AtenLog) -> dict[str, BaselineRun]:
     is_timed = device.abilities.measures_time
     flush = timing.l2_flusher() if is_timed else lambda: None
     passes = defaultdict(list)

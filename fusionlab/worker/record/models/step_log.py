@@ -10,16 +10,18 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from fusionlab.dumps.capture import Activity
+from fusionlab.dumps.launches import total_us
 from fusionlab.ir.places import fields_of
 from fusionlab.results.answers import BaselineOp, RegionCall
 from fusionlab.results.result import BACKWARD, OPTIMIZER, RegionEnd
 from fusionlab.worker.execution import aten
+from fusionlab.worker.gpu import device
+from fusionlab.worker.gpu.cupti import CuptiUnavailable
 from fusionlab.worker.pytorch.aten_log import (
     OTHER_KERNELS,
     AtenLog,
     looked_up_bytes,
     tensor_bytes,
-    total_us,
     with_launches,
 )
 from fusionlab.worker.record.models import places, traces
@@ -64,6 +66,7 @@ class StepLog(AtenLog):
     def __init__(self) -> None:
         super().__init__()
         self.pass_name = ""  # "forward" or "backward", as fusionlab runs them
+        self.no_cupti: str | None = None  # why no launches are seen
         self._steps: list[_Step] = []
 
     @property
@@ -78,9 +81,11 @@ class StepLog(AtenLog):
     def watch_pass(self, work: Any, found: defaultdict[str, Watched]) -> None:
         """Add what some work does to its directions."""
         self._steps = []
-        activities = self.activities(work)
+        activities = self._launches(work)
         ops = {i: step.op for i, step in enumerate(self._steps) if step.op}
-        launching = with_launches(ops, activities) | {i: op for i, op in ops.items() if op.kernels}
+        launching = with_launches(ops, activities) | {
+            i: op for i, op in ops.items() if op.kernels or self.no_cupti
+        }
         for each in activities:
             found[self._steps[each.position or 0].direction].activities.append(each)
         earlier = max(
@@ -92,6 +97,18 @@ class StepLog(AtenLog):
                 found[step.direction].regions.append(RegionCall(step.region, step.end, depth))
             elif position in launching:
                 found[step.direction].outside.append(launching[position])
+
+    def _launches(self, work: Any) -> list[Activity]:
+        """Without CUPTI, the regions and ops are still noted, and any op may have launched."""
+        try:
+            return self.activities(work)
+        except CuptiUnavailable as reason:
+            if not device.abilities.measures_time:  # an estimate needs the launches
+                raise
+            self.no_cupti = str(reason)
+        with self.logging():
+            work()
+        return []
 
     @contextlib.contextmanager
     def region(

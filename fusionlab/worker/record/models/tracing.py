@@ -5,7 +5,7 @@ import gc
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import torch
@@ -16,6 +16,7 @@ from fusionlab.ir.program import Program, definition_key
 from fusionlab.jobs import ModelEvent, TraceModel
 from fusionlab.merging.transform import key_of
 from fusionlab.results.answers import (
+    BaselineOp,
     BaselineRun,
     NotTraced,
     TracedDirection,
@@ -47,6 +48,12 @@ _NEVER_STEADY = (
     "each of its calls compiles again, as when a Python number or a size changes between calls. "
     "Keep that number in a tensor"
 )
+_NO_CUPTI = (
+    "CUPTI gave no records ({}), so the work outside nvFuser is not listed, and only generated "
+    "kernels are counted. The time is of all the work, with the gaps between launches."
+)
+_UNSEEN = (BaselineOp("work that CUPTI did not show", 0, 0, 0),)  # its time is unknown, not 0
+_NOT_HELD = "The stream could not be held for a whole call, so the time includes the host's."
 
 
 @dataclass
@@ -164,15 +171,29 @@ def run(job: TraceModel, send: Callable[[ModelEvent], None]) -> TracedModel | No
         inductor.UncompiledKernel.on_launch = log.steps.on_triton
         if isinstance(call := _first_call(model, job.tracer, log), NotTraced):
             return call
-        passes = _steady_passes(call, log.steps)
+        passes, no_cupti = _steady_passes(call, log.steps), log.steps.no_cupti
+        spans = calls.spans(call) if no_cupti else {}
+    notes = compiling.notes()
+    if not all(each.held for each in spans.values()):
+        notes += (_NOT_HELD,)
+    step_span = spans.pop(FORWARD, None) if call.is_step else None
     names = [name for name in DIRECTIONS if name in passes[0]] or [FORWARD]
+    directions = [
+        _direction(name, [each.get(name, Watched()) for each in passes]) for name in names
+    ]
+    if no_cupti:
+        directions = [
+            replace(d, outside=BaselineRun(_UNSEEN, spans.get(d.name))) for d in directions
+        ]
+        notes += (_NO_CUPTI.format(no_cupti),)
     tracer = compiling.tracer_of(call.function) or THUNDER_JIT
     return TracedModel(
         Tracing(tracer, None, len(compiling.graphs) or 1, tuple(compiling.graph_breaks)),
         model.is_step,
-        tuple(_direction(name, [each.get(name, Watched()) for each in passes]) for name in names),
+        tuple(directions),
         {number: tuple(sorted(keys)) for number, keys in log.keys.items()},
-        compiling.notes(),
+        notes,
+        step_span,
     )
 
 
