@@ -117,7 +117,7 @@ class Target:
         """Return this target if its GPU is virtual, and else one with a virtual twin of that."""
         if isinstance(self.device, VirtualDevice):
             return self
-        return self.on_gpu(VirtualDevice(table.twin_of(self.machine.gpu)))
+        return self.on_gpu(VirtualDevice(table.twin_of(self.machine.gpu, devices.virtual_gpus())))
 
     def bindings_folder(self) -> str | None:
         """Return a folder with NVRTC's bindings, installed on first use. None if it has them."""

@@ -11,6 +11,7 @@ from fusionlab.results.result import Gpu
 SHIPPED = Path(__file__).with_name("gpus.csv")
 DEFAULT = "h100"
 _MAY_BE_ZERO = {"minor", "max_cluster"}
+_MAX_BANDWIDTH_GAP = 0.05
 
 
 @dataclass(frozen=True)
@@ -68,20 +69,36 @@ def find(name: str, gpus: dict[str, VirtualGpu]) -> VirtualGpu:
     return gpus[name.lower()]
 
 
-def twin_of(gpu: Gpu) -> VirtualGpu:
-    """Return a virtual GPU with a real one's figures. The largest cluster is the table's."""
+def twin_of(gpu: Gpu, gpus: dict[str, VirtualGpu]) -> VirtualGpu:
+    """Return a virtual GPU with a real one's figures.
+
+    A driver does not tell the largest cluster, which is therefore the table's. Nor does it tell the
+    peaks: the twin takes them, and its name, from the row of the same model if there is one.
+    """
     real = gpu.hardware
     assert real and real.limits  # every target describes it
-    alike = [each for each in load().values() if each.major == real.capability[0]]
+    alike = [each for each in gpus.values() if each.major == real.capability[0]]
+    row = next((each for each in reversed(alike) if _is_same_model(each, gpu)), None)
+    name = row.name if row else f"twin of {gpu.name}"
     return VirtualGpu(
-        *(f"twin of {gpu.name}", gpu.title or gpu.name, *real.capability, real.sms),
+        *(name, gpu.title or gpu.name, *real.capability, real.sms),
         **asdict(real.limits),
         l2_bytes=real.l2_bytes,
         memory_gib=1024,  # no kernel depends on it
         memory_khz=round((gpu.peak_gb_s or 1000) * 1000),
         bus_bits=4000,
         sm_mhz=real.sm_mhz,
-        max_cluster=max((each.max_cluster for each in alike), default=0),
+        max_cluster=max((each.max_cluster for each in ([row] if row else alike)), default=0),
+        peaks=row.peaks if row else Peaks(),
+    )
+
+
+def _is_same_model(row: VirtualGpu, gpu: Gpu) -> bool:
+    words = (gpu.title or "").lower().replace("rtx ", "rtx").replace("-", " ").split()
+    return (
+        row.name.partition("-")[0] in words
+        and bool(gpu.hardware and gpu.hardware.sms == row.sms)
+        and abs(row.peak_gb_s / (gpu.peak_gb_s or 1) - 1) <= _MAX_BANDWIDTH_GAP
     )
 
 

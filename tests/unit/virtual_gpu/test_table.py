@@ -1,9 +1,12 @@
 """The table of GPUs."""
 
+from dataclasses import replace
+
 import pytest
 
 from fusionlab.errors import UsageError
 from fusionlab.results.hardware import Peaks
+from fusionlab.results.result import Gpu
 from fusionlab.virtual_gpu import table
 
 HEADER, H100 = table.SHIPPED.read_text().splitlines()[0:4:3]
@@ -71,3 +74,21 @@ def test_a_missing_column_is_named_at_the_header(tmp_path):
     (tmp_path / "gpus.csv").write_text("Title\n" + MINE.replace(",sms,", ",cores,"))
     with pytest.raises(UsageError, match=r"gpus\.csv:2: .* lacks sms$"):
         table.load(tmp_path / "gpus.csv")
+
+
+@pytest.mark.parametrize(
+    ("title", "like", "changes", "name"),
+    [
+        ("NVIDIA H100 80GB HBM3", "h100", {"sm_mhz": 1755}, "h100"),
+        ("NVIDIA A100-SXM4-40GB", "a100-40gb", {}, "a100-40gb"),
+        ("NVIDIA GeForce RTX 4090", "rtx4090", {}, "rtx4090"),
+        ("NVIDIA H100 80GB HBM3 MIG 3g.40gb", "h100", {"sms": 60}, "twin of cuda:0"),
+        ("NVIDIA L40", "l40s", {}, "twin of cuda:0"),
+    ],
+)
+def test_every_gpu_has_a_twin_and_a_known_model_has_peaks(title, like, changes, name):
+    gpus = table.load()
+    hardware = replace(gpus[like].hardware, peaks=Peaks(), **changes)
+    twin = table.twin_of(Gpu("cuda:0", False, title, gpus[like].peak_gb_s, hardware), gpus)
+    peaks = gpus[name].peaks if name in gpus else Peaks()
+    assert (twin.name, twin.hardware) == (name, replace(hardware, peaks=peaks))
