@@ -56,6 +56,7 @@ class Work:
     slots: int  # machine instructions, each counted once for its warp
     special_slots: int = 0  # those that need the unit for special functions
     double_slots: int = 0  # those that need the unit for doubles
+    float_slots: int = 0  # those that add or multiply floats
     sectors: int = 0  # that warps ask for
     l2_sectors: int = 0  # those that L1 passes on
     passes: float = 1.0  # how often a warp runs the average instruction

@@ -60,6 +60,7 @@ _DIRECT = {
 _FREE = ("mov", "cvta", "ret")
 _TENSOR_CORES = ("mma", "wmma", "wgmma", "tcgen05")
 _SPECIAL = ("div", "rem", "rcp", "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos", "tanh")
+_ON_FLOAT_LANES = ("add", "sub", "mul", "mad", "fma")
 _EXACT_FLOAT = {"div": 9, "sqrt": 9, "rcp": 8}
 _EXACT_DOUBLE = Cost(1, 18, 1, 8)
 _INTEGER_DIVISION = Cost(1, 18, 1)  # the divisor's reciprocal is often shared
@@ -369,6 +370,8 @@ def _cost(text: str) -> Cost:
     if name == "cvt":
         converts_integer = "f32" in has and not has & {"f16", "bf16", "f16x2", "bf16x2", "sat"}
         return Cost(1, 1, converts_integer and "satfinite" not in has)
+    if name in _ON_FLOAT_LANES and "f32" in has:
+        return Cost(1, 1, single=1)
     is_long = bool(has & {"s64", "u64", "b64"})
     if name in ("div", "rem") and "f32" not in has:
         return _LONG_DIVISION if is_long else _INTEGER_DIVISION

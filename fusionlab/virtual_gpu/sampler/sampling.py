@@ -21,7 +21,7 @@ _MIN_BLOCKS, _MAX_BLOCKS = 4, 64
 _ENOUGH_FOR_BLOCK, _ENOUGH, _LIMIT = 40_000, 60_000, 1_000_000
 # Multiples of these fall evenly along each axis, and in step with no period of a kernel's.
 _STRIDES = ((5**0.5 - 1) / 2, 2**0.5 - 1, 3**0.5 - 1)
-_SUMS = ("instructions", "slots", "special", "double", "sectors", "l2_sectors")
+_SUMS = ("instructions", "slots", "special", "double", "single", "sectors", "l2_sectors")
 _PATH = ("path_slots", "round_trips", "barriers", "fences", "trips_after_fence")
 
 
@@ -168,6 +168,7 @@ def _extrapolated(counted: list[_Counts], shape: Shape, bytecode: Bytecode) -> t
         slots=total["slots"],
         special_slots=total["special"],
         double_slots=total["double"],
+        float_slots=total["single"],
         sectors=total["sectors"],
         l2_sectors=total["l2_sectors"],
         passes=round(total["slots"] / max(bytecode.slots, 1) / blocks / warps, 3),

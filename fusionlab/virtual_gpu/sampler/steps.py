@@ -48,6 +48,7 @@ class Cost(NamedTuple):
     slots: int = 0  # machine instructions
     special: int = 0  # those of them that need the unit for special functions
     double: int = 0  # those that need the unit for doubles
+    single: int = 0  # those that need a lane for floats
 
 
 FREE = Cost()

@@ -82,6 +82,11 @@ def test_a_gather_wastes_sectors_only_in_a_large_table(sample, size, least, most
     assert least <= sample(gather, threads=256, blocks=1000, size=size).spreads[1] <= most
 
 
+def test_float_arithmetic_is_counted_apart(sample):
+    body = "fma.rn.f32 %f0, %f0, %f0, %f0; mul.f32 %f0, %f0, %f0; add.u32 %r0, %r0, 1;"
+    assert sample(repeat(10, body), threads=64, blocks=1000).work.float_slots == 20 * 2 * 1000
+
+
 def test_lanes_that_part_cost_their_warp_both_paths(sample):
     def slots(bound):
         work = "mul.f32 %f0, %f0, %f0;" * 10
