@@ -1,95 +1,45 @@
-"""Fits the time model's constants on half of the measured shapes, and scores it on the others.
+"""Fits the time model's constants to measured times, and scores it on times left out of the fit.
 
 Usage: times.py FOLDER [--without-nvfuser]. docs/timing.md says what the folder holds.
 """
 
 import argparse
-import csv
 import math
 import statistics
-import zlib
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from dataclasses import fields, replace
 from pathlib import Path
 
+import measurements as kinds
 import reported_times
 from tabulate import tabulate
 
-from fusionlab.analysis.times import kernels, products
-from fusionlab.analysis.times.architectures import ARCHITECTURES, Speeds, nearest
-from fusionlab.virtual_gpu import table
+from fusionlab.analysis.times.architectures import ARCHITECTURES
+from fusionlab.errors import UsageError
 
-GPUS = table.load()
-ELEMENTWISE, NORMS = "memory-bound: elementwise", "memory-bound: ATen's softmax and layer norm"
-NARROW, FLOAT = "16-bit products", "float products"
-BEST_ATTENTION = "attention: the best kernel"
 # The constants that each kind of measurement decides, in the order in which they are fitted.
-CONSTANTS = {
-    ELEMENTWISE: ("memory_share", "launch_us"),
-    NARROW: ("product_us", "product_memory_share", "tensor_core_share"),
-    FLOAT: ("float_share",),
-    BEST_ATTENTION: ("attention_us", "attention_share"),
+# The large tables are fitted on one half of their shapes, and scored on the other.
+ON_HALF = {
+    kinds.ELEMENTWISE: ("memory_share", "launch_us"),
+    kinds.NORMS: (),
+    kinds.NARROW: ("product_us", "product_memory_share", "tensor_core_share"),
+    kinds.FLOAT: ("float_share",),
+    kinds.BEST_ATTENTION: ("attention_us", "attention_share"),
 }
-SPREADS = {NARROW: "tensor_core_spread", FLOAT: "float_spread"}
+# Of these there are few, so all are fitted. Each fold is scored with a fit on the other folds.
+BY_FOLDS = {
+    kinds.TRACED: ("product_cold_us",),
+    kinds.GENERATED: ("memory_share", "launch_us"),
+    kinds.PRODUCTS: ("product_cold_us",),
+}
+FOLDS = 10
+WORTH_A_CHANGE = 0.99  # of the error. Where its minimum is flat, the shipped constants stay
+SPREADS = {kinds.NARROW: "tensor_core_spread", kinds.FLOAT: "float_spread"}
+# Such a constant is fitted only if some row has this bound.
+SHOWN_BY = {"launch_us": "launch", "memory_share": "memory", "product_cold_us": "launch"}
 START = {"us": 3.0, "share": 0.7}  # by the last word of a constant's name
-HELD_WHEN_FITTING = 0.9
-NEGLIGIBLE_BYTES = 100_000
-SHOWS_LAUNCH_BELOW_US = 5
-
-
-@dataclass(frozen=True)
-class Row:
-    kind: str
-    gpu: str
-    us: float
-    is_for_fitting: bool
-    model: Callable  # from a GPU's speeds to an estimate
-    may_be_in_l2: bool  # the estimate is for a cold L2, so such a row is scored but not fitted
-
-    def estimate(self, architecture):
-        gpu = GPUS[self.gpu]
-        return self.model(Speeds(gpu.hardware, gpu.peak_gb_s, architecture))
-
-
-def rows(folder):
-    for file, describe in DESCRIBERS.items():
-        for cells in csv.DictReader((folder / file).read_text().splitlines()):
-            sizes = {name: int(cell) for name, cell in cells.items() if cell.isdecimal()}
-            sizes.pop("us", None)
-            # A shape is on one side for all GPUs and ops, so that no twin of it is on the other.
-            shape = [size for name, size in sizes.items() if name != "bytes"]
-            is_for_fitting = zlib.crc32(str(shape).encode()) & 0x100 == 0
-            kind, model = describe(cells, sizes)
-            may_be_in_l2 = NEGLIGIBLE_BYTES < sizes.get("bytes", 0) <= GPUS[cells["gpu"]].l2_bytes
-            yield Row(kind, cells["gpu"], float(cells["us"]), is_for_fitting, model, may_be_in_l2)
-
-
-def memory_bound(cells, sizes):
-    is_norm = cells["op"] in ("softmax", "layer_norm")
-    scheduler = "reduction" if is_norm else "pointwise"
-    return NORMS if is_norm else ELEMENTWISE, partial(kernels.from_bytes, sizes["bytes"], scheduler)
-
-
-def product(cells, sizes):
-    shape = products.Product(cells["dtype"], **sizes)
-    return FLOAT if shape.dtype == "float" else NARROW, partial(products.product, shape)
-
-
-def attention(cells, sizes):
-    heads, key_heads = (sizes["batch"] * sizes[name] for name in ("heads", "kv_heads"))
-    lengths = sizes["tokens"], sizes["tokens"], sizes["head_size"]
-    shape = products.Attention("bfloat16", heads, key_heads, *lengths, is_causal=True)
-
-    def model(speeds):
-        best = products.best_attention(shape, speeds)
-        return replace(products.attention(shape, speeds), us=best.us)
-
-    return BEST_ATTENTION, model
-
-
-DESCRIBERS = {"memory-bound.csv": memory_bound, "products.csv": product, "attention.csv": attention}
+HELD_WHEN_FITTING = {kinds.NARROW: 0.95, kinds.FLOAT: 0.9}
+HEADERS = ["Kernels", "GPU", "Method", "Shapes", "Median error", "90th percentile", "In the range"]
 
 
 def log_errors(measured, architecture):
@@ -116,19 +66,41 @@ def fit(architecture, names, measured):
     return replace(best, **{name: float(f"{getattr(best, name):.2g}") for name in names})
 
 
-def fitted(architecture, measured):
-    """Fit each constant that the measurements of this architecture tell of."""
-    for kind, constants in CONSTANTS.items():
-        if not (of_kind := [row for row in measured if row.kind == kind and not row.may_be_in_l2]):
-            continue
-        shows_launch = min(row.us for row in of_kind) < SHOWS_LAUNCH_BELOW_US
-        names = [name for name in constants if name != "launch_us" or shows_launch]
-        architecture = fit(architecture, names, of_kind)
-        if kind in SPREADS:
-            errors = sorted(log_errors(of_kind, architecture))
-            spread = math.exp(errors[int(HELD_WHEN_FITTING * len(errors))])
-            architecture = replace(architecture, **{SPREADS[kind]: round(spread, 2)})
+def fitted(architecture, kind, measured):
+    """Fit each constant that these measurements of one kind tell of."""
+    if not (measured := [row for row in measured if not row.may_be_in_l2]):
+        return architecture
+    bounds = {None, *(row.estimate(architecture).bound for row in measured)}
+    names = [name for name in (ON_HALF | BY_FOLDS)[kind] if SHOWN_BY.get(name) in bounds]
+    found = fit(architecture, names, measured)
+    before, after = (sum(log_errors(measured, each)) for each in (architecture, found))
+    if kind in BY_FOLDS or after < WORTH_A_CHANGE * before:  # a fold must not keep what saw it
+        architecture = found
+    if kind in SPREADS:
+        errors = sorted(log_errors(measured, architecture))
+        spread = math.exp(errors[int(HELD_WHEN_FITTING[kind] * len(errors))])
+        architecture = replace(architecture, **{SPREADS[kind]: round(spread, 2)})
     return architecture
+
+
+def fit_and_estimate(shipped, measured):
+    """Return the fitted architecture, and each scored row with its method and its estimate."""
+    by_kind, found, scored = defaultdict(list), shipped, []
+    for row in measured:
+        by_kind[row.kind].append(row)
+    for kind in ON_HALF:
+        rows = by_kind.pop(kind, [])
+        found = fitted(found, kind, [row for row in rows if not row.key & 0x100])
+        scored += [(row, "other half", row.estimate(found)) for row in rows if row.key & 0x100]
+    for kind in BY_FOLDS:
+        rows = by_kind.pop(kind, [])
+        for fold in {row.key % FOLDS for row in rows}:
+            without = fitted(found, kind, [row for row in rows if row.key % FOLDS != fold])
+            left_out = (row for row in rows if row.key % FOLDS == fold)
+            scored += [(row, f"{FOLDS} folds", row.estimate(without)) for row in left_out]
+        found = fitted(found, kind, rows)
+    others = (row for rows in by_kind.values() for row in rows)
+    return found, [*scored, *((row, "as shipped", row.estimate(shipped)) for row in others)]
 
 
 def score(pairs):
@@ -144,22 +116,24 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--without-nvfuser", action="store_true", help="need no toolchain")
     arguments = parser.parse_args()
-    by_architecture = defaultdict(list)
-    for row in rows(arguments.folder):
-        by_architecture[nearest(GPUS[row.gpu].hardware.capability)].append(row)
-    scored = defaultdict(list)
+    by_architecture, pairs = defaultdict(list), defaultdict(list)
+    try:
+        for row in kinds.rows(arguments.folder):
+            by_architecture[row.capability].append(row)
+    except UsageError as error:
+        parser.error(str(error))
+    if not by_architecture:
+        parser.error(f"{arguments.folder} has no table of times, and no run with measured launches")
     for capability, measured in sorted(by_architecture.items()):
         shipped = ARCHITECTURES[capability]
-        found = fitted(shipped, [row for row in measured if row.is_for_fitting])
+        found, scored = fit_and_estimate(shipped, measured)
         for name in (each.name for each in fields(found)):
             if (new := getattr(found, name)) != (old := getattr(shipped, name)):
                 print(f"{capability}: {name} is fitted as {new}, but shipped as {old}")
-        for row in measured:
-            if not row.is_for_fitting:
-                scored[row.kind, row.gpu].append((row.estimate(found), row.us))
-    headers = ["Kernels", "GPU", "Shapes", "Median error", "90th percentile", "In the range"]
-    print(tabulate([[*key, *score(scored[key])] for key in sorted(scored)], headers, "pipe"))
-    if not arguments.without_nvfuser:
+        for row, method, estimate in scored:
+            pairs[row.kind, row.gpu.name, method].append((estimate, row.us))
+    print(tabulate([[*key, *score(pairs[key])] for key in sorted(pairs)], HEADERS, "pipe"))
+    if (arguments.folder / "nvfuser.csv").exists() and not arguments.without_nvfuser:
         print(f"\n{reported_times.table(arguments.folder)}")
 
 

@@ -25,11 +25,16 @@ def row_mean(fd, x, columns):
 
 
 @case(shape=["8192x768", "8192x1024"])
-def layer_norm(fd, shape):
+def biases_and_layer_norm(fd, shape):
+    """nvFuser's benchmark LayerNormFusedOp, which reduces for its mean and its variance apart."""
     o, (rows, columns) = fd.ops, map(int, shape.split("x"))
-    inputs = [empty(*each, dtype=torch.half) for each in ((rows, columns), (columns,), (columns,))]
-    x, gain, bias = floats(fd, inputs)
-    fd.add_output(o.cast(o.add(o.mul(normalized(fd, x, [1]), gain), bias), DataType.Half))
+    inputs = [empty(*each, dtype=torch.half) for each in ((rows, columns), *[(columns,)] * 4)]
+    x, first, second, gain, bias = floats(fd, inputs)
+    for each in (first, second):
+        x = o.cast(o.cast(o.add(x, each), DataType.Half), DataType.Float)
+    scale = o.rsqrt(o.add(o.var(x, [1], correction=0, keepdim=True), 1e-5))
+    unit = o.mul(o.sub(x, row_mean(fd, x, columns)), scale)
+    fd.add_output(o.cast(o.add(o.mul(unit, gain), bias), DataType.Half))
     return inputs
 
 

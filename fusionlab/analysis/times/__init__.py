@@ -145,7 +145,7 @@ def sum_of_baselines(parts: Sequence[Baseline], gpu: Gpu) -> Baseline:
 
 
 def _estimated(ops: Sequence[BaselineOp], program: Program | None, gpu: Gpu) -> Time:
-    estimates = [segments.of_baseline_op(op, program, speeds_of(gpu)) for op in ops]
+    estimates = segments.of_baseline(ops, program, speeds_of(gpu))
     unknown = (op for op, each in zip(ops, estimates, strict=True) if each is None)
     return _time(estimates, sum(max(1, op.library_calls) for op in unknown))
 

@@ -20,12 +20,14 @@ class Architecture:
     # From others' microbenchmarks, and NVIDIA's programming guide
     latency_ns: float  # of a load from idle memory
     l2_bytes_per_cycle: float  # for each SM
+    float_lanes: float  # for each SM
     double_lanes: float  # for each SM
     attention_slowdown: float  # of PyTorch's flash attention, against the best kernel
     # Fitted by benchmarks/times.py, where there are measurements
     launch_us: float  # of a kernel that loads and stores next to nothing
     memory_share: float
     product_us: float  # the fixed cost
+    product_cold_us: float  # what a start with cold caches adds to that
     product_memory_share: float
     tensor_core_share: float
     tensor_core_spread: float
@@ -97,6 +99,9 @@ class Estimate:
     low_us: float = 0.0
     high_us: float = 0.0
     bound: Bound | None = None
+
+    def at_least(self, us: float) -> "Estimate":
+        return Estimate(max(self.us, us), max(self.low_us, us), max(self.high_us, us), self.bound)
 
 
 def total(estimates: Iterable[Estimate]) -> Estimate:

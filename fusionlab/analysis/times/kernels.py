@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
+from fusionlab.analysis.times import l2, peaks
 from fusionlab.analysis.times.architectures import Estimate, Speeds, greatest
-from fusionlab.results.hardware import SECTOR_BYTES, WARP_SIZE, Work
+from fusionlab.results.hardware import SECTOR_BYTES, Work
 from fusionlab.results.result import MANUAL, Bound, Launch, Segment, Tensor
 
 # Of the bandwidth that a pointwise kernel reaches. The others load nothing while they reduce.
@@ -18,7 +19,7 @@ _SCHEDULER_SHARE = {
 _OTHER_SCHEDULER_SHARE = 0.8
 _SCALAR_SHARE = 0.85  # for a tensor that is moved one element at a time
 # What one SM does in a cycle. Its four schedulers find an instruction in three cycles of four.
-_SLOTS_PER_CYCLE, _SPECIAL_LANES, _BYTES_PER_CYCLE = 3, 16, 64
+_SLOTS_PER_CYCLE, _BYTES_PER_CYCLE = 3, 64
 _BLOCKS_PER_CYCLE = 0.75  # that the whole GPU starts
 _CYCLES_PER_SLOT, _CYCLES_PER_BARRIER = 3, 30  # as one warp sees them
 _TRIPS_PER_GRID_SYNC = 5  # a fence, an atomic, and polling for the last block
@@ -34,11 +35,16 @@ def transfer_us(size: float, scheduler: str, speeds: Speeds) -> float:
     return speeds.at_peak_us(size) / speeds.architecture.memory_share / share
 
 
-def from_bytes(size: float, scheduler: str, speeds: Speeds, threads: float = 0) -> Estimate:
-    """Estimate one of ATen's kernels from its bytes, and from its threads if those are known."""
+def from_bytes(
+    size: float, scheduler: str, speeds: Speeds, threads: float = 0, in_l2: float = 0
+) -> Estimate:
+    """Estimate one of ATen's kernels from its bytes, and from its threads if those are known.
+
+    `in_l2` is the share of the bytes that it finds there.
+    """
     trips = size / threads / _BYTES_PER_TRIP if threads else 0
     times: dict[Bound, float] = {
-        "memory": transfer_us(size, scheduler, speeds),
+        "memory": _memory_us(size, in_l2, scheduler, speeds),
         "latency": (trips - 1) * speeds.latency_us,
     }
     factors = _FOR_LATENCY if greatest(times) == "latency" else _USUAL
@@ -48,8 +54,8 @@ def from_bytes(size: float, scheduler: str, speeds: Speeds, threads: float = 0) 
 
 def generated(segment: Segment, launch: Launch, speeds: Speeds) -> Estimate:
     """Estimate a segment's generated kernel, from its counts if it has them."""
-    size, work = _weighted_bytes(segment), launch.work
-    memory = transfer_us(size, _kind(segment), speeds)
+    work, in_l2 = launch.work, l2.share_of_segment(segment, speeds)
+    memory = _memory_us(_weighted_bytes(segment), in_l2, _kind(segment), speeds)
     warm = _warm_us(segment.bytes, memory, speeds)
     spills = spill_us(launch, speeds)
     if work is None:
@@ -57,10 +63,10 @@ def generated(segment: Segment, launch: Launch, speeds: Speeds) -> Estimate:
     blocks = prod(launch.grid or (1,))
     sms = min(blocks, speeds.hardware.sms)
     l2_rate = min(speeds.l2_bytes_per_cycle, sms * _BYTES_PER_CYCLE)
-    l2 = speeds.cycles_us(work.l2_sectors * SECTOR_BYTES / l2_rate)
+    sectors = speeds.cycles_us(work.l2_sectors * SECTOR_BYTES / l2_rate)
     waves = max(1, blocks / max(work.resident_blocks, 1))
     times: dict[Bound, float] = {
-        "memory": max(memory, l2) + spills,
+        "memory": max(memory, sectors) + spills,
         "instructions": _issue_us(work, sms, speeds) + spills,
         # The first round trip is part of the launch's time.
         "latency": waves * _one_block_us(work, speeds) - speeds.latency_us + spills,
@@ -69,7 +75,7 @@ def generated(segment: Segment, launch: Launch, speeds: Speeds) -> Estimate:
     waiting = _synchronization_us(work, speeds)
     is_latency = greatest(times) == "latency" or waiting > max(times.values())
     factors = _FOR_LATENCY if is_latency else _USUAL
-    return _estimate(times, times | {"memory": max(warm, l2)}, speeds, factors, waiting)
+    return _estimate(times, times | {"memory": max(warm, sectors)}, speeds, factors, waiting)
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,8 @@ class MemberCost:
 
 def as_member(segment: Segment, launch: Launch, speeds: Speeds) -> MemberCost:
     """Estimate a member, given its blocks of the merged kernel as a launch."""
-    times = [transfer_us(_weighted_bytes(segment), segment.scheduler, speeds)]
+    in_l2 = l2.share_of_segment(segment, speeds)
+    times = [_memory_us(_weighted_bytes(segment), in_l2, segment.scheduler, speeds)]
     if work := launch.work:
         blocks = prod(launch.grid or (1,))
         times += [
@@ -117,9 +124,10 @@ def vectorized_us(segment: Segment, launch: Launch, speeds: Speeds) -> float:
     """Estimate the least time for a kernel if all its accesses were wide. Its arithmetic stays."""
     arithmetic = waiting = 0.0
     if launch.work:
-        arithmetic = speeds.cycles_us(_unit_cycles(launch.work, speeds) / speeds.hardware.sms)
+        arithmetic = peaks.units_us([launch.work], speeds)
         waiting = _synchronization_us(launch.work, speeds)
-    memory = transfer_us(segment.bytes, segment.scheduler, speeds)
+    in_l2 = l2.share_of_segment(segment, speeds)
+    memory = _memory_us(segment.bytes, in_l2, segment.scheduler, speeds)
     return speeds.launch_us + max(memory, arithmetic) + spill_us(launch, speeds) + waiting
 
 
@@ -159,6 +167,12 @@ def _weighted_bytes(segment: Segment) -> float:
     return segment.bytes * sum(map(weighted, tensors)) / plain if plain else segment.bytes
 
 
+def _memory_us(size: float, in_l2: float, scheduler: str, speeds: Speeds) -> float:
+    """Return the time of the bytes that are not in L2. All of them still pass through L2."""
+    cold = transfer_us(size, scheduler, speeds)
+    return max(cold * (1 - in_l2), min(cold, speeds.l2_us(size)))
+
+
 def _warm_us(size: float, cold_us: float, speeds: Speeds) -> float:
     """Return the memory time if L2 holds the data already, as it may if the data fits."""
     if size > speeds.hardware.l2_bytes:
@@ -168,14 +182,8 @@ def _warm_us(size: float, cold_us: float, speeds: Speeds) -> float:
 
 def _issue_us(work: Work, sms: int, speeds: Speeds) -> float:
     """Return the time to issue the instructions. L1 serves four sectors in a cycle."""
-    cycles = max(work.slots / _SLOTS_PER_CYCLE, _unit_cycles(work, speeds), work.sectors / 4)
-    return speeds.cycles_us(cycles / sms)
-
-
-def _unit_cycles(work: Work, speeds: Speeds) -> float:
-    """Return the cycles of the busier of the units for special functions and for doubles."""
-    special = work.special_slots / _SPECIAL_LANES
-    return WARP_SIZE * max(special, work.double_slots / speeds.architecture.double_lanes)
+    issued = speeds.cycles_us(max(work.slots / _SLOTS_PER_CYCLE, work.sectors / 4))
+    return max(issued, peaks.units_us([work], speeds) * speeds.hardware.sms) / sms
 
 
 def _one_block_us(work: Work, speeds: Speeds) -> float:

@@ -1,8 +1,10 @@
 """Estimating matrix products and attention, from their shapes and the GPU's peak arithmetic."""
 
+from collections import defaultdict
 from dataclasses import replace
 from math import ceil, prod
 
+from fusionlab.analysis.times import peaks
 from fusionlab.analysis.times.architectures import Estimate, Speeds, greatest
 from fusionlab.ir import dtypes
 from fusionlab.ir.program import Op, Program, Ref, ScalarInput
@@ -11,41 +13,64 @@ from fusionlab.results.result import Bound
 
 _TILES = [(64, 64), (64, 128), (128, 64), (128, 128), (128, 256), (256, 128)]
 _SPLITS = [2**power for power in range(9)]  # of a long k, among SMs that would be idle
-_LEAST_SPLIT_K, _LONGEST_SCORED_K = 8192, 65536
+_LEAST_SPLIT_K, _LONGEST_SCORED_K = 256, 65536
 _ALIGNED_BYTES = 16  # of a row, which the best kernels for tensor cores need
+# These two were chosen on traces of models on an H100.
+_UNALIGNED_SLOWDOWN, _COLD_SPREAD = 2.5, 1.4
 _ATTENTION_TILE = 128  # of queries, and of keys
 _BACKWARD = 2.5  # five products for the forward's two
 _ATTENTION_RANGE = (0.5, 1.7)  # times the best kernel's estimate, and times PyTorch's
 ROUGH_SPREAD = 2.5
 _SCORED_DTYPES = ("half", "bfloat16", "float")
-_FIRST_WITH_BFLOAT16 = (8, 0)
-
-
 _PACKED = {"float4_e2m1fn_x2": "float4_e2m1fn"}  # two numbers in each element
 Shape = tuple[int, ...]
 
 
 def product(shape: Product, speeds: Speeds, moved: int | None = None) -> Estimate | None:
-    """Estimate a product by whole waves of its best tile. None if the peak is not known.
+    """Estimate a product that starts with cold caches. Its range reaches down to a repeated one.
 
     `moved` is the bytes of its tensors, in which an operand that the batch shares counts once.
+    None if the peak is not known.
     """
+    if (warm := repeated_product(shape, speeds, moved)) is None:
+        return None
     architecture = speeds.architecture
-    if (peak := _peak_per_us(shape.dtype, speeds)) is None:
+    us = warm.us + architecture.product_cold_us
+    is_fixed = 2 * (architecture.product_us + architecture.product_cold_us) > us
+    high = us * max(warm.high_us / warm.us, _COLD_SPREAD)
+    return Estimate(us, warm.low_us, high, "launch" if is_fixed else warm.bound)
+
+
+def repeated_product(shape: Product, speeds: Speeds, moved: int | None = None) -> Estimate | None:
+    """Estimate a product that is run again and again, by whole waves of its best tile."""
+    architecture = speeds.architecture
+    if (peak := peaks.flops_per_us(shape.dtype, speeds)) is None:
         return None
     share, spread = architecture.tensor_core_share, architecture.tensor_core_spread
     if not _uses_tensor_cores(shape):
         share, spread = architecture.float_share, architecture.float_spread
     if shape.is_rough or shape.dtype not in _SCORED_DTYPES or shape.k > _LONGEST_SCORED_K:
         spread = ROUGH_SPREAD
-    us, bound = _overlapped(
-        architecture.product_us,
-        _padded_flops(shape, speeds.hardware.sms) / (peak * share),
-        _product_memory_us(shape, moved, speeds),
-    )
-    return Estimate(
-        us, us / spread, us * spread * (1 if _is_aligned(shape) else ROUGH_SPREAD), bound
-    )
+    memory = _product_memory_us(shape, moved, speeds)
+
+    def best(slowdown: float) -> tuple[float, Bound]:
+        return min(
+            _overlapped(
+                kernels * architecture.product_us,
+                slowdown * flops / (peak * share),
+                slowdown * memory,
+            )
+            for kernels, flops in _padded_flops(shape, speeds.hardware.sms).items()
+        )
+
+    us, bound = best(1)
+    low, high = us / spread, us * spread
+    if not _is_aligned(shape):  # another layout of the operands may align them
+        us, bound = best(_UNALIGNED_SLOWDOWN)
+        high = us * ROUGH_SPREAD
+    arithmetic = 2 * shape.batch * shape.m * shape.n * shape.k / peak
+    least = max(arithmetic, peaks.memory_us(moved or _product_bytes(shape), speeds))
+    return Estimate(us, low, high, bound).at_least(least)
 
 
 def _uses_tensor_cores(shape: Product) -> bool:
@@ -53,29 +78,39 @@ def _uses_tensor_cores(shape: Product) -> bool:
 
 
 def _is_aligned(shape: Product) -> bool:
-    bits = dtypes.bits(shape.dtype)
-    rows = (size * bits // 8 for size in (shape.n, shape.k) if size > 1)
-    return not _uses_tensor_cores(shape) or all(row % _ALIGNED_BYTES == 0 for row in rows)
+    """Whether it can have the best kernels. Those for floats and for vectors need no alignment."""
+    if not _uses_tensor_cores(shape) or 1 in (shape.m, shape.n, shape.k):
+        return True
+    rows = (size * dtypes.bits(shape.dtype) // 8 for size in (shape.n, shape.k))
+    return all(row % _ALIGNED_BYTES == 0 for row in rows)
 
 
-def _padded_flops(shape: Product, sms: int) -> float:
-    """Return the arithmetic of whole waves of the best tile, and the best split of k."""
+def _padded_flops(shape: Product, sms: int) -> dict[int, float]:
+    """Return the arithmetic of whole waves of the best tile, by the number of kernels.
+
+    A k that is split needs a second kernel, which adds up the parts.
+    """
     tiles = _TILES
     if not _uses_tensor_cores(shape) or shape.m == shape.n == 1:  # these have thin kernels
         tiles = [(min(m, max(shape.m, 1)), min(n, max(shape.n, 1))) for m, n in _TILES]
     splits = [each for each in _SPLITS if each == 1 or shape.k / each >= _LEAST_SPLIT_K]
-    options = []
+    options = defaultdict(list)
     for m, n in tiles:
         blocks = shape.batch * ceil(shape.m / m) * ceil(shape.n / n)
         for split in splits if blocks < sms else [1]:
-            options.append(2 * ceil(blocks * split / sms) * sms * m * n * shape.k / split)
-    return min(options)
+            waves = ceil(blocks * split / sms)
+            options[min(split, 2)].append(2 * waves * sms * m * n * shape.k / split)
+    return {kernels: min(flops) for kernels, flops in options.items()}
+
+
+def _product_bytes(shape: Product) -> float:
+    elements = shape.batch * (shape.m * shape.k + shape.k * shape.n + shape.m * shape.n)
+    return _bytes(elements, shape.dtype)
 
 
 def _product_memory_us(shape: Product, moved: int | None, speeds: Speeds) -> float:
     """Return the memory time. A batch reads a shared operand again, from L2 if it fits there."""
-    elements = shape.batch * (shape.m * shape.k + shape.k * shape.n + shape.m * shape.n)
-    size = _bytes(elements, shape.dtype)
+    size = _product_bytes(shape)
     if (
         moved
         and shape.batch > 1
@@ -92,16 +127,16 @@ def attention(shape: Attention, speeds: Speeds) -> Estimate | None:
     if best is None or usual is None:
         return None
     low, high = _ATTENTION_RANGE
-    return Estimate(usual.us, best.us * low, usual.us * high, usual.bound)
+    return Estimate(usual.us, max(best.us * low, best.low_us), usual.us * high, usual.bound)
 
 
 def best_attention(shape: Attention, speeds: Speeds, slowdown: float = 1.0) -> Estimate | None:
-    """Estimate the best kernel, without a range.
+    """Estimate the best kernel. Its range is only the least time that the peaks allow.
 
     An SM takes a tile of queries through the keys. For few queries, the SMs share out the keys.
     """
     architecture, sms = speeds.architecture, speeds.hardware.sms
-    if (peak := _peak_per_us(shape.dtype, speeds)) is None:
+    if (peak := peaks.flops_per_us(shape.dtype, speeds)) is None:
         return None
     rows, columns = (ceil(each / _ATTENTION_TILE) for each in (shape.queries, shape.keys))
     skipped = min(rows, columns) * (min(rows, columns) - 1) / 2 if shape.is_causal else 0
@@ -115,7 +150,11 @@ def best_attention(shape: Attention, speeds: Speeds, slowdown: float = 1.0) -> E
         factor * slowdown * flops / (peak * architecture.attention_share),
         factor * _memory_us(_bytes(elements, shape.dtype), speeds),
     )
-    return Estimate(us, us, us, bound)
+    side = min(shape.queries, shape.keys)
+    scores = shape.queries * shape.keys - (side * (side - 1) / 2 if shape.is_causal else 0)
+    arithmetic = factor * 4 * shape.heads * scores * shape.head_size / peak
+    least = max(arithmetic, peaks.memory_us(_bytes(elements, shape.dtype), speeds))
+    return Estimate(us, 0, us, bound).at_least(least)
 
 
 def _overlapped(fixed_us: float, arithmetic_us: float, memory_us: float) -> tuple[float, Bound]:
@@ -130,20 +169,6 @@ def _bytes(elements: int, dtype: str) -> float:
 
 def _memory_us(size: float, speeds: Speeds) -> float:
     return speeds.at_peak_us(size) / speeds.architecture.product_memory_share
-
-
-def _peak_per_us(dtype: str, speeds: Speeds) -> float | None:
-    peaks = speeds.hardware.peaks
-    has_bfloat16 = speeds.hardware.capability >= _FIRST_WITH_BFLOAT16
-    gflops = {
-        "half": peaks.half_gflops,
-        "bfloat16": peaks.half_gflops if has_bfloat16 else None,
-        "float": peaks.float_gflops,
-        "double": peaks.double_gflops,
-        **dict.fromkeys(dtypes.SIGNED_FLOAT8, peaks.float8_gflops),
-        "float4_e2m1fn": peaks.float4_gflops,
-    }.get(dtype)
-    return gflops * 1e3 if gflops else None
 
 
 def of_op(op: Op, program: Program) -> Product | Attention | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import prod
 
-from fusionlab.analysis.times import kernels, products
+from fusionlab.analysis.times import kernels, l2, peaks, products
 from fusionlab.analysis.times.architectures import Estimate, Speeds, total
 from fusionlab.ir import dtypes
 from fusionlab.ir.ops import GATHERS, PRODUCTS, REDUCTIONS, VIEWS
@@ -31,6 +31,26 @@ def is_library(segment: Segment) -> bool:
 
 def of_segment(segment: Segment, program: Program | None, speeds: Speeds) -> Estimate | None:
     """Estimate a segment. None if it is a product whose shape or peak is not known."""
+    found = _of_launches(segment, program, speeds)
+    if not (found and segment.launches):
+        return found
+    works = [x.work for each in segment.members or [segment] for x in each.launches if x.work]
+    least = peaks.memory_us(segment.bytes, speeds), peaks.instructions_us(works, speeds)
+    return found.at_least(max(least))
+
+
+def of_baseline(
+    ops: Sequence[BaselineOp], program: Program | None, speeds: Speeds
+) -> list[Estimate | None]:
+    """Estimate each op that torch runs. None stands for an op whose work is not known."""
+    estimates = []
+    for op, in_l2 in zip(ops, l2.shares_of_ops(ops, program, speeds), strict=True):
+        found = _of_op(op, program, speeds, in_l2)
+        estimates.append(found and found.at_least(peaks.memory_us(op.bytes, speeds)))
+    return estimates
+
+
+def _of_launches(segment: Segment, program: Program | None, speeds: Speeds) -> Estimate | None:
     if is_library(segment):
         return _library(segment, program, speeds)
     if not segment.is_generated:
@@ -44,14 +64,16 @@ def of_segment(segment: Segment, program: Program | None, speeds: Speeds) -> Est
     )
 
 
-def of_baseline_op(op: BaselineOp, program: Program | None, speeds: Speeds) -> Estimate | None:
+def _of_op(
+    op: BaselineOp, program: Program | None, speeds: Speeds, in_l2: float
+) -> Estimate | None:
     """Estimate an op that torch runs. A kernel beside a product copies one of its tensors."""
     if op.name not in PRODUCTS and op.shape is None:
         if op.library_calls or not op.bytes:
             return None
         if op.scheduler:
-            return _spread_evenly(op.scheduler, op.bytes, 0, op.kernels, speeds)
-        return _aten_kernels({op.name}, op.bytes, op.threads or [0] * op.kernels, speeds)
+            return _spread_evenly(op.scheduler, op.bytes, 0, op.kernels, speeds, in_l2)
+        return _aten_kernels({op.name}, op.bytes, op.threads or [0] * op.kernels, speeds, in_l2)
     match op.shape or _shape(op.index, program):
         case Attention() as shape if not op.library_calls:
             return products.attention(shape, speeds)
@@ -84,25 +106,30 @@ def _by_aten(segment: Segment, speeds: Speeds) -> Estimate:
     names = {op.op for op in segment.ops}
     threads = [count_threads(each.grid, each.block) for each in segment.launches]
     size = segment.bytes + (_unused_bytes_of_gather(segment) if names & GATHERS else 0)
-    found = _aten_kernels(names, size, threads, speeds)
+    found = _aten_kernels(names, size, threads, speeds, l2.share_of_segment(segment, speeds))
     return found if names <= _ONE_PASS else replace(found, high_us=found.high_us * _ROUGH)
 
 
-def _aten_kernels(ops: set[str], size: int, threads: Sequence[int], speeds: Speeds) -> Estimate:
+def _aten_kernels(
+    ops: set[str], size: int, threads: Sequence[int], speeds: Speeds, in_l2: float
+) -> Estimate:
     """Spread some ops' bytes over ATen's kernels. A sort passes over them in each large one."""
     scheduler = "reduction" if ops & REDUCTIONS else "pointwise"
     if not ops & _SORTS:
-        return _spread_evenly(scheduler, size, sum(threads), len(threads), speeds)
+        return _spread_evenly(scheduler, size, sum(threads), len(threads), speeds, in_l2)
     return total(
         _spread_evenly(scheduler, min(size, each * _SORTED_BYTES_PER_THREAD), each, 1, speeds)
         for each in threads
     )
 
 
-def _spread_evenly(scheduler: str, size: int, threads: int, count: int, speeds: Speeds) -> Estimate:
+def _spread_evenly(
+    scheduler: str, size: int, threads: int, count: int, speeds: Speeds, in_l2: float = 0
+) -> Estimate:
     """Estimate `count` kernels that are not nvFuser's, which share the bytes and the threads."""
     return total(
-        kernels.from_bytes(size / count, scheduler, speeds, threads / count) for _ in range(count)
+        kernels.from_bytes(size / count, scheduler, speeds, threads / count, in_l2)
+        for _ in range(count)
     )
 
 

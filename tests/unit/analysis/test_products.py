@@ -64,10 +64,10 @@ def test_attention_is_causal_if_its_scalar_says_so(is_causal):
         ((1, 1, 2**24), "memory"),
     ],
 )
-def test_a_product_is_never_quicker_than_the_peaks_allow(sizes, bound):
+def test_a_product_takes_little_more_than_its_bound(sizes, bound):
     m, n, k = sizes
     found = products.product(Product("half", 1, m, n, k), speeds_of(H100))
-    least = max(2 * m * n * k / 989.4e6, 2 * (m * k + k * n + m * n) / 3352.3e3, 2)
+    least = max(2 * m * n * k / 989.4e6, 2 * (m * k + k * n + m * n) / 3352.3e3, 4)
     assert (found.bound, least < found.us < 1.6 * least) == (bound, True)
 
 
@@ -88,11 +88,35 @@ def test_a_product_takes_at_least_the_time_of_its_tensors():
     assert (found.bound, found.us > 2e9 / 3352.3e3) == ("memory", True)
 
 
-def test_rows_that_are_not_aligned_widen_the_range():
+def test_rows_that_are_not_aligned_slow_a_product_and_widen_its_range():
     odd, even = (
         products.product(Product("half", 1, 8192, n, 768), speeds_of(H100)) for n in (50257, 50304)
     )
-    assert odd.high_us > 2 * even.high_us
+    assert odd.us > 2 * even.us and odd.low_us == pytest.approx(even.low_us, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "us"),
+    [((1, 141, 2048, 512), 6.1), ((1, 141, 30522, 512), 41.3), ((96, 3137, 64, 3137), 1693.7)],
+)
+def test_a_product_takes_about_its_time_in_a_traced_model(sizes, us):
+    """The times are from the test traces of AMD-AGI/TraceLens (MIT), and among those fitted."""
+    found = products.product(Product("bfloat16", *sizes), speeds_of(H100))
+    assert found.us == pytest.approx(us, rel=0.1)
+
+
+def test_a_cold_products_range_holds_the_repeated_one():
+    shape, speeds = Product("half", 1, 64, 64, 64), speeds_of(H100)
+    cold, repeated = products.product(shape, speeds), products.repeated_product(shape, speeds)
+    assert cold.low_us < repeated.us < cold.us - 1
+
+
+def test_a_long_k_is_split_among_idle_sms_for_the_cost_of_a_second_kernel():
+    short, long, longer = (
+        products.product(Product("half", 1, 64, 64, k), speeds_of(H100)).us
+        for k in (256, 4096, 12288)
+    )
+    assert short + 2 < long <= longer < long + 1
 
 
 def test_one_query_over_many_keys_takes_about_the_time_of_its_bytes():

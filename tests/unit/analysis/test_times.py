@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import DATA
+from support.programs import Sketch
 from support.results import H100, result, segment, tensor, virtual
 
 from fusionlab.analysis import times
 from fusionlab.analysis.times import architectures
 from fusionlab.analysis.times.architectures import speeds_of
+from fusionlab.results.answers import BaselineOp, BaselineRun
 from fusionlab.results.hardware import Work
 from fusionlab.results.result import Launch, SegmentOp, Time
 
@@ -96,6 +98,39 @@ def test_a_note_names_the_segments_that_were_not_counted():
 def test_the_range_reaches_down_to_a_warm_l2_only_where_the_data_fits():
     fits, large = (timed(kernel(megabytes)).time for megabytes in (40, 400))
     assert fits.low_us / fits.us < 0.6 and large.low_us / large.us == pytest.approx(0.8, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "fields", "saved"),
+    [(10, {}, 1 / 3), (60, {}, 0), (10, {"role": "input"}, 0), (10, {"base": "an input"}, 0)],
+)
+def test_what_an_earlier_segment_wrote_comes_from_l2_if_it_fits(megabytes, fields, saved):
+    size = megabytes * 10**6
+    reads = [tensor("T0", size, **fields), tensor("T1", size, role="input")]
+    add = segment(reads=reads, outputs=(tensor("T2", size),))
+    first, later = result(add, replace(add, needs=(0,))).segments
+    found = (later.time.us - LAUNCH_US) / (first.time.us - LAUNCH_US)
+    assert found == pytest.approx(1 - saved, abs=0.01)
+
+
+def test_eager_finds_in_l2_what_it_wrote_but_not_its_inputs():
+    def us(is_chain):
+        sketch = Sketch()
+        x = sketch.tensor(10**6, 2, dtype="float")
+        y = sketch.op("exp", x)
+        program = sketch.program(y, sketch.op("neg", y if is_chain else x))
+        ops = tuple(BaselineOp(op.name, 16 * 10**6, 1, 0, i) for i, op in enumerate(program.ops))
+        return times.baseline(BaselineRun(ops[1:], None), program, H100).time.us - 2 * LAUNCH_US
+
+    assert us(is_chain=True) == pytest.approx(0.75 * us(is_chain=False), rel=0.01)
+
+
+def test_in_a_model_atens_add_finds_an_operand_in_l2():
+    by_aten, by_triton = (
+        times.baseline(BaselineRun((op,), None), None, H100).time.us - LAUNCH_US
+        for op in (BaselineOp("add", 3 * 10**7, 1, 0, scheduler=s) for s in (None, "pointwise"))
+    )
+    assert by_aten == pytest.approx(2 / 3 * by_triton, rel=0.01)
 
 
 def test_the_stake_of_spills_is_the_time_that_they_add():
