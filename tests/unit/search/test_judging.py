@@ -105,4 +105,6 @@ def test_a_view_of_an_updated_input_must_stay_one():
     own = Layout((2, 3), "float", (3, 1))
     outputs = (replace(own, shares="input 0"), own, own)
     before = result(kernel(1), kernel(3), kernel(5), program=updating, outputs=outputs)
-    assert "sharing memory with an updated input" in verdict(kernel(1, 3, 5), before=before, outputs=(own,) * 3)
+    assert "sharing memory with an updated input" in verdict(
+        kernel(1, 3, 5), before=before, outputs=(own,) * 3
+    )
