@@ -16,7 +16,8 @@ from fusionlab.virtual_gpu import table
 ELEMENTWISE, NORMS = "memory-bound: elementwise", "memory-bound: ATen's softmax and layer norm"
 NARROW, FLOAT = "repeated 16-bit products", "repeated float products"
 BEST_ATTENTION = "attention: the best kernel"
-TRACED, OTHER_TRACED, ADDS = "traced products", "other traced products", "traced adds"
+TRACED, OTHER_TRACED = "traced products", "other traced products"
+TRACED_ELEMENTWISE = "traced elementwise kernels"
 GENERATED, BY_ATEN = "saved runs: generated kernels", "saved runs: ATen's kernels"
 PRODUCTS, ATTENTION = "saved runs: products", "saved runs: attention"
 NEGLIGIBLE_BYTES = 100_000
@@ -105,9 +106,9 @@ def traced_product(kind, cells, sizes):
     return kind, partial(products.product, products.Product(cells["dtype"], **sizes))
 
 
-def traced_add(cells, sizes):
+def traced_elementwise(cells, sizes):
     op = BaselineOp("add", sizes["bytes"], kernels=1, library_calls=0)
-    return ADDS, lambda speeds: segments.of_baseline([op], None, speeds)[0]
+    return TRACED_ELEMENTWISE, lambda speeds: segments.of_baseline([op], None, speeds)[0]
 
 
 def attention(cells, sizes):
@@ -128,5 +129,5 @@ DESCRIBERS = {
     "attention.csv": attention,
     "products-traced.csv": partial(traced_product, TRACED),
     "products-independent.csv": partial(traced_product, OTHER_TRACED),
-    "adds-independent.csv": traced_add,
+    "elementwise-traced.csv": traced_elementwise,
 }

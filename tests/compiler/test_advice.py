@@ -65,7 +65,7 @@ REMEDIES = {
     "size": "pad the innermost size of `rows` from 513 to a multiple of 4",
     "rows": "pad the rows of `rows`: their stride of 513 is no multiple of 4",
     "declared": "declare `rows` with `contiguity=True`: its innermost stride is 1",
-    "transpose": "this kernel transposes: put a `segment_set` before the permute",
+    "transpose": "put a `segment_set` before the permute, so that this kernel does not transpose",
 }
 
 

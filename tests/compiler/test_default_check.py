@@ -195,7 +195,7 @@ def test_the_first_screen_tells_where_the_check_falls_short(ran):
     first_screen = ran.report.partition("\n## ")[0]
     stand_ins, shorter = ran["large_and_costly_inputs"]["check"], ran["one_long_sum"]["check"]
     assert (stand_ins["on_random_inputs"], stand_ins["error"]) == (True, None)
-    assert "1 was checked on random inputs and without a verdict on overflow" in first_screen
+    assert "1 was checked on random inputs, and not for overflow" in first_screen
     assert (shorter["outcome"], shorter["may_hide_overflow"]) == ("equal", True)
     assert "of them, an overflow at full size is not ruled out" in first_screen
     assert "`cannot_shrink`: values were not checked: it is too large" in first_screen

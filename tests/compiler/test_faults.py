@@ -51,7 +51,7 @@ def test_an_interrupt_keeps_what_finished_and_leaves_no_process(tmp_path, number
     saved = json.loads((tmp_path / "reports" / "cases-h100-interrupted.json").read_text())
     assert [result["case"] for result in saved["results"]] == ["first"]
     assert (saved["partial"], "1 of 3" in saved["notes"][0]) == (True, True)
-    assert names(tmp_path) == ["cases-h100-interrupted.json", "cases-h100-interrupted.md"]
+    assert names(tmp_path) == [f"cases-h100-interrupted.{end}" for end in ("full.md", "json", "md")]
 
 
 def names(folder):
@@ -124,7 +124,7 @@ def test_two_runs_at_once_share_a_cache_and_a_folder(tmp_path, toolchain_python)
     options = {"cwd": tmp_path, "env": os.environ | {"FUSIONLAB_CACHE": str(tmp_path / "cache")}}
     both = [subprocess.Popen([*COMMAND, *arguments], **options) for _ in range(2)]
     assert [command.wait(300) for command in both] == [0, 0]
-    saved, _ = names(tmp_path)
+    _, saved, _ = names(tmp_path)
     assert json.loads((tmp_path / "reports" / saved).read_text())["results"][0]["status"] == "ok"
 
 

@@ -178,7 +178,7 @@ class TestReasons:
         assert "gatherTopK" in [launch["name"] for launch in launches(ran["top_then_sum"])]
 
     def test_a_row_that_does_not_fit(self, ran):
-        assert "it does not fit" in reasons(ran["long_rows"])[0, 1]["text"]
+        assert "buffer of a reduction does not fit" in reasons(ran["long_rows"])[0, 1]["text"]
 
     def test_a_hint_is_named_with_its_line(self, ran):
         (reason,) = reasons(ran["hinted"]).values()

@@ -235,7 +235,7 @@ def test_inputs_that_do_not_match_are_rows(together):
 @pytest.mark.parametrize(
     ("name", "note"),
     [
-        ("child.py", f"starts a child process at line {AFTER_START + 1}, which ran unseen"),
+        ("child.py", f"starts a child process at line {AFTER_START + 1}, which fusionlab cannot"),
         ("saves.py", "saves or loads nvFuser's cache, which was skipped"),
         ("idle.py", "never executes what it defines at line 7"),
     ],

@@ -65,4 +65,4 @@ def test_every_segment_of_the_bert_layer_has_a_time(tmp_path):
 def test_the_host_takes_longer_for_more_kernels_and_the_report_says_whose_time_it_is(ran):
     flat, apart = map(variants(ran, "update").get, ["flat_buffer", "apart"])
     assert min(apart["time"]["host_samples_us"]) > min(flat["time"]["host_samples_us"]) > 0
-    assert re.search("This machine's CPU issues it in .* without the driver's share", ran.report)
+    assert re.search("This machine's CPU launches it in .* without the driver's time", ran.report)

@@ -66,10 +66,12 @@ def _diagnosis(segment: Segment, profile: Profile) -> tuple[str, str]:
             return fault
     if not large or any(tensor.strides is None for tensor in large):
         return "", "check that the innermost dimensions are contiguous, and multiples of 16 bytes"
-    ops = [profile.program.ops[op.index] for op in segment.ops if profile.program and op.index]
+    indices = [op.index for op in segment.ops if op.index is not None]
+    ops = [profile.program.ops[index] for index in indices] if profile.program else []
     if any(map(_moves_last_axis, ops)):
-        remedy = "put a `segment_set` before the permute, so that it stays a view"
-        return "transpose", f"this kernel transposes: {remedy}"
+        return "transpose", (
+            "put a `segment_set` before the permute, so that this kernel does not transpose"
+        )
     alike = [tensor for tensor in large if tensor.shape == large[0].shape]
     if len(set(map(_innermost, alike))) > 1:
         return "order", f"give {savings.names(alike, profile)} the same innermost dimension"

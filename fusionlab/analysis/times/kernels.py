@@ -27,6 +27,8 @@ _L2_SHARE_OF_LATENCY = 0.5
 _BYTES_PER_TRIP = 128  # the most that a thread of ATen's has under way
 # The ranges, as multiples of the estimate
 _USUAL, _FOR_LATENCY, _UNCOUNTED = (0.8, 1.55), (0.6, 1.7), (0.7, 3.0)
+# A launch's time includes the gap between two kernels, which a profiler's duration leaves out.
+_LAUNCH_WITHOUT_GAP = 0.7
 
 
 def transfer_us(size: float, scheduler: str, speeds: Speeds) -> float:
@@ -145,11 +147,13 @@ def _estimate(
     factors: tuple[float, float],
     waiting_us: float = 0.0,
 ) -> Estimate:
-    longest, fixed = greatest(times), speeds.launch_us + waiting_us
-    us, least = fixed + times[longest], fixed + max(with_warm_l2.values())
+    longest = greatest(times)
+    us = speeds.launch_us + waiting_us + times[longest]
+    low = speeds.launch_us * min(factors[0], _LAUNCH_WITHOUT_GAP)
+    low += (waiting_us + max(with_warm_l2.values())) * factors[0]
     parts: dict[Bound, float] = {"launch": speeds.launch_us, "latency": waiting_us}
     parts[longest] = parts.get(longest, 0) + times[longest]
-    return Estimate(us, least * factors[0], us * factors[1], greatest(parts))
+    return Estimate(us, low, us * factors[1], greatest(parts))
 
 
 def _weighted_bytes(segment: Segment) -> float:

@@ -53,6 +53,10 @@ def _bytes(value: Value) -> float:
 
 
 def _share(written: float, size: float, speeds: Speeds) -> float:
-    """Up to half of L2 stays there. More is pushed out by its writer's other traffic."""
-    kept = min(written, size, max(speeds.hardware.l2_bytes - written, 0))
+    """Count what fits in L2 beside the other traffic of its writer, and beside the reader's.
+
+    The writer is taken to have read as much as it wrote.
+    """
+    others = max(written, size - written)
+    kept = min(written, size, max(speeds.hardware.l2_bytes - others, 0))
     return kept / size if size else 0

@@ -24,7 +24,7 @@ def training():
         optimizer.zero_grad()
         return loss
 
-    return step, [cuda(512, 256).bfloat16(), torch.randint(0, 64, (512,), device="cuda")]
+    return step, [cuda(8192, 256).bfloat16(), torch.randint(0, 64, (8192,), device="cuda")]
 
 
 @torch_case()

@@ -113,6 +113,19 @@ def test_what_an_earlier_segment_wrote_comes_from_l2_if_it_fits(megabytes, field
     assert found == pytest.approx(1 - saved, abs=0.01)
 
 
+def test_a_readers_own_traffic_pushes_its_operand_out_of_l2():
+    reads = [tensor("T0", 10**7), tensor("T1", 10**8, role="input")]
+    add = segment(reads=reads, outputs=(tensor("T2", 10**8),))
+    first, later = result(add, replace(add, needs=(0,))).segments
+    assert later.time.us == first.time.us
+
+
+def test_the_range_holds_a_tiny_kernels_duration_in_a_trace():
+    """An add of 23 kB takes 1.44 µs on an H100, in the test traces of AMD-AGI/TraceLens (MIT)."""
+    time = times.baseline(BaselineRun((BaselineOp("add", 23_040, 1, 0),), None), None, H100).time
+    assert time.low_us < 1.44 < time.us
+
+
 def test_eager_finds_in_l2_what_it_wrote_but_not_its_inputs():
     def us(is_chain):
         sketch = Sketch()
