@@ -78,6 +78,10 @@ def test_doctor_finds_no_problem(ran):
 
 def test_a_hand_schedule_in_the_old_spelling_runs(tmp_path):
     ran = run(tmp_path, DATA / "old_schedule.py", *ON)
+    if IS_FROM_2023:  # its `execute` runs both schedules, and returns the automatic one's outputs
+        assert [result["plan"] for result in ran.results] == ["nvfuser"]
+        assert "`--toolchain cu128-torch29` runs yours alone" in ran.page
+        return
     automatic, by_hand = ran.results
     assert (ran.status, automatic["plan"], by_hand["plan"]) == (0, "nvfuser", "manual")
     assert [launch["block"] for launch in launches(by_hand)] == [[1, 1, 1]]

@@ -27,6 +27,11 @@ _COMPILED_BEFORE = (
     "nvFuser keeps the kernel of a definition's first `manual_execute`, whatever steps follow. "
     "Define the fusion again for each schedule"
 )
+_FIRST_TO_RETURN_HAND_OUTPUTS = [0, 2, 1]
+_RUNS_BOTH = (
+    "before 0.2.1, nvFuser runs its automatic schedule too, and returns that one's outputs. "
+    f"`--toolchain {LAST_WITH_OLD_MODULE}` runs yours alone"
+)
 _NOT_REPLAYED = (
     "its steps give another kernel when they follow the last op, where fusionlab runs them"
 )
@@ -154,7 +159,10 @@ class OldScheduling(Scheduling):
         fd = self.definition.fd
         self._stack.enter_context(load_frontend().scheduling(fd))
         log.state.current = self
-        if old_version():
+        version = old_version()
+        if version and list(map(int, version.split("."))) < _FIRST_TO_RETURN_HAND_OUTPUTS:
+            self.why_ignored = _RUNS_BOTH
+        elif version:
             self._call_on_fd("_setup_schedule")
             self._sched = log.name(fd.sched, "fd.sched", self)
         else:
@@ -166,7 +174,7 @@ class OldScheduling(Scheduling):
         return self.lacking("sched") if self.why_ignored else self._sched
 
     def finish(self) -> None:
-        if old_version():
+        if old_version() and self.why_ignored != _RUNS_BOTH:
             self._call_on_fd("_finalize_schedule")
         self._stack.close()
 
