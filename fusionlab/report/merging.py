@@ -120,10 +120,11 @@ def _saved_us(region: Merging) -> float:
     return (before.calls or 1) * (times.known_us(before) - times.known_us(_after(region)))
 
 
-def _gain(merging: ModelMerging) -> str:
+def _gain(merging: ModelMerging, subject: str = "It") -> str:
     model, saved = merging.before, sum(map(_saved_us, _written(merging)))
     time = format_time(saved, model.gpu.time_kind == "estimated")
-    return f"It saves {time}, which is {models.share(saved, model)} {models.of_the_step(model)}."
+    share = f"{models.share(saved, model)} {models.of_the_step(model)}"
+    return f"{subject} saves {time}, which is {share}."
 
 
 def _step_rows(merging: ModelMerging) -> list[list[str]]:
@@ -181,7 +182,8 @@ def _model_facts(merging: ModelMerging, module: str) -> Iterator[str]:
         ):
             yield f"It has no region for `thunderfx`: {why.splitlines()[0].rstrip('.')}."
         else:
-            yield f"It has the regions of `thunderfx` too, checked in the same way. {_gain(fx)}"
+            yield "It has the regions of `thunderfx` too, checked in the same way."
+            yield _gain(fx, "Under `thunderfx` it")
     yield "The step's time after the merge is its time before, less what the regions save."
     if model.gpu.virtual:
         yield _NOT_ON_A_GPU

@@ -112,6 +112,7 @@ def in_step(region: Result) -> str:
     what = places.describe(region.program.ops, region.file)
     part = f"{share(ranking.total_us(region), region.model)} {of_the_step(region.model)}"
     calls = pluralize(region.calls or 1, "call")
+    what = f"L{what[1:]}" if what.startswith("line") else what
     return f"{what}. It has {calls}, and is {part}.".removeprefix(". ")
 
 

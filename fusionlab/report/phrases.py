@@ -138,7 +138,8 @@ def saving(finding: Finding, result: Result) -> str:
     if not finding.stake_us and finding.is_miss:
         return "unknown"
     if not finding.stake_us:
-        return "nothing more" if finding.launches_saved or finding.bytes_saved else "nothing"
+        claimed = {index for each in result.findings if each.stake_us for index in each.segments}
+        return "nothing more" if claimed & set(finding.segments) else "nothing"
     parts = [format_time(max(finding.stake_us, _MIN_SAVING_US), is_estimate=True)]
     if (share := ranking.step_share(finding, result)) is not None:
         parts[0] += f" in each of {result.calls} calls" if (result.calls or 1) > 1 else ""

@@ -292,12 +292,12 @@ class Finding:
     segments: tuple[int, ...]
     summary: str = ""
     lines: tuple[int, ...] = ()
-    relation: Literal["siblings", "independent"] | None = None  # of a horizontal miss
+    relation: Literal["siblings", "independent"] | None = None  # if no segment needs another
     launches_saved: int = 0
     bytes_saved: int = 0
     stake_us: float = 0.0  # always an estimate
     share: float | None = None  # of the variant's time
-    reason: Reason | None = None  # of a horizontal miss
+    reason: Reason | None = None  # why such segments are apart
     title: str = ""  # a few words, for a table
     remedy: str = ""
     fix_with: tuple[str, ...] | None = None  # the options of `fix`, if it has rewrites for this

@@ -48,7 +48,8 @@ def _for_siblings(finding: Finding) -> Finding:
 
 
 def _needs_reason(finding: Finding) -> bool:
-    return finding.is_miss and finding.reason is None
+    """Whether it is about independent kernels, and has no reason yet."""
+    return finding.relation is not None and finding.reason is None
 
 
 def as_program(result: Result, group: tuple[int, ...]) -> Program | None:

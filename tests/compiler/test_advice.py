@@ -47,6 +47,47 @@ def transpose(fd, mended):
     fd.add_output(fd.ops.matmul(turned, other))
     return [x, w]
 
+@case(mended=[False, True])
+def two_faults(fd, mended):
+    x, start = cuda(ROWS, 516 if mended else 513), 4 if mended else 1
+    rows = fd.from_pytorch(x)
+    fd.add_output(fd.ops.neg(fd.ops.slice(rows, [0, start], [ROWS, start + 512])))
+    return [x]
+
+@case
+def gathered(fd):
+    x, index = cuda(4096, 2048), torch.randint(0, 2048, (4096, 1024), device="cuda")
+    picked = fd.ops.take_along_axis(fd.from_pytorch(x), fd.from_pytorch(index), 1)
+    fd.add_output(fd.ops.neg(picked))
+    return [x, index]
+
+@case(mended=[False, True])
+def cut(fd, mended):
+    x = cuda(256, 1024)
+    rows = fd.ops.exp(fd.from_pytorch(x))
+    fd.add_output(fd.ops.neg(rows if mended else fd.ops.segment_set(rows)))
+    return [x]
+
+@case(mended=[False, True])
+def sort(fd, mended):
+    x = cuda(2048, 256)
+    fd.add_output(fd.ops.add(fd.ops.argsort(fd.from_pytorch(x, static_sizes=mended), 1), 1))
+    return [x]
+
+@case
+def lone_scan(fd):
+    x = cuda(2048, 256)
+    fd.add_output(fd.ops.cumsum(fd.from_pytorch(x), 1))
+    return [x]
+
+@case
+def rows_and_columns(fd):
+    x = cuda(4096, 2048)
+    rows = fd.from_pytorch(x)
+    fd.add_output(fd.ops.sum(rows, [0]))
+    fd.add_output(fd.ops.max(rows, [1]))
+    return [x]
+
 @case
 def scheduler(fd):
     x = cuda(1 << 22, 8)
@@ -65,6 +106,7 @@ REMEDIES = {
     "size": "pad the innermost size of `rows` from 513 to a multiple of 4",
     "rows": "pad the rows of `rows`: their stride of 513 is no multiple of 4",
     "declared": "declare `rows` with `contiguity=True`: its innermost stride is 1",
+    "two_faults": "start the `slice` at a multiple of 16 bytes, not at element 1; and pad the",
     "transpose": "put a `segment_set` before the permute, so that this kernel does not transpose",
 }
 
@@ -90,3 +132,32 @@ def test_a_contiguous_and_aligned_tensor_is_not_blamed(ran):
 def test_a_float_scale_does_not_hide_a_wide_output(ran):
     (finding,) = found(ran["with_scale"], "wide-output")
     assert finding["remedy"] == "cast it to bfloat16"
+
+
+def test_a_gather_is_not_told_to_use_vectors(ran):
+    (finding,) = found(ran["gathered"], "not-vectorized")
+    assert finding["remedy"].startswith("nothing, as each index of `take_along_axis`")
+
+
+def test_removing_a_cut_saves_no_more_than_its_finding_says(ran):
+    before, after = (each for each in ran.results if each["case"] == "cut")
+    (finding,) = found(before, "large-intermediate")
+    assert finding["stake_us"] >= before["time"]["us"] - after["time"]["us"] > 2
+
+
+def test_static_sizes_take_a_sort_from_aten(ran):
+    before, after = (each for each in ran.results if each["case"] == "sort")
+    (finding,) = found(before, "aten-fallback")
+    assert finding["remedy"].startswith("declare static sizes")
+    assert (after["status"], after["findings"]) == ("ok", [])
+
+
+def test_a_lone_op_of_atens_has_nothing_to_fuse_with(ran):
+    assert (ran["lone_scan"]["status"], ran["lone_scan"]["findings"]) == ("ok", [])
+
+
+def test_independent_kernels_that_are_no_miss_have_their_reasons(ran):
+    (finding,) = found(ran["rows_and_columns"], "repeated-read")
+    assert finding["reason"]["text"] == "their reductions are over different axes"
+    assert f"nvFuser refused to merge them: {finding['reason']['text']}" in ran.report
+    assert "**Why there is no miss.** Segments 0 and 1 stay apart: segment" in ran.report

@@ -119,7 +119,8 @@ def copied(fd):
 def embedded(fd):
     (table,) = start(fd, (30000, 768))
     fd.given.append(torch.randint(30000, (8, 128), device="cuda"))
-    return finish(fd, fd.ops.embedding_fwd(fd.from_pytorch(fd.given[1]), table))  # aten
+    rows = fd.ops.embedding_fwd(fd.from_pytorch(fd.given[1]), table)  # aten
+    return finish(fd, fd.ops.neg(rows))
 
 @case
 def filled(fd):
@@ -219,7 +220,7 @@ class TestKinds:
             ("copied", []),  # its output's layout needs the copy
             ("heads", ["view-copy"]),
             ("biased", []),  # ATen may copy the bias, which is no view
-            ("embedded", ["aten-fallback"]),
+            ("embedded", ["large-intermediate", "aten-fallback"]),
             ("plain", []),
             ("two_reductions", []),  # its intermediate is small
             ("hinted_output", []),  # an output has to be written anyway
@@ -244,7 +245,7 @@ class TestKinds:
         assert ran["crowded"]["segments"][spill["segments"][0]]["launches"][-1]["spill_bytes"] > 0
 
     def test_each_has_its_lines_and_cost(self, ran):
-        assert ran["embedded"]["findings"][0]["lines"] == [line_of(BODY, "# aten")]
+        assert found(ran["embedded"], "aten-fallback")[0]["lines"] == [line_of(BODY, "# aten")]
         assert ran["hinted"]["findings"][0]["bytes_saved"] == 2 * 2048 * 2048 * 4
         assert ran["long_rows"]["findings"][0]["bytes_saved"] == 64 * 4 << 22
         assert 0.3 < ran["long_rows"]["findings"][0]["share"] < 0.4

@@ -26,12 +26,12 @@ ABOUT_TIME = [kind.name for kind in _TABLE if kind.is_about_time]  # what search
 def find(
     profile: Profile, refused: Mapping[tuple[int, ...], Reason | None] | None = None
 ) -> tuple[Finding, ...]:
-    """Return an overflow, then the others by their savings. `refused` has the reasons of misses."""
+    """Return an overflow, then the others by their savings. `refused` has nvFuser's reasons."""
     # The findings about time are advice on a definition under nvFuser's own schedules.
     kinds = [kind for kind in _TABLE if profile.plan == NVFUSER or not kind.is_about_time]
     claims = [claim for kind in kinds for claim in kind.find(profile, kind)]
     findings = [
-        replace(each, reason=refused.get(each.segments)) if refused and each.is_miss else each
+        replace(each, reason=refused.get(each.segments)) if refused and each.relation else each
         for each in savings.without_overlap(claims, profile)
     ]
     shared = [_with_share(each, profile) for each in findings]

@@ -5,7 +5,6 @@ from math import prod
 
 from fusionlab.analysis.findings import savings
 from fusionlab.analysis.findings.savings import Claim, FindingKind
-from fusionlab.analysis.times.architectures import speeds_of
 from fusionlab.analysis.times.segments import is_library, operand_copy_bytes
 from fusionlab.formatting import format_bytes, pluralize
 from fusionlab.ir import ops
@@ -114,16 +113,12 @@ def _copied_operands(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
         tuple(copies),
         f"ATen copies {pluralize(count, 'operand')} of matrix products into "
         "a layout that cuBLAS takes",
-        launches_saved=count,
         title=f"ATen copies {pluralize(count, 'operand')} of products",
         remedy="give the products contiguous operands" + (_USE_ATTENTION if is_attention else ""),
         cause="operands",
     )
-    claim = savings.for_bytes(finding, {i: 2 * sum(sizes) for i, sizes in copies.items()}, profile)
-    launch_us = speeds_of(profile.gpu).launch_us
-    yield Claim(
-        claim.finding, {i: us + len(copies[i]) * launch_us for i, us in claim.savings.items()}
-    )
+    moved = {index: 2 * sum(sizes) for index, sizes in copies.items()}
+    yield savings.for_bytes(finding, moved, profile, {i: len(sizes) for i, sizes in copies.items()})
 
 
 def needs_copy(program: Program, value: int) -> bool:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from fusionlab.analysis.findings import savings
 from fusionlab.analysis.findings.copies import is_update_copy, only_copies
 from fusionlab.analysis.findings.savings import Claim, FindingKind
 from fusionlab.analysis.times.architectures import Speeds
+from fusionlab.analysis.times.kernels import transfer_us
 from fusionlab.formatting import join_with_and, pluralize
 from fusionlab.ir.ops import VIEWS
 from fusionlab.results.result import Finding, Profile, Segment
@@ -29,7 +31,18 @@ def aten_fallbacks(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
         title = f"{join_with_and(names)} in ATen, fused with nothing"
         remedy = "write it with other ops, or ask nvFuser's maintainers to generate it"
         finding = Finding(kind.name, tuple(found), summary, title=title, remedy=remedy)
-        yield savings.for_kernels(finding, profile)
+        is_alone = len(fusible) == 1  # nvFuser leaves a lone op to ATen, whatever its sizes
+        if allowances := [] if is_alone else savings.static_sizes_if_of_use(found, profile):
+            remedy = "declare static sizes, with which nvFuser may generate it"
+            finding = replace(finding, remedy=remedy, fix_with=kind.fix_options(*allowances))
+        claim = savings.for_kernels(finding, profile, partial(_if_fused_us, is_alone))
+        yield replace(claim, is_actionable=not is_alone)
+
+
+def _if_fused_us(is_alone: bool, segment: Segment, speeds: Speeds) -> float:
+    """Return the time of the fusion's own inputs and outputs, and the launch of a lone kernel."""
+    kept = sum(t.bytes for t in (*segment.inputs, *segment.outputs) if t.role != "intermediate")
+    return transfer_us(kept, "pointwise", speeds) + (speeds.launch_us if is_alone else 0)
 
 
 def register_spills(profile: Profile, kind: FindingKind) -> Iterator[Claim]:

@@ -59,14 +59,26 @@ def fusible_segments(profile: Profile) -> dict[int, Segment]:
     }
 
 
-def for_bytes(finding: Finding, saved: Mapping[int, int], profile: Profile) -> Claim:
-    """Claim the time in which each segment moves these bytes."""
-    speeds = speeds_of(profile.gpu)
+def for_bytes(
+    finding: Finding,
+    saved: Mapping[int, int],
+    profile: Profile,
+    launches: Mapping[int, int] | None = None,
+) -> Claim:
+    """Claim the time in which each segment moves these bytes, and makes these launches."""
+    speeds, launches = speeds_of(profile.gpu), launches or {}
     savings = {
-        i: transfer_us(size, profile.segments[i].scheduler, speeds) for i, size in saved.items()
+        index: transfer_us(size, profile.segments[index].scheduler, speeds)
+        + launches.get(index, 0) * speeds.launch_us
+        for index, size in saved.items()
     }
-    lines = finding.lines or profile.lines(finding.segments)
-    return Claim(replace(finding, lines=lines, bytes_saved=sum(saved.values())), savings)
+    finding = replace(
+        finding,
+        lines=finding.lines or profile.lines(finding.segments),
+        launches_saved=sum(launches.values()),
+        bytes_saved=sum(saved.values()),
+    )
+    return Claim(finding, savings)
 
 
 def for_kernels(

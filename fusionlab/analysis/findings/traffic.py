@@ -3,17 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from math import prod
 
+from fusionlab.analysis.dependencies import Reachability
 from fusionlab.analysis.findings import copies, misses, savings
 from fusionlab.analysis.findings.savings import Claim, FindingKind
 from fusionlab.formatting import format_bytes, format_ranges, join_with_and
-from fusionlab.ir import dtypes
+from fusionlab.ir import dtypes, narrowing
 from fusionlab.results.repair import NARROWING
 from fusionlab.results.result import Finding, Profile, Tensor, bytes_read_again
 
 _WORTH_NARROWING = 0.05  # of a fusion's bytes
-_LARGE_INPUT_SHARE = 0.1  # of the largest one's elements; a scale, a bias or a statistic is less
 _SAVED = "nothing in the model: Thunder chooses what it saves"
 
 
@@ -39,9 +38,8 @@ def large_intermediates(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
         saved = Counter({segments[0]: sum(tensor.bytes for tensor in tensors)})
         for tensor in tensors:
             saved.update(_read_once_merged(readers[tensor.base], groups))
-        yield savings.for_bytes(
-            _large_intermediate(segments, tensors, profile, kind), saved, profile
-        )
+        finding = _large_intermediate(segments, tensors, profile, kind)
+        yield savings.for_bytes(finding, saved, profile, launches={segments[0]: 1})
 
 
 def _large_intermediate(
@@ -79,6 +77,7 @@ def repeated_reads(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
     """Find inputs that several kernels read, beyond what merging a horizontal miss would save."""
     inputs = {t.name: t for s in profile.segments for t in s.inputs if t.role == "input"}
     groups = misses.groups(profile.segments)
+    paths = Reachability([segment.needs for segment in profile.segments])
     for base, reads in _readers(profile).items():
         left = _read_once_merged(reads, groups)
         once = sum(each.bytes for each in reads.values()) - bytes_read_again(reads.values())
@@ -92,25 +91,29 @@ def repeated_reads(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
             title = f"{name} is read by {len(reads)} kernels"
             remedy = "nothing, while the cut stays: see its reason"
             finding = Finding(kind.name, tuple(reads), summary, title=title, remedy=remedy)
+            if all(paths.is_independent(index, reads.keys() - {index}) for index in reads):
+                remedy = "nothing, while nvFuser keeps these kernels apart"
+                finding = replace(finding, relation="siblings", remedy=remedy)
             claim = savings.for_bytes(finding, _taken_from_the_last(left, repeated), profile)
             yield replace(claim, is_actionable=False)
 
 
 def wide_outputs(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
-    """Find outputs whose floating dtype is wider than that of every large input."""
-    inputs = [t for s in profile.segments for t in s.inputs if t.role == "input"]
-    sizes = [(prod(t.shape or ()), t.dtype or "") for t in inputs if t.dtype in dtypes.FLOATING]
-    large = {dtype for size, dtype in sizes if size >= _LARGE_INPUT_SHARE * max(sizes)[0]}
-    widest = max(sorted(large), key=dtypes.bits, default="double")
-    returned = {t.base: t for s in profile.segments for t in s.outputs if t.is_output}
-    saved = {o.value for o in profile.program.outputs if o.is_saved} if profile.program else ()
-    wide: dict[bool, list[tuple[int, Tensor]]] = defaultdict(list)
+    """Find large outputs whose floating dtype is wider than that of their large inputs."""
+    if not (program := profile.program):
+        return
+    narrow = {v: dtype for dtype, values in narrowing.wide_outputs(program).items() for v in values}
+    returned = {
+        t.base: t for s in profile.segments for t in s.outputs if t.is_output and t.value in narrow
+    }
+    saved = {output.value for output in program.outputs if output.is_saved}
+    wide: dict[tuple[str, bool], list[tuple[int, Tensor]]] = defaultdict(list)
     for index, segment in enumerate(profile.segments):
         for tensor in segment.outputs:
-            if tensor.base in returned and tensor.bytes and dtypes.is_wider(tensor.dtype, widest):
-                output = returned[tensor.base]
-                wide[output.value in saved].append((index, replace(tensor, label=output.label)))
-    for is_saved, written in wide.items():
+            if (output := returned.get(tensor.base)) and output.value is not None and tensor.bytes:
+                key = narrow[output.value], output.value in saved
+                wide[key].append((index, replace(tensor, label=output.label)))
+    for (widest, is_saved), written in wide.items():
         extra: Counter[int] = Counter()
         for index, tensor in written:
             extra[index] += _extra_bytes(tensor, widest)
@@ -139,7 +142,7 @@ def _wide_output(
         summary,
         savings.lines_that_make(tensors, profile),
         title=f"{what} in {tensors[0].dtype}, from {widest} inputs",
-        remedy=f"cast {them} to {widest}",
+        remedy=f"cast {them} to {widest}" + (", if the values fit" if widest == "half" else ""),
         fix_with=kind.fix_options(NARROWING),
     )
 

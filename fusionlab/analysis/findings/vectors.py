@@ -1,7 +1,8 @@
 """The finding of kernels that move their data one element at a time, and why they do."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from fusionlab.analysis.findings import savings
 from fusionlab.analysis.findings.savings import Claim, FindingKind
@@ -9,13 +10,19 @@ from fusionlab.analysis.times.architectures import Speeds
 from fusionlab.analysis.times.kernels import vectorized_us
 from fusionlab.formatting import format_bytes, join_with_and
 from fusionlab.ir import dtypes
+from fusionlab.ir.ops import GATHERS, SCANS
 from fusionlab.ir.program import Op, TensorInput
 from fusionlab.results.result import Finding, Profile, Segment, Tensor
 
 _NOTABLE_SHARE = 0.1  # of the bytes; a bias or a row's statistic is less
 _VECTOR_BYTES = 16
 # These read or write at other places than the tensors' layouts show.
-_SHIFTING_OPS = ("slice", "pad", "cat", "gather", "take_along_axis", "index_select", "scatter")
+_SHIFTING_OPS = ("slice", "pad", "cat", "index_select")
+_SCATTERING_OPS = (*sorted(GATHERS), "scatter")
+_BOUND_BY_INSTRUCTIONS = {"argsort", "topk", *SCANS}  # vectors do not shorten their passes
+_TUNABLE = ("pointwise", "reduction", "persistent")  # how the names of those schedulers end
+_NO_REMEDY = {"scattered", "untunable"}
+_MAX_FAULTS = 3
 
 
 def unvectorized(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
@@ -40,7 +47,8 @@ def unvectorized(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
             remedy=found[0][1],
             cause=cause,
         )
-        yield savings.for_kernels(finding, profile, _vectorized_us)
+        claim = savings.for_kernels(finding, profile, _vectorized_us)
+        yield replace(claim, is_actionable=cause not in _NO_REMEDY)
 
 
 def widest_vector(segment: Segment) -> int:
@@ -61,13 +69,18 @@ def _diagnosis(segment: Segment, profile: Profile) -> tuple[str, str]:
     """Return the cause and its remedy. One tensor's layout can cost a kernel all its vectors."""
     large = scalar_tensors(segment)
     small = [t for t in segment.inputs if t.vector_width == 1 and t.bytes and t not in large]
-    for tensor in (*large, *small):
-        if fault := _layout_fault(tensor, profile, is_large=tensor in large):
-            return fault
-    if not large or any(tensor.strides is None for tensor in large):
-        return "", "check that the innermost dimensions are contiguous, and multiples of 16 bytes"
     indices = [op.index for op in segment.ops if op.index is not None]
     ops = [profile.program.ops[index] for index in indices] if profile.program else []
+    # A new tensor's sizes follow from the inputs', so an input's faults are the ones to mend.
+    for tensors in ([t for t in (*large, *small) if t in segment.inputs], large):
+        faults = [each for t in tensors for each in _layout_faults(t, profile, t in large)]
+        if faults := [*_odd_slices(ops), *faults]:
+            remedies = list(dict.fromkeys(remedy for _, remedy in faults))
+            return faults[0][0], "; and ".join(remedies[:_MAX_FAULTS])
+    if not large or any(tensor.strides is None for tensor in large):
+        return "", "check that the innermost dimensions are contiguous, and multiples of 16 bytes"
+    if scattering := _named(_SCATTERING_OPS, ops):
+        return "scattered", f"nothing, as each index of {scattering} picks a single element"
     if any(map(_moves_last_axis, ops)):
         return "transpose", (
             "put a `segment_set` before the permute, so that this kernel does not transpose"
@@ -75,42 +88,55 @@ def _diagnosis(segment: Segment, profile: Profile) -> tuple[str, str]:
     alike = [tensor for tensor in large if tensor.shape == large[0].shape]
     if len(set(map(_innermost, alike))) > 1:
         return "order", f"give {savings.names(alike, profile)} the same innermost dimension"
-    if shifting := [f"`{name}`" for name in _SHIFTING_OPS if any(op.name == name for op in ops)]:
+    if shifting := _named(_SHIFTING_OPS, ops):
         return "shift", (
-            f"the tensors' layouts allow vectors: check that {join_with_and(shifting)} "
+            f"the tensors' layouts allow vectors: check that {shifting} "
             "can work on whole runs of 16 bytes"
         )
-    return "scheduler", (
-        f"the layout is not at fault, as the `{segment.scheduler}` scheduler chose no vectors: "
-        "try its parameters with `--set`, and report it"
-    )
+    why = f"the layout is not at fault, as the `{segment.scheduler}` scheduler chose no vectors"
+    if segment.scheduler.endswith(_TUNABLE):
+        return "scheduler", f"{why}: try its parameters with `--set`, and report it"
+    return "untunable", f"{why}: report it"
 
 
-def _layout_fault(tensor: Tensor, profile: Profile, is_large: bool) -> tuple[str, str] | None:
-    """Return what keeps a tensor from even two elements at a time, with the remedy."""
+def _named(names: Sequence[str], ops: Sequence[Op]) -> str:
+    """List those of the names that some op has."""
+    found = [f"`{name}`" for name in names if any(op.name == name for op in ops)]
+    return join_with_and(found) if found else ""
+
+
+def _odd_slices(ops: Sequence[Op]) -> Iterator[tuple[str, str]]:
+    for op in ops:
+        start = op.arguments["start_indices"][-1] if op.name == "slice" else 0
+        if isinstance(start, int) and start > 0 and start % 2:
+            yield "slice", f"start the `slice` at a multiple of 16 bytes, not at element {start}"
+
+
+def _layout_faults(tensor: Tensor, profile: Profile, is_large: bool) -> Iterator[tuple[str, str]]:
+    """Yield each cause that keeps a tensor from even two elements at a time, with its remedy."""
     dims = zip(tensor.strides or (), tensor.shape or (), strict=False)
     axes = sorted((stride, size) for stride, size in dims if size > 1 and stride)
     if not axes:
-        return None
+        return
     (stride, size), name = axes[0], savings.names([tensor], profile)
     elements = _VECTOR_BYTES * 8 // dtypes.bits(tensor.dtype)
     declared, given = _as_input(tensor, profile)
     if given and given.offset % 2:
-        return "offset", f"align {name} to 16 bytes: it starts at element {given.offset}"
+        yield "offset", f"align {name} to 16 bytes: it starts at element {given.offset}"
     if not is_large:  # it may be broadcast along the vectors
-        return None
+        return
     if stride != 1:
-        return "stride", f"make {name} contiguous: its innermost stride is {stride}"
-    if declared and not _is_declared_contiguous(declared):
-        return "declared", f"declare {name} with `contiguity=True`: its innermost stride is 1"
+        yield "stride", f"make {name} contiguous: its innermost stride is {stride}"
+    elif declared and not _is_declared_contiguous(declared):
+        yield "declared", f"declare {name} with `contiguity=True`: its innermost stride is 1"
     if size % 2:
-        return "size", f"pad the innermost size of {name} from {size} to a multiple of {elements}"
-    if odd := [outer for outer, _ in axes[1:] if outer % 2]:
-        return (
+        yield "size", f"pad the innermost size of {name} from {size} to a multiple of {elements}"
+    # Padding a contiguous tensor's size pads its rows too.
+    if stride == 1 and (odd := [outer for outer, _ in axes[1:] if outer % 2 and outer % size]):
+        yield (
             "rows",
             f"pad the rows of {name}: their stride of {odd[0]} is no multiple of {elements}",
         )
-    return None
 
 
 def _as_input(tensor: Tensor, profile: Profile) -> tuple[Op | None, TensorInput | None]:
@@ -142,6 +168,8 @@ def _moves_last_axis(op: Op) -> bool:
 
 
 def _vectorized_us(segment: Segment, speeds: Speeds) -> float:
+    if any(op.op in _BOUND_BY_INSTRUCTIONS for op in segment.ops):
+        return savings.estimated_us(segment, speeds)
     return sum(
         vectorized_us(segment, launch, speeds) if launch.origin == "generated" else speeds.launch_us
         for launch in segment.launches

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from fusionlab.analysis import ranking
+from fusionlab.analysis import merges, ranking
 from fusionlab.formatting import (
     format_bytes,
     format_ranges,
@@ -15,7 +15,7 @@ from fusionlab.formatting import (
 from fusionlab.report import baselines, markup, models, phrases
 from fusionlab.report.pages import ListLimit
 from fusionlab.report.sections import segments
-from fusionlab.results.result import OVERFLOW, Cut, Finding, Reason, Result, Segment
+from fusionlab.results.result import NVFUSER, OVERFLOW, Cut, Finding, Reason, Result, Segment
 
 _MAX_UNFOLDED_CUTS = 8
 _COMMANDS = {
@@ -43,6 +43,15 @@ def findings(result: Result, limit: ListLimit) -> Iterator[str]:
         paragraphs = (text for each in minor for text in _finding(each, result, limit))
         yield markup.folded(pluralize(len(minor), "minor finding"), "\n\n".join(paragraphs))
     yield from more
+
+
+def no_miss(result: Result, limit: ListLimit) -> Iterator[str]:
+    """Say why a variant has no miss, if it has kernels that do not depend on each other."""
+    has_limits = result.gpu.hardware and result.gpu.hardware.limits  # older results lack them
+    if result.plan == NVFUSER and has_limits and not result.has_miss:
+        shown, more = limit(merges.choose(result).declined, "such groups")
+        if shown:
+            yield " ".join(["**Why there is no miss.**", *map(markup.prose, shown), *more])
 
 
 def commands(result: Result) -> Iterator[str]:
@@ -141,7 +150,8 @@ def _finding(finding: Finding, result: Result, limit: ListLimit) -> Iterator[str
     where = [named] if finding.segments and named not in finding.summary else []
     if finding.lines and not is_miss:
         where.append(models.where(finding, result) or format_ranges("line", finding.lines))
-    text = f"{finding.summary}. It could save {phrases.saving(finding, result)}"
+    at_most = "at most " if finding.stake_us else ""
+    text = f"{finding.summary}. It could save {at_most}{phrases.saving(finding, result)}"
     if finding.kind == OVERFLOW:
         text = finding.summary
     elif is_miss:
@@ -166,6 +176,8 @@ def _finding(finding: Finding, result: Result, limit: ListLimit) -> Iterator[str
             f"- {segments.name(g)}: {_ops_and_lines(result.segments[g[0]], result)}" for g in groups
         )
         yield from more
+    elif finding.reason:
+        yield _reason(finding.reason, finding.segments, result)
 
 
 def _ops_and_lines(segment: Segment, result: Result) -> str:

@@ -55,6 +55,7 @@ def _answer(result: Result, label: str, limit: ListLimit) -> Iterator[str]:
     yield from reasons.findings(result, limit)
     yield from models.section(result, limit)
     if result.segments:
+        yield from reasons.no_miss(result, limit)
         yield from reasons.cuts(result, limit)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import prod
 
 from fusionlab.formatting import format_ranges, pluralize
-from fusionlab.ir import dtypes
+from fusionlab.ir import dtypes, narrowing
 from fusionlab.ir.ops import NEED_SIZES, VIEWS
 from fusionlab.ir.places import format_lines
 from fusionlab.ir.program import DType, Program, Ref
@@ -108,12 +108,13 @@ def static_sizes(program: Program, segments: Sequence[Segment]) -> Iterator[Cand
 
 
 def narrow_outputs(program: Program, segments: Sequence[Segment]) -> Iterator[Candidate]:
-    """Cast each wide output to the inputs' dtype, before the views that end in it."""
-    dtype, producers = program.narrow_dtype, program.producers()
-    wide = _wide(program, program.returned)
-    if not (dtype and wide):
-        return
-    builder = Builder(program)
+    """Cast each large, wide output to its inputs' dtype, before the views that end in it."""
+    for dtype, wide in narrowing.wide_outputs(program).items():
+        yield _with_outputs_in(dtype, wide, program)
+
+
+def _with_outputs_in(dtype: str, wide: Sequence[int], program: Program) -> Candidate:
+    builder, producers = Builder(program), program.producers()
     for op in program.ops:
         builder.keep(op)
 
@@ -130,23 +131,19 @@ def narrow_outputs(program: Program, segments: Sequence[Segment]) -> Iterator[Ca
         for each in program.outputs
     ]
     title = f"cast {format_ranges('output', map(program.returned.index, wide))} to {dtype}"
-    yield replace(candidate(title, builder, wide, outputs), narrows_to=dtype)
+    return replace(candidate(title, builder, wide, outputs), narrows_to=dtype)
 
 
 def narrow_intermediates(program: Program, segments: Sequence[Segment]) -> Iterator[Candidate]:
     """Store each wide tensor that the first segment hands on in the inputs' dtype, and then all."""
     dtype = program.narrow_dtype
-    wide = _wide(program, crossing_values(segments))
+    crossing = crossing_values(segments)
+    wide = [value for value in crossing if dtypes.is_wider(program.values[value].dtype, dtype)]
     if dtype:
         for values in dict.fromkeys([*((value,) for value in wide), tuple(wide)] if wide else []):
             title = f"store {name_values(program, values)} in {dtype}"
             built = candidate(title, _stored_narrow(program, values, dtype), values)
             yield replace(built, narrows_to=dtype)
-
-
-def _wide(program: Program, values: Sequence[int]) -> list[int]:
-    narrow = program.narrow_dtype
-    return [value for value in values if dtypes.is_wider(program.values[value].dtype, narrow)]
 
 
 def _stored_narrow(program: Program, values: Collection[int], dtype: str) -> Builder:

@@ -1,5 +1,7 @@
 """Findings other than horizontal misses, and their order."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from support.programs import Sketch
 from support.results import result, segment, tensor
 
 from fusionlab.analysis.ranking import is_minor
+from fusionlab.ir.narrowing import wide_outputs
 from fusionlab.results.result import Launch, SegmentOp
 
 
@@ -62,9 +65,29 @@ def test_the_copy_of_an_update_is_no_view_copy(role, expected):
 
 
 def test_a_wide_output_puts_its_extra_bytes_at_stake():
-    read, written = tensor("T0", dtype="half", role="input"), tensor("T1", 2_000_000, role="output")
-    (finding,) = result(segment(reads=[read], outputs=(written,))).findings
+    sketch = Sketch()
+    wide = sketch.cast(sketch.tensor(500_000, dtype="half"), "float")
+    read = tensor("T0", dtype="half", role="input")
+    written = tensor("T1", 2_000_000, role="output", value=wide.id)
+    kernel = segment(reads=[read], outputs=(written,))
+    (finding,) = result(kernel, program=sketch.program(wide)).findings
     assert (finding.kind, finding.bytes_saved) == ("wide-output", 1_000_000)
+
+
+def test_only_a_large_output_of_narrow_inputs_is_wide():
+    sketch = Sketch()
+    wide = sketch.cast(sketch.tensor(1000, 1000, dtype="half"), "float")
+    statistic = sketch.op("sum", wide, to=(1000,))
+    of_floats = sketch.op("broadcast_in_dim", sketch.tensor(1000), to=(1000, 1000))
+    assert wide_outputs(sketch.program(wide, statistic, of_floats)) == {"half": [wide.id]}
+
+
+def test_an_expanded_float_is_no_large_input():
+    sketch = Sketch()
+    product = sketch.op("mul", sketch.tensor(100, 100), sketch.tensor(100, 100, dtype="half"))
+    assert wide_outputs(sketch.program(product)) == {}
+    sketch.inputs[0] = replace(sketch.inputs[0], strides=(0, 0))
+    assert wide_outputs(sketch.program(product)) == {"half": [product.id]}
 
 
 @pytest.mark.parametrize(("size", "expected"), [(8_000_000, [": T1"]), (4096, [])])

@@ -1,4 +1,4 @@
-"""What all parts of one script's run share, and its notes on what stopped or could not be watched."""
+"""What all parts of one script's run share, and its notes on what stopped or was not watched."""
 
 import multiprocessing.process
 import re
