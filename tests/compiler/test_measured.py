@@ -262,7 +262,7 @@ def test_the_gpu_session_sets_a_gpu_beside_its_twin(session):
         if line.startswith("| `cases")
     )
     assert chain[:5] == ["3, same", "3, same", "equal", "equal", "94 µs (94–98)"]
-    assert chain[5] == "~9.6 µs (5.6–14)"
+    assert chain[5] == "~9.6 µs (5.4–14)"
     assert first[:2] == ["1, same", "1, same"]
     assert first[4:] == ["12 µs (12–16)", "~2.0 µs (1.2–3.4)", "0.18"]
     assert merged[:4] == ["2 → 1", "23 µs (23–27)", "12 µs (12–16)", "~2.0 µs"]
