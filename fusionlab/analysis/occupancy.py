@@ -6,7 +6,7 @@ from fusionlab.results.hardware import WARP_SIZE, Hardware, Limits
 from fusionlab.results.result import Launch
 
 REGISTER_STEP = 8  # a thread gets its registers in such steps
-_MAX_REGISTERS = 255
+MAX_REGISTERS = 255
 _PARTITIONS, _REGISTERS_PER_PARTITION = 4, 16384  # of an SM. A warp lives in one
 _SHARED_STEP = 128
 
@@ -54,4 +54,4 @@ def most_registers(threads: int) -> int:
     """Return the most registers that each thread of one block can have."""
     warps = divided_up(threads, WARP_SIZE * _PARTITIONS)
     each = _REGISTERS_PER_PARTITION // warps // WARP_SIZE
-    return min(each // REGISTER_STEP * REGISTER_STEP, _MAX_REGISTERS)
+    return min(each // REGISTER_STEP * REGISTER_STEP, MAX_REGISTERS)

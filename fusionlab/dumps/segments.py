@@ -137,8 +137,8 @@ def _segment_dumps(text: str) -> list[_SegmentDump]:
 
 def _as_one_kernel(defined: Fusion, kernel: Kernel) -> _SegmentDump:
     """Return the segment of a fusion that was compiled as it stood. No scheduler means by hand."""
-    scheduler = MANUAL if kernel.scheduler in (None, "none") else kernel.scheduler
-    return _SegmentDump(defined, scheduler or MANUAL, kernel)
+    scheduler = kernel.scheduler or "none"
+    return _SegmentDump(defined, MANUAL if scheduler == "none" else scheduler, kernel)
 
 
 def _joined(whole: Fusion, dumps: list[_SegmentDump]) -> Fusion:

@@ -19,9 +19,9 @@ def wide_outputs(program: Program) -> dict[str, list[int]]:
         if dtypes.is_wider(program.values[value].dtype, widest):
             wide[value] = widest
     elements = {value: prod(program.values[value].shape or ()) for value in wide}
-    by_dtype = defaultdict(list)
+    least, by_dtype = _LARGE_SHARE * max(elements.values(), default=0), defaultdict(list)
     for value, dtype in wide.items():
-        if elements[value] >= _LARGE_SHARE * max(elements.values()):
+        if elements[value] >= least:
             by_dtype[dtype].append(value)
     return by_dtype
 

@@ -36,8 +36,9 @@ def render(run: Run, name: str) -> dict[str, str]:
     """
     run = replace(run, results=ranking.in_report_order(run.results))
     found, full_file = find_sweeps(run.results), f"{name}.full.md"
-    full = pages.join(_sections(run, found, ListLimit(), ""))
-    if pages.join_to_fit(_sections(run, found, ListLimit(_MAX_ROWS), ""), _MAX_LINES) == full:
+    everything = _sections(run, found, ListLimit(), "")
+    full = pages.join(everything)
+    if pages.join_to_fit(everything, _MAX_LINES) == full:
         return {f"{name}.md": pages.with_checksum(full)}
     notice = f"The full report, with every variant and kernel, is {markup.code(full_file)}."
     page = pages.join_to_fit(_sections(run, found, ListLimit(_MAX_ROWS), notice), _MAX_LINES)

@@ -13,6 +13,7 @@ from fusionlab.analysis.metrics import (
     REGISTERS,
     SPILLS,
 )
+from fusionlab.analysis.occupancy import MAX_REGISTERS
 from fusionlab.analysis.times import known_us
 from fusionlab.formatting import join_with_and
 from fusionlab.report import markup
@@ -92,7 +93,7 @@ def sentences(comparison: Comparison) -> Iterator[str]:
     ):
         yield (
             "The limit on registers does not follow other parameters. To see whether the spills "
-            "come from that limit, add `--set maxrregcount=255`."
+            f"come from that limit, add `--set maxrregcount={MAX_REGISTERS}`."
         )
 
 

@@ -7,13 +7,12 @@ from functools import partial
 from fusionlab.analysis.findings import savings
 from fusionlab.analysis.findings.copies import is_update_copy, only_copies
 from fusionlab.analysis.findings.savings import Claim, FindingKind
+from fusionlab.analysis.occupancy import MAX_REGISTERS
 from fusionlab.analysis.times.architectures import Speeds
 from fusionlab.analysis.times.kernels import transfer_us
 from fusionlab.formatting import join_with_and, pluralize
 from fusionlab.ir.ops import VIEWS
 from fusionlab.results.result import Finding, Profile, Segment
-
-_MOST_REGISTERS = 255
 
 
 def aten_fallbacks(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
@@ -54,10 +53,8 @@ def register_spills(profile: Profile, kind: FindingKind) -> Iterator[Claim]:
             f"up to {max(map(_spill_bytes, found.values()))} bytes in each thread"
         )
         title, remedy = "registers spill to memory", "report it, with the scheduler's parameters"
-        if any(
-            0 < (k.registers or 0) < _MOST_REGISTERS for s in found.values() for k in s.launches
-        ):
-            remedy = f"try `--set maxrregcount={_MOST_REGISTERS}`, and report it if that helps"
+        if any(0 < (k.registers or 0) < MAX_REGISTERS for s in found.values() for k in s.launches):
+            remedy = f"try `--set maxrregcount={MAX_REGISTERS}`, and report it if that helps"
         finding = Finding(kind.name, tuple(found), summary, title=title, remedy=remedy)
         yield savings.for_kernels(finding, profile, _without_spills_us)
 

@@ -174,7 +174,7 @@ class OldScheduling(Scheduling):
         return self.lacking("sched") if self.why_ignored else self._sched
 
     def finish(self) -> None:
-        if old_version() and self.why_ignored != _RUNS_BOTH:
+        if old_version() and self.changes:  # the first of which set the schedule up
             self._call_on_fd("_finalize_schedule")
         self._stack.close()
 
