@@ -99,7 +99,7 @@ def _identities(result: Result) -> tuple[Hashable, ...]:
     as its number, and the name that nvFuser prints for it, change with the order of the calls.
     """
     program = result.program
-    if program is None or not result.calls:
+    if program is None or result.calls is None:
         return (result.key(),) * _LEVELS
     name = result.key(without=["call"] if call_number(result) else ())
     definition = definition_key(program), result.is_manual

@@ -67,7 +67,7 @@ def case_key(result: Result) -> tuple[str, str, int | None]:
 def call_number(result: Result) -> int | None:
     """Return which of a script's equally named fusions this is. Each is a case of its own."""
     call = result.params.get("call")
-    return call if result.calls and isinstance(call, int) else None
+    return call if result.calls is not None and isinstance(call, int) else None
 
 
 def sweeps(results: Sequence[Result]) -> list[Sweep]:

@@ -66,3 +66,10 @@ def test_an_edited_definition_pairs_by_its_shapes_and_a_new_shape_with_nothing()
         (("exp", 8), ("neg", 8)),
         (("exp", 64), None),
     ]
+
+
+def test_fusions_that_a_script_runs_only_under_hand_schedules_pair_by_their_definitions():
+    before, after = (
+        [replace(each, calls=0) for each in script_run(calls)] for calls in (CALLS, CALLS[::-1])
+    )
+    assert [pair.before.program for pair in pairs(before, after)] == [r.program for r in after]

@@ -49,3 +49,8 @@ def test_a_cliff_in_a_kernel_that_is_not_the_largest():
     large_enough = [beside_a_large_one(n, width, 3 * 10**7) for n, width in ((1, 1), (2, 4))]
     assert cliffs(*large_enough) == [(1, 2, "vector width 1 → 4")]
     assert cliffs(beside_a_large_one(1, 1, 1000), beside_a_large_one(2, 4, 1000)) == []
+
+
+def test_a_fusion_that_a_script_runs_only_under_its_hand_schedule_is_a_case_of_its_own():
+    first, never_run = result(segment(), calls=1), result(segment(), params={"call": 2}, calls=0)
+    assert sweeps.sweeps([first, never_run]) == []
